@@ -1,0 +1,26 @@
+"""DeepAction: a learned agent moves a template onto an organ, one visible action at a time. Research use only."""
+
+from importlib import import_module
+from typing import Any
+
+from deepaction.errors import InputError, NoMatch, OrganNotFound
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that Slicer's start-up and `--help` do not wait for torch.
+_HOMES = {
+    "Episode": "deepaction.agent.episode",
+    "Mesh": "deepaction.geometry.mesh",
+    "Segmentation": "deepaction.tasks.segment",
+    "Settings": "deepaction.agent.episode",
+    "Volume": "deepaction.geometry.volume",
+    "segment": "deepaction.tasks.segment",
+    "segmentation_episode": "deepaction.tasks.segment",
+}
+__all__ = ["InputError", "NoMatch", "OrganNotFound", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'deepaction' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""The agent: observation, actions, networks and the episode loop."""

@@ -1,0 +1,32 @@
+"""Where the networks run, and in which precision."""
+
+import os
+from functools import cache
+
+import torch
+
+from deepaction.errors import InputError
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The device asked for; by default the GPU if there is one."""
+    if name is None or name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, number = str(name).partition(":")
+    if kind not in ("cpu", "cuda") or not (number or "0").isdigit():
+        raise InputError(f"Unknown device {name!r}: choose cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
+        raise InputError(f"The device {name!r} is not available: torch finds no such GPU. Choose cpu.")
+    return torch.device(name)
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 on processors that compute in it natively (elsewhere it is emulated, and slow), else float32."""
+    native = device.type == "cpu" and _cpu_has_bfloat16() and os.environ.get("DEEPACTION_FLOAT32", "0") == "0"
+    return torch.bfloat16 if native else torch.float32
+
+
+@cache
+def _cpu_has_bfloat16() -> bool:
+    # Releases of torch before 2.5 cannot tell.
+    return torch.backends.mkldnn.is_available() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()

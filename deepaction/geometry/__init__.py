@@ -1,0 +1,1 @@
+"""Volumes, meshes and transforms, all in RAS millimetres."""

@@ -1,0 +1,41 @@
+"""Triangle meshes."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from deepaction.geometry.transform import transform_points
+
+if TYPE_CHECKING:
+    from vtkmodules.vtkCommonDataModel import vtkPolyData
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    vertices: np.ndarray  # (N, 3) RAS mm
+    faces: np.ndarray  # (F, 3) vertex numbers, anticlockwise seen from outside
+
+    @property
+    def volume_ml(self) -> float:
+        """The volume inside a closed mesh."""
+        corners = (self.vertices - self.vertices.mean(axis=0, dtype=float))[self.faces]
+        return float(np.linalg.det(corners).sum()) / 6000
+
+    def transformed(self, matrix: np.ndarray) -> "Mesh":
+        """The mesh under a 4 x 4 matrix, still facing outwards if that mirrors it."""
+        faces = self.faces if np.linalg.det(matrix[:3, :3]) > 0 else self.faces[:, ::-1]
+        return Mesh(transform_points(matrix, self.vertices), faces)
+
+    def to_polydata(self) -> "vtkPolyData":
+        """A copy for VTK, which is imported only here because it is slow to load."""
+        from vtkmodules.util.numpy_support import numpy_to_vtk, numpy_to_vtkIdTypeArray
+        from vtkmodules.vtkCommonCore import vtkPoints
+        from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkPolyData
+
+        points, triangles, polydata = vtkPoints(), vtkCellArray(), vtkPolyData()
+        points.SetData(numpy_to_vtk(np.ascontiguousarray(self.vertices), deep=True))
+        triangles.SetData(3, numpy_to_vtkIdTypeArray(self.faces.astype(np.int64).ravel(), deep=True))
+        polydata.SetPoints(points)
+        polydata.SetPolys(triangles)
+        return polydata

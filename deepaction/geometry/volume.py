@@ -1,0 +1,89 @@
+"""A 3D image with its place in the patient."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import SimpleITK as sitk
+
+from deepaction.errors import InputError
+from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """`array` is indexed [k, j, i], as in Slicer and SimpleITK, and is never copied or changed.
+
+    `ijk_to_ras` (4 x 4) maps a voxel's index to its centre in RAS mm.
+    """
+
+    array: np.ndarray
+    ijk_to_ras: np.ndarray
+    owner: object = None  # keeps alive whatever owns the array's memory
+
+    def __post_init__(self) -> None:
+        array, matrix = np.asarray(self.array), np.array(self.ijk_to_ras, dtype=float)
+        if array.ndim != 3 or min(array.shape) < 2:
+            raise InputError(f"Expected a 3D image with one value per voxel, got one of shape {array.shape}.")
+        if array.dtype.kind not in "iuf":
+            raise InputError(f"Expected integer or floating-point voxels, got {array.dtype}.")
+        if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix[:3, :3]) < 3:
+            raise InputError(f"ijk_to_ras must be an invertible 4 x 4 matrix, got {matrix.tolist()}.")
+        object.__setattr__(self, "array", array)
+        object.__setattr__(self, "ijk_to_ras", matrix)
+
+    @classmethod
+    def from_image(cls, image: sitk.Image) -> "Volume":
+        """A view on a SimpleITK image."""
+        if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
+            raise InputError(
+                f"Expected a 3D image with one value per voxel, got size {image.GetSize()} "
+                f"with {image.GetNumberOfComponentsPerPixel()} per voxel."
+            )
+        ijk_to_lps = affine(np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing(), image.GetOrigin())
+        return cls(sitk.GetArrayViewFromImage(image), LPS_TO_RAS @ ijk_to_lps, image)
+
+    def to_image(self) -> sitk.Image:
+        """A copy as a SimpleITK image."""
+        return self.with_geometry(sitk.GetImageFromArray(self.array))
+
+    def with_geometry(self, image: sitk.Image) -> sitk.Image:
+        """Give `image` this volume's origin, spacing and direction."""
+        ijk_to_lps = LPS_TO_RAS @ self.ijk_to_ras
+        image.SetOrigin(ijk_to_lps[:3, 3].tolist())
+        image.SetSpacing(self.spacing.tolist())
+        image.SetDirection((ijk_to_lps[:3, :3] / self.spacing).ravel().tolist())
+        return image
+
+    @property
+    def ras_to_ijk(self) -> np.ndarray:
+        return np.linalg.inv(self.ijk_to_ras)
+
+    @property
+    def size(self) -> np.ndarray:
+        """Voxels along i, j, k."""
+        return np.array(self.array.shape[::-1])
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """Millimetres between voxels along i, j, k."""
+        return np.linalg.norm(self.ijk_to_ras[:3, :3], axis=0)
+
+    @property
+    def voxel_ml(self) -> float:
+        return abs(float(np.linalg.det(self.ijk_to_ras[:3, :3]))) / 1000
+
+    @property
+    def corners(self) -> np.ndarray:
+        """(8, 3) outer corners of the field of view."""
+        return transform_points(self.ijk_to_ras, list(product(*[(-0.5, n - 0.5) for n in self.size])))
+
+    def mm_outside(self, points: np.ndarray) -> np.ndarray:
+        """How far each of (..., 3) points lies beyond the field of view; negative inside it."""
+        from_centre = np.abs(transform_points(self.ras_to_ijk, points) - (self.size - 1) / 2)
+        return ((from_centre - self.size / 2) * self.spacing).max(axis=-1)
+
+    def crop(self, start: np.ndarray, stop: np.ndarray) -> "Volume":
+        """A view on the voxels from index `start` up to `stop`, both in i, j, k order."""
+        array = self.array[start[2] : stop[2], start[1] : stop[1], start[0] : stop[0]]
+        return Volume(array, self.ijk_to_ras @ affine(offset=start), self.owner)

@@ -1,0 +1,1 @@
+"""From labelled scans to a model. Nothing at inference imports this."""
