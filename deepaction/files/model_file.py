@@ -14,6 +14,7 @@ from deepaction.files.output import PathLike, whole_file
 
 FORMAT_VERSION = 1
 SHIPPED_MODELS = Path(__file__).parents[1] / "models"
+DEFAULT_SEGMENTATION_MODEL = SHIPPED_MODELS / "ct_liver.npz"
 
 
 def write_model(path: PathLike, task: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

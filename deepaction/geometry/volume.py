@@ -1,5 +1,7 @@
 """A 3D image with its place in the patient."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -8,6 +10,14 @@ import SimpleITK as sitk
 
 from deepaction.errors import InputError
 from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
+
+MOST_VOXELS = 2**32  # 1024 x 1024 x 4096
+
+
+def require_readable_size(size: Sequence[int]) -> None:
+    """For a header's claim, before any memory is set aside for it."""
+    if math.prod(size) > MOST_VOXELS:
+        raise InputError(f"The image has {' x '.join(map(str, size))} voxels, and the limit is {MOST_VOXELS:,}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +30,7 @@ class Volume:
     array: np.ndarray
     ijk_to_ras: np.ndarray
     owner: object = None  # keeps alive whatever owns the array's memory
+    modality: str | None = None  # as DICOM names it, where the source says
 
     def __post_init__(self) -> None:
         array, matrix = np.asarray(self.array), np.array(self.ijk_to_ras, dtype=float)
@@ -87,3 +98,9 @@ class Volume:
         """A view on the voxels from index `start` up to `stop`, both in i, j, k order."""
         array = self.array[start[2] : stop[2], start[1] : stop[1], start[0] : stop[0]]
         return Volume(array, self.ijk_to_ras @ affine(offset=start), self.owner)
+
+    def cropped_to_content(self) -> "Volume":
+        """A view on the box around the non-zero voxels, of which there must be some."""
+        used = [np.flatnonzero(self.array.any(axis=others)) for others in ((0, 1), (0, 2), (1, 2))]
+        start = np.minimum([indices[0] for indices in used], self.size - 2)
+        return self.crop(start, np.maximum([indices[-1] + 1 for indices in used], start + 2))

@@ -1,0 +1,22 @@
+"""The scan that speed is measured on."""
+
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+DATA = Path(__file__).parents[3] / "shared" / "data"
+
+
+def resampled(image, size):
+    """`image` over its own extent on a grid of `size`, as int16."""
+    scale = np.array(image.GetSize()) / size
+    origin = image.TransformContinuousIndexToPhysicalPoint(((scale - 1) / 2).tolist())
+    spacing = (scale * image.GetSpacing()).tolist()
+    return sitk.Resample(
+        image, size, sitk.Transform(), sitk.sitkLinear, origin, spacing, image.GetDirection(), 0, sitk.sitkInt16, True
+    )
+
+
+def reference_scan():
+    return resampled(sitk.ReadImage(DATA / "ct/test/images/btcv_06.nii.gz"), (512, 512, 400))

@@ -1,0 +1,3 @@
+from deepaction.cli import main
+
+raise SystemExit(main())

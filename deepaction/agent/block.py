@@ -1,0 +1,115 @@
+"""The part of a scan that the agent looks at, at about the resolution it needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from deepaction.geometry.transform import affine, transform_points
+from deepaction.geometry.volume import Volume
+
+Window = tuple[float, float]
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    values: Tensor  # (K, J, I) float32
+    ijk_to_ras: np.ndarray
+
+    @classmethod
+    def cut(
+        cls, scan: Volume, voxel_mm: float, window: Window, box: np.ndarray | None = None, device: torch.device = CPU
+    ) -> "Block":
+        """Every n-th voxel of `scan` within `box` (lowest and highest RAS corner), clamped to `window`.
+
+        Nothing is resampled and only the voxels kept are converted, so the cost does not grow with the scan's size.
+        """
+        stride = np.clip(np.round(voxel_mm / scan.spacing), 1, scan.size // 2).astype(int)
+        count = scan.size // stride
+        first = (scan.size - count * stride) // 2
+        start, stop = np.zeros(3, int), count
+        if box is not None:
+            corners = (transform_points(scan.ras_to_ijk, list(product(*box.T))) - first) / stride
+            start = np.clip(np.floor(corners.min(axis=0)) - 1, 0, count - 2).astype(int)
+            stop = np.clip(np.ceil(corners.max(axis=0)) + 1, start + 2, count).astype(int)
+
+        # Where voxels are skipped, the mean of two from each cell takes out some of a fine scan's noise.
+        taps = [stride // 4, stride - 1 - stride // 4] if stride.max() > 1 else [stride // 4]
+        layers = []
+        for tap in taps:
+            i, j, k = map(slice, first + tap + start * stride, first + stop * stride, stride)
+            layer = torch.from_numpy(scan.array[k, j, i].astype(np.float32, order="C")).to(device)
+            layers.append(layer.nan_to_num_(window[0]).clamp_(*window))
+        values = layers[0].lerp_(layers[1], 0.5) if len(layers) > 1 else layers[0]
+        return cls(values, scan.ijk_to_ras @ affine(np.diag(stride), first + start * stride + (stride - 1) / 2))
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.ijk_to_ras[:3, :3], axis=0)
+
+    @cached_property
+    def _ras_to_grid(self) -> tuple[Tensor, Tensor]:
+        size = np.array(self.values.shape[::-1])
+        matrix = self.values.new_tensor(affine(np.diag(2 / size), 1 / size - 1) @ np.linalg.inv(self.ijk_to_ras))
+        return matrix[:3, :3].contiguous(), matrix[:3, 3:].contiguous()
+
+    def to_grid(self, points: Tensor) -> Tensor:
+        """(M, 3) coordinates that run from -1 to 1 between the block's outer faces."""
+        linear, offset = self._ras_to_grid
+        return torch.addmm(offset, linear, points.reshape(-1, 3).T).T  # three long rows: five times faster
+
+    def contains(self, points: Tensor) -> Tensor:
+        return _within(self.to_grid(points)).view(points.shape[:-1])
+
+    def clamp(self, points: Tensor) -> Tensor:
+        """(M, 3) points, with those beyond the block brought just inside it."""
+        linear, offset = self._ras_to_grid
+        return (self.to_grid(points).clamp(-0.95, 0.95) - offset.T) @ torch.linalg.inv_ex(linear).inverse.T
+
+    def interpolate(self, points: Tensor) -> Tensor:
+        """Trilinear values at (..., 3) RAS points; beyond the block, those at its border."""
+        return self._at(self.to_grid(points)).view(points.shape[:-1])
+
+    def sample(self, points: Tensor) -> Tensor:
+        """Trilinear values at (..., 3) RAS points; NaN beyond the block."""
+        grid = self.to_grid(points)
+        return torch.where(_within(grid), self._at(grid), torch.nan).view(points.shape[:-1])
+
+    def _at(self, grid: Tensor) -> Tensor:
+        # grid_sample shares its work between threads by batch entry only.
+        parts = 2 if len(grid) % 2 == 0 else 1
+        values = self.values.expand(parts, 1, -1, -1, -1)
+        grid = grid.view(parts, 1, 1, -1, 3)
+        return functional.grid_sample(values, grid, padding_mode="border", align_corners=False).view(-1)
+
+
+def _within(grid: Tensor) -> Tensor:
+    x, y, z = grid.abs().unbind(1)
+    return torch.maximum(torch.maximum(x, y), z) <= 1
+
+
+class ScanBlocks:
+    """Cuts blocks from one scan as a mesh moves about in it, and keeps the last one of each resolution."""
+
+    def __init__(self, scan: Volume, window: Window, device: torch.device) -> None:
+        self.scan, self.window, self.device = scan, window, device
+        self._kept: dict[float, tuple[np.ndarray, Block]] = {}
+
+    def sampler(self, points: np.ndarray, reach_mm: float, voxel_mm: float) -> Callable[[Tensor], Tensor]:
+        """Samples the scan anywhere within `reach_mm` of the points."""
+        needed = np.array([points.min(axis=0) - reach_mm, points.max(axis=0) + reach_mm])
+        kept = self._kept.get(voxel_mm)
+        if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
+            box = needed + 0.5 * reach_mm * np.array([[-1], [1]])
+            kept = self._kept[voxel_mm] = box, Block.cut(self.scan, voxel_mm, self.window, box, self.device)
+        return kept[1].sample
+
+    def forget(self) -> None:
+        """Where a block was cut affects rounding, so an episode that is to repeat exactly starts without any."""
+        self._kept.clear()

@@ -1,0 +1,102 @@
+"""The agent that moves an organ's template mesh."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepaction.agent.actions import ACTIONS
+from deepaction.agent.correction import SETTLING_STEPS, drag
+from deepaction.agent.episode import Proposal, State
+from deepaction.agent.model import Model
+from deepaction.agent.networks import Intent
+from deepaction.agent.observation import Observation, Sampler, observe
+from deepaction.agent.surface import dot
+from deepaction.geometry.folds import unfold
+from deepaction.geometry.icosphere import Icosphere, icosphere, subdivided
+from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.transform import transform_points
+from deepaction.organs import require_known
+
+
+class View(Protocol):
+    """What the agent looks at: a scan, or in training a distorted one."""
+
+    def sampler(self, points: np.ndarray, reach_mm: float, voxel_mm: float) -> Sampler: ...
+
+
+class MeshAgent:
+    def __init__(self, model: Model, organ: str, view: View) -> None:
+        require_known(organ, model.spec.organs)
+        self.model, self.organ, self.view = model, organ, view
+        self.organ_number = model.spec.organs.index(organ)
+        self.device, self.settings = model.templates.device, model.spec.settings
+        self.handovers: Sequence[float] = [level.handover for level in model.spec.levels[:-1]]
+
+    @property
+    def template(self) -> Mesh:
+        """The mean shape, centred on the origin."""
+        return Mesh(self.model.templates[self.organ_number].cpu().numpy().copy(), self.sphere(0).faces)
+
+    def sphere(self, level: int) -> Icosphere:
+        return icosphere(self.model.spec.levels[level].subdivisions)
+
+    def start(self, placement: np.ndarray | None) -> State:
+        template = self.template
+        points = template.vertices if placement is None else transform_points(placement, template.vertices)
+        return State(points.astype(np.float32), template.faces)
+
+    def observe(self, state: State) -> Observation:
+        spec = self.model.spec.levels[state.level]
+        vertices = torch.tensor(state.points, dtype=torch.float32, device=self.device)
+        pins = vertices.new_tensor([pin.position for pin in state.pins])
+        sample = self.view.sampler(state.points, spec.reach_mm, spec.voxel_mm)
+        return observe(sample, vertices, pins, spec, self.model.spec.window)
+
+    @torch.no_grad()
+    def think(self, state: State, beta: float) -> tuple[Tensor, Tensor, Tensor]:
+        """Moves, Q-values and expected errors, each as a batch of one and still on the device."""
+        level, seen = self.model.level(state.level), batch([self.observe(state)])
+        intent = level.actor(seen, torch.tensor([self.organ_number], device=self.device))
+        moves = intent.moves(seen.vertices, beta * level.spec.beta_share)
+        return moves, level.value(level.value.describe(seen, intent, moves)), present_error(seen, intent)
+
+    def propose(self, state: State, beta: float) -> Proposal:
+        return proposals([state], *self.think(state, beta))[0]
+
+    def move(self, state: State, displacement: np.ndarray) -> State:
+        points = (state.points + displacement).astype(np.float32)
+        for pin in state.pins:
+            points[pin.vertex] = pin.position
+        return replace(state, points=unfold(points, self.sphere(state.level), [pin.vertex for pin in state.pins]))
+
+    def refine(self, state: State) -> State:
+        coarse, fine = (level.subdivisions for level in self.model.spec.levels[state.level : state.level + 2])
+        return State(subdivided(state.points, coarse, fine), icosphere(fine).faces, state.level + 1, state.pins)
+
+    def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
+        state, freedom = drag(state, position, vertex)
+        for _ in range(SETTLING_STEPS):
+            state = self.move(state, freedom[:, None] * self.propose(state, beta).moves["non_rigid"])
+        return state
+
+
+def batch(observations: Sequence[Observation]) -> Observation:
+    return Observation(*map(torch.stack, zip(*observations, strict=True)))
+
+
+def present_error(seen: Observation, intent: Intent) -> Tensor:
+    """The actor estimates the error that its step will leave; until then, the step itself is error too."""
+    return intent.expected_error.hypot(dot(intent.step, seen.normals))
+
+
+def proposals(states: Sequence[State], moves: Tensor, q_values: Tensor, errors: Tensor) -> list[Proposal]:
+    """Split a batch: `moves` is (4, B, N, 3), `q_values` (B, 4) and `errors` (B, N)."""
+    rows = zip(states, *(x.detach().cpu().numpy() for x in (moves.transpose(0, 1), q_values, errors)), strict=True)
+    return [
+        Proposal(state, dict(zip(ACTIONS, move, strict=True)), dict(zip(ACTIONS, q.tolist(), strict=True)), error)
+        for state, move, q, error in rows
+    ]

@@ -1,0 +1,72 @@
+"""A trained segmentation model: templates, locator, the networks of each level, and a card."""
+
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from deepaction.agent.architecture import LevelSpec, LocatorSpec
+from deepaction.agent.episode import Settings
+from deepaction.agent.locator import Locator
+from deepaction.agent.networks import Level
+from deepaction.errors import InputError
+from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, read_model, write_model
+from deepaction.files.output import PathLike
+from deepaction.geometry.icosphere import icosphere
+from deepaction.schema import build
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    organs: tuple[str, ...]  # that the agent segments
+    located: tuple[str, ...]  # that the locator finds: those, and maybe more
+    window: tuple[float, float]  # every sample is clamped to it
+    settings: Settings
+    locator: LocatorSpec
+    levels: tuple[LevelSpec, ...]
+    check_above_mm: float  # a result with a larger mean expected error is flagged
+
+
+class Model(nn.Module):
+    templates: Tensor  # (organs, N, 3) on the coarsest level, centred on the origin
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.card: dict[str, Any] = {}
+        vertex_count = len(icosphere(spec.levels[0].subdivisions).vertices)
+        self.register_buffer("templates", torch.zeros(len(spec.organs), vertex_count, 3))
+        self.locator = Locator(spec.locator, len(spec.located), spec.window)
+        self.levels = nn.ModuleList(Level(level, len(spec.organs)) for level in spec.levels)
+
+    def level(self, number: int) -> Level:
+        level = self.levels[number]
+        assert isinstance(level, Level)
+        return level
+
+    def save(self, path: PathLike) -> None:
+        arrays = {name: tensor.cpu().half().numpy() for name, tensor in self.state_dict().items()}
+        write_model(path, "segment", {**asdict(self.spec), "card": self.card}, arrays)
+
+
+def load_model(path: PathLike | None, device: torch.device) -> Model:
+    """The model at `path`, or the shipped one. It is read once for as long as the file stays the same."""
+    path = Path(path or DEFAULT_SEGMENTATION_MODEL).absolute()
+    return _load(path, path.stat().st_mtime_ns if path.exists() else None, device)
+
+
+@lru_cache(maxsize=8)
+def _load(path: Path, modified: int | None, device: torch.device) -> Model:
+    header, arrays = read_model(path, "segment")
+    spec = build(ModelSpec, {key: header.get(key) for key in ModelSpec.__annotations__}, f"the model {path}")
+    with torch.random.fork_rng(devices=[]):  # making layers draws random numbers, which are the caller's
+        model = Model(spec)
+    try:
+        model.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    except RuntimeError as error:
+        raise InputError(f"Cannot read the model {path}: its weights do not fit its header.") from error
+    model.card = header.get("card", {})
+    return model.requires_grad_(False).to(device)

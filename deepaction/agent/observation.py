@@ -1,0 +1,103 @@
+"""The observation o_t of a mesh: image samples around each vertex, and point features."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from deepaction.agent.architecture import LevelSpec
+from deepaction.agent.block import Window
+from deepaction.agent.surface import dot, topology
+
+Sampler = Callable[[Tensor], Tensor]  # (..., 3) RAS points -> (...) values, NaN outside the scan
+
+_OUTSIDE = -2.0  # windowed values run from -1 to 1
+_POINT_FEATURES, _PIN_FEATURES, _ORGAN_FEATURES = 11, 4, 2
+
+
+class Observation(NamedTuple):
+    """Shapes are for one mesh; a batch has one more axis in front."""
+
+    features: Tensor  # (N, feature_count)
+    vertices: Tensor  # (N, 3)
+    normals: Tensor  # (N, 3)
+    laplacian: Tensor  # (N, 3)
+    in_view: Tensor  # (N,) whether the vertex is inside the scan
+
+
+def feature_count(spec: LevelSpec) -> int:
+    image = 2 * spec.sample_count + _ORGAN_FEATURES if spec.intensities == "window" else spec.sample_count
+    return image + _POINT_FEATURES + _PIN_FEATURES
+
+
+def windowed(samples: Tensor, window: Window) -> Tensor:
+    """Values from -1 to 1, and one of its own for outside the scan."""
+    return ((samples - sum(window) / 2) * (2 / (window[1] - window[0]))).nan_to_num_(_OUTSIDE)
+
+
+def observe(sample: Sampler, vertices: Tensor, pins: Tensor, spec: LevelSpec, window: Window) -> Observation:
+    """`pins` holds the (P, 3) positions that the user has fixed."""
+    mesh = topology(spec.subdivisions, vertices.device)
+    normals, laplacian = mesh.normals(vertices), mesh.laplacian(vertices)
+    samples = sample(_sample_positions(vertices, normals, spec))
+
+    arms = vertices - vertices.mean(0)
+    radius = arms.square().sum(1).mean().sqrt()
+    bend = laplacian * (2.0**spec.subdivisions / radius * 4)  # alike on every level and for every organ
+    point_features = [
+        arms / radius,
+        normals,
+        bend,
+        dot(bend, normals)[:, None],
+        (radius / 80).log().expand(len(arms), 1),
+    ]
+
+    features = [*_image_features(samples, spec, window), *point_features, _pin_features(vertices, normals, pins)]
+    on_surface = min(range(len(spec.profile_mm)), key=lambda n: abs(spec.profile_mm[n]))
+    return Observation(torch.cat(features, dim=1), vertices, normals, laplacian, ~samples[:, on_surface].isnan())
+
+
+def _sample_positions(vertices: Tensor, normals: Tensor, spec: LevelSpec) -> Tensor:
+    # One tangent lies in the axial plane. It is undefined only where a normal points exactly up or down.
+    x, y, z = normals.unbind(1)
+    level = functional.normalize(torch.stack([-y, x + 1e-6, torch.zeros_like(z)], dim=1), dim=1)
+    axes = torch.eye(3, device=vertices.device)[:, None].expand(3, len(vertices), 3)
+    frame = torch.stack([vertices.T, level.T, torch.linalg.cross(normals, level).T, normals.T], dim=2)
+    return (torch.cat([frame, axes], dim=2) @ _pattern(spec, vertices.device)).permute(1, 2, 0)
+
+
+@cache
+def _pattern(spec: LevelSpec, device: torch.device) -> Tensor:
+    """(7, samples): each sample as a sum of the vertex, its two tangents, its normal and the patient's three axes."""
+    r = spec.ring_radius_mm
+    in_frame = [(0.0, 0.0, height) for height in spec.profile_mm]
+    in_frame += [(u, v, height) for height in spec.ring_mm for u, v in ((r, 0), (-r, 0), (0, r), (0, -r))]
+    in_patient = [side * mm * axis for mm in spec.offsets_mm for side in (1, -1) for axis in np.eye(3)]
+    columns = [(1, *offset, 0, 0, 0) for offset in in_frame] + [(1, 0, 0, 0, *offset) for offset in in_patient]
+    return torch.tensor(columns, dtype=torch.float32, device=device).T.contiguous()
+
+
+def _image_features(samples: Tensor, spec: LevelSpec, window: Window) -> list[Tensor]:
+    if spec.intensities == "z-score":
+        centred = samples - samples.nanmean()
+        return [(centred / (centred.square().nanmean().sqrt() + 1e-3)).nan_to_num_(0)]
+    # The organ's own brightness varies with contrast phase and fat, so each sample also enters relative to it.
+    just_inside = samples[:642, [n for n, height in enumerate(spec.profile_mm) if -16 <= height <= -4]]
+    brightness = just_inside.nanmedian()
+    unit = (window[1] - window[0]) / 10
+    spread = ((just_inside - brightness).abs().nanmedian() / unit).nan_to_num(0)
+    relative = ((samples - brightness) / unit).tanh_().nan_to_num_(0)
+    organ = torch.stack([windowed(brightness, window), spread])
+    return [windowed(samples, window), relative, organ.expand(len(samples), -1)]
+
+
+def _pin_features(vertices: Tensor, normals: Tensor, pins: Tensor) -> Tensor:
+    if not len(pins):
+        return vertices.new_zeros(len(vertices), _PIN_FEATURES)
+    distance, nearest = (pins - vertices[:, None]).norm(dim=2).min(dim=1)
+    pinned, near, around = (torch.exp(-0.5 * (distance / mm) ** 2) for mm in (3, 10, 25))
+    return 2 * torch.stack([pinned, near, around, around * dot(pins[nearest] - vertices, normals) / 10], dim=1)

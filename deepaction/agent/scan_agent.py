@@ -1,0 +1,54 @@
+"""The mesh agent on a user's scan, where the locator must first find the organ."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from deepaction.agent.block import ScanBlocks
+from deepaction.agent.episode import State
+from deepaction.agent.locator import Sighting
+from deepaction.agent.mesh_agent import MeshAgent
+from deepaction.agent.model import Model
+from deepaction.errors import InputError, OrganNotFound
+from deepaction.geometry.transform import affine
+from deepaction.geometry.volume import Volume
+
+_SURE = 0.9  # it takes this much to refuse a scan for its header
+
+
+def not_found(organs: Sequence[str]) -> OrganNotFound:
+    return OrganNotFound(f"No {' or '.join(organs).replace('_', ' ')} found in the scan.")
+
+
+class ScanAgent(MeshAgent):
+    def __init__(self, model: Model, organ: str, scan: Volume, modality: str | None = None) -> None:
+        """`modality` is the user's word on what the scan is, and overrules its header and the locator."""
+        stated = (modality or scan.modality or "CT").upper()
+        if stated != "CT":
+            raise InputError(f"The scan's modality is {stated}, and this model can segment CT only.")
+        self._vouched_for = modality is not None
+        self.scan, self._blocks = scan, ScanBlocks(scan, model.spec.window, model.templates.device)
+        super().__init__(model, organ, self._blocks)
+
+    @cached_property
+    def sighting(self) -> Sighting:
+        return self.model.locator.find(self.scan, self.model.spec.located.index(self.organ))
+
+    def locate(self) -> np.ndarray:
+        """The 4 x 4 placement of the template on the organ. Raises if the scan is not one to segment."""
+        seen = self.sighting
+        if seen.modality["CT"] < 0.5 and not self._vouched_for:
+            raise InputError(
+                "The scan does not look like a CT in Hounsfield units, which is all this model can segment."
+            )
+        swapped = [sides for sides, chance in seen.flipped.items() if chance > _SURE]
+        if swapped and not self._vouched_for:
+            raise InputError(f"The scan's header seems to swap {', and '.join(swapped)}: correct its orientation.")
+        if seen.present < 0.5:
+            raise not_found([self.organ])
+        return affine(offset=seen.centre)
+
+    def start(self, placement: np.ndarray | None) -> State:
+        self._blocks.forget()
+        return super().start(self.locate() if placement is None else placement)

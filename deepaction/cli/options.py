@@ -1,0 +1,36 @@
+"""What several sub-commands share."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+
+
+def add_model_and_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", type=Path, metavar="FILE", help="a model of your own")
+    add_device(parser)
+
+
+def add_organs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--organ", action="extend", nargs="+", metavar="NAME", help="default: all that the model knows")
+
+
+@contextmanager
+def native_output_hidden() -> Iterator[None]:
+    """ITK's C libraries print their own complaints about a bad file, where we promise one clear line."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

@@ -1,0 +1,84 @@
+"""Folders of scans with their labels: our layout, nnU-Net's and the Medical Segmentation Decathlon's."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from deepaction.errors import InputError
+from deepaction.files.images import image_stem, read_volume
+from deepaction.files.output import PathLike
+from deepaction.geometry.volume import Volume
+
+Labels = Mapping[str, tuple[int, ...]]  # organ -> its values in a labelmap
+
+_LESIONS = {"cancer", "cyst", "lesion", "lesions", "mass", "tumor", "tumors", "tumour", "tumours"}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    image: Path | None  # None if the folder has only the labels
+    label: Path
+
+    def read(self) -> tuple[Volume, Volume]:
+        if self.image is None:
+            raise InputError(f"The labels {self.label} have no scan of the same name.")
+        scan, labels = read_volume(self.image), read_volume(self.label)
+        require_same_grid(scan, labels, f"{self.image} and {self.label}")
+        return scan, labels
+
+
+def find_cases(folder: PathLike) -> list[Case]:
+    """One case for each labelmap, by name."""
+    for images, labels in (("images", "labels"), ("imagesTr", "labelsTr")):
+        labelmaps = images_in(Path(folder, labels))
+        if labelmaps:
+            scans = images_in(Path(folder, images))
+            return [Case(name, scans.get(name, scans.get(f"{name}_0000")), path) for name, path in labelmaps.items()]
+    raise InputError(f"No labelled scans in {folder}: expected images/ and labels/, or imagesTr/ and labelsTr/.")
+
+
+def images_in(folder: Path) -> dict[str, Path]:
+    """Image files and DICOM folders, by name without the ending."""
+    paths = sorted(path for path in folder.glob("*") if not path.name.startswith("."))
+    return {name: path for path in paths if (name := path.name if path.is_dir() else image_stem(path))}
+
+
+def label_values(folder: PathLike, default: Labels) -> Labels:
+    """What the folder's dataset.json calls each organ, its tumours included; without that file, `default`."""
+    path = Path(folder, "dataset.json")
+    if not path.exists():
+        return default
+    try:
+        entries = json.loads(path.read_bytes())["labels"].items()
+        # The Decathlon maps values to names; nnU-Net maps names to a value or to a list of them.
+        pairs = [(value, key) if key.isdigit() else (key, value) for key, value in entries]
+        named = [(_words(name), np.ravel(values).astype(int).tolist()) for name, values in pairs]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"Cannot read the label names in {path}: {error}.") from error
+    anatomy = [words for words, values in named if values != [0] and not words & _LESIONS]
+
+    def belongs(words: set[str], organ: set[str]) -> bool:
+        return words - _LESIONS == organ or (words <= _LESIONS and anatomy == [organ])
+
+    return {
+        organ: tuple(sorted({v for words, values in named if belongs(words, _words(organ)) for v in values}))
+        for organ in default
+    }
+
+
+def organ_mask(labels: Volume, values: tuple[int, ...]) -> Volume:
+    return Volume(np.isin(labels.array, values).view(np.uint8), labels.ijk_to_ras)
+
+
+def require_same_grid(a: Volume, b: Volume, names: str) -> None:
+    if a.array.shape != b.array.shape or np.abs(a.corners - b.corners).max() > 0.25 * a.spacing.min():
+        raise InputError(f"{names} are not on the same grid: their size, spacing, origin or direction differs.")
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.lower()))

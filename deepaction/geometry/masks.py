@@ -1,0 +1,47 @@
+"""Masks: 0/1 volumes on a crop of a scan's grid."""
+
+import ctypes
+from collections.abc import Mapping
+
+import numpy as np
+import SimpleITK as sitk
+
+from deepaction.geometry.volume import Volume
+
+_CUT_CM2 = 3.0
+
+
+def overlap(a: Volume, b: Volume) -> tuple[np.ndarray, np.ndarray]:
+    """Views on the voxels that two crops of one grid both cover."""
+    start = np.round((b.ras_to_ijk @ a.ijk_to_ras)[2::-1, 3]).astype(int)
+    low = np.maximum(start, 0)
+    high = np.maximum(np.minimum(start + a.array.shape, b.array.shape), low)
+    return a.array[tuple(map(slice, low - start, high - start))], b.array[tuple(map(slice, low, high))]
+
+
+def voxels_under(mask: Volume, scan: Volume) -> np.ndarray:
+    inside, values = overlap(mask, scan)
+    return values[inside > 0]
+
+
+def is_cut(mask: Volume, scan: Volume) -> bool:
+    """Whether so much of the mask lies on the scan's edge that the organ must go on beyond it."""
+    area_cm2 = 0.0
+    start = np.round((scan.ras_to_ijk @ mask.ijk_to_ras)[:3, 3]).astype(int)
+    for axis in range(3):
+        edges = [at for at in (-start[axis], scan.size[axis] - 1 - start[axis]) if 0 <= at < mask.size[axis]]
+        on_edges = sum(np.count_nonzero(np.moveaxis(mask.array, 2 - axis, 0)[at]) for at in edges)
+        area_cm2 += on_edges * 10 * mask.voxel_ml / mask.spacing[axis]
+    return bool(area_cm2 > _CUT_CM2)
+
+
+def labelmap_of(masks: Mapping[int, Volume], scan: Volume) -> sitk.Image:
+    """A uint8 image on the scan's grid, with each of the disjoint masks at its value."""
+    image = scan.with_geometry(sitk.Image(scan.size.tolist(), sitk.sitkUInt8))
+    # SimpleITK offers read-only views alone, and going through an array of our own would hold the labelmap twice.
+    address = sitk.GetArrayViewFromImage(image).ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
+    labels = Volume(np.ctypeslib.as_array(address, scan.array.shape), scan.ijk_to_ras)
+    for value, mask in masks.items():
+        inside, target = overlap(mask, labels)
+        target += inside if value == 1 else inside * np.uint8(value)
+    return image

@@ -1,0 +1,32 @@
+"""The organs that have a fixed label value, colour and SNOMED CT code."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from deepaction.errors import InputError
+
+
+class Organ(NamedTuple):
+    label: int
+    title: str
+    colour: tuple[int, int, int]
+    snomed: tuple[str, str]  # code, meaning
+    side: tuple[str, str] | None = None
+
+
+ORGANS = {
+    "liver": Organ(1, "Liver", (221, 130, 101), ("10200004", "Liver")),
+    "spleen": Organ(2, "Spleen", (157, 108, 162), ("78961009", "Spleen")),
+    "right_kidney": Organ(3, "Right kidney", (185, 102, 83), ("64033007", "Kidney"), ("24028007", "Right")),
+    "left_kidney": Organ(4, "Left kidney", (185, 102, 83), ("64033007", "Kidney"), ("7771000", "Left")),
+}
+
+
+def require_known(organ: str, known: Sequence[str]) -> None:
+    if organ not in known:
+        raise InputError(f"The model cannot segment {organ!r}: it knows {', '.join(dict.fromkeys(known))}.")
+
+
+def label_of(organ: str, among: Sequence[str]) -> int:
+    """An organ's value in a labelmap. A model's other organs follow the fixed ones, in the order it lists them."""
+    return [*ORGANS, *(name for name in among if name not in ORGANS)].index(organ) + 1

@@ -1,0 +1,131 @@
+"""Augmentation of what a CT looks like: what users bring, and the training scans lack."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from deepaction.agent.block import Block, Window
+from deepaction.geometry.transform import affine
+from deepaction.training.segment_recipe import Augmentation
+
+
+def vary_organ(block: Block, distance: Tensor, rng: np.random.Generator, amount: Augmentation) -> Block:
+    """A copy with another contrast phase or with disease. `distance` is each voxel's signed distance to the organ."""
+    values = block.values.clone()
+    unenhanced, shifted, tumours, fluid = rng.random(4) < (
+        amount.unenhanced, amount.organ_contrast, amount.tumours, amount.fluid,
+    )  # fmt: skip
+    within = values[::2, ::3, ::3][distance[::2, ::3, ::3] < 0]
+    if not len(within) or not (unenhanced or shifted or tumours or fluid):
+        return Block(values, block.ijk_to_ras)
+    brightness = float(within.median())
+    # Labels are not exact, so neither is the edge of what is painted: it must not give them away.
+    inside = (rng.normal(0, 0.5) - distance).div_(rng.uniform(0.7, 1.5)).clamp_(-20, 20).sigmoid_()
+
+    if unenhanced:
+        values = without_contrast(values, rng)
+        plain = float(without_contrast(torch.tensor(brightness), rng))
+        # Without contrast agent, vessels are darker than the organ and not brighter.
+        values.addcmul_(inside, (block.values - brightness - 15).relu_().mul_(-0.3).add_(rng.uniform(45, 65) - plain))
+        brightness = 55.0
+    if shifted:
+        change = rng.uniform(-55, 5) if unenhanced else rng.uniform(20, 150) - brightness
+        values.add_(inside, alpha=change)
+        brightness += change
+    for _ in range(rng.integers(1, 5) if tumours else 0):
+        _paint_tumour(values, inside, distance, block.spacing[::-1], brightness, rng)
+    if fluid:
+        around = (distance < rng.uniform(6, 30)) & (distance > 0) & (values < 0) & (values > values.min() + 2)
+        values = torch.where(around, rng.uniform(0, 20) + 0.1 * (values + 80), values)
+    return Block(values, block.ijk_to_ras)
+
+
+def without_contrast(values: Tensor, rng: np.random.Generator) -> Tensor:
+    """Enhanced tissue falls to about the brightness of muscle; fat and dense bone stay."""
+    knee, slope, bone = rng.uniform(30, 50), rng.uniform(0.08, 0.35), rng.uniform(190, 250)
+    return values - (1 - slope) * (values - knee).relu() + (values - bone).relu() * 4
+
+
+def vary_scanner(block: Block, rng: np.random.Generator, amount: Augmentation, window: Window) -> Block:
+    """Other slices, contrast, noise and clipping. Changes `block`."""
+    if rng.random() < amount.thick_slices:
+        block = _thicken(block, rng.uniform(4, 9))
+    values, (floor, ceiling) = block.values, window
+    if rng.random() < amount.contrast:
+        # The lowest value stands for everything darker, air included, and stays the lowest.
+        low = float(values.min())
+        gain = float(np.exp(rng.normal(0, 0.12)))
+        values.sub_(low).mul_(gain).add_(low + min(rng.normal(0, 6), 0.0))
+        values.add_((values - 60).relu_(), alpha=rng.uniform(-0.3, 0.4))
+    if rng.random() < 0.6:
+        values.add_(noise_like(values, rng), alpha=amount.noise * min(rng.exponential(12), 55))
+    if rng.random() < amount.narrow_window:
+        floor, ceiling = (
+            floor + rng.uniform(0, 0.22) * (ceiling - floor),
+            ceiling - rng.uniform(0, 0.3) * (ceiling - floor),
+        )
+    return Block(values.clamp_(floor, ceiling), block.ijk_to_ras)
+
+
+def crop_between(block: Block, ras_axis: int, low_mm: float, high_mm: float) -> Block:
+    """The slices, along the block's axis nearest to an RAS axis, whose middle lies in the range; at least two."""
+    axis = _nearest_axis(block, ras_axis)
+    count, middle = block.values.shape[2 - axis], (np.array(block.values.shape[::-1]) - 1) / 2
+    row = block.ijk_to_ras[ras_axis]
+    ends = np.sort((np.array([low_mm, high_mm]) - row[:3] @ middle - row[3]) / row[axis] + middle[axis])
+    start = int(np.clip(np.ceil(ends[0]), 0, count - 2))
+    stop = int(np.clip(np.floor(ends[1]) + 1, start + 2, count))
+    values = block.values.narrow(2 - axis, start, stop - start)
+    return Block(values, block.ijk_to_ras @ affine(offset=start * np.eye(3)[axis]))
+
+
+def noise_like(values: Tensor, rng: np.random.Generator) -> Tensor:
+    """Unit Gaussian noise, read from a random place in a fixed supply, as drawing it afresh is slow."""
+    supply = _noise_supply(1 << (2 * values.numel()).bit_length())
+    start = int(rng.integers(len(supply) - values.numel()))
+    return supply[start : start + values.numel()].view(values.shape)
+
+
+@cache
+def _noise_supply(count: int) -> Tensor:
+    return torch.randn(count, generator=torch.Generator().manual_seed(0))
+
+
+def _nearest_axis(block: Block, ras_axis: int) -> int:
+    return int(np.abs(block.ijk_to_ras[ras_axis, :3] / block.spacing).argmax())
+
+
+def _thicken(block: Block, slice_mm: float) -> Block:
+    axis = _nearest_axis(block, 2)
+    factor = int(min(np.round(slice_mm / block.spacing[axis]), block.values.shape[2 - axis] // 2))
+    if factor < 2:
+        return block
+    factors = 1 + (factor - 1) * np.eye(3, dtype=int)[axis]
+    whole = block.values.narrow(2 - axis, 0, block.values.shape[2 - axis] // factor * factor)
+    values = whole.unflatten(2 - axis, (-1, factor)).mean(3 - axis)
+    return Block(values, block.ijk_to_ras @ affine(np.diag(factors), (factors - 1) / 2))
+
+
+def _paint_tumour(
+    values: Tensor, inside: Tensor, distance: Tensor, spacing: np.ndarray, brightness: float, rng: np.random.Generator
+) -> None:
+    """A lumpy lesion near the surface, which is where it can mislead."""
+    radius = np.exp(rng.uniform(np.log(8), np.log(55)))
+    candidates = ((distance[::3, ::3, ::3] + radius / 2).abs() < radius / 2).nonzero()
+    if not len(candidates):
+        return
+    centre = 3 * candidates[int(rng.integers(len(candidates)))].numpy()
+    half = np.ceil(1.6 * radius / spacing).astype(int)
+    box = tuple(map(slice, np.maximum(centre - half, 0), np.minimum(centre + half + 1, values.shape)))
+    k, j, i = (
+        ((torch.arange(side.start, side.stop) - middle) * (mm / radius * rng.uniform(0.85, 1.25))).square()
+        for side, middle, mm in zip(box, centre, spacing, strict=True)
+    )
+    from_centre = (k[:, None, None] + j[:, None] + i).sqrt()
+    lumps = functional.interpolate(torch.randn(1, 1, 7, 7, 7), from_centre.shape, mode="trilinear")[0, 0]
+    share = ((1 - from_centre + 0.15 * lumps) * (radius / rng.uniform(1, 3))).clamp_(-20, 20).sigmoid_() * inside[box]
+    level = brightness + rng.uniform(15, 60) if rng.random() < 0.15 else rng.uniform(5, max(brightness - 10, 30))
+    values[box].add_(share * (level - brightness + rng.uniform(0, 15) * lumps))

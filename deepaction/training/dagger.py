@@ -1,0 +1,80 @@
+"""Training the actor by DAGGER (Algorithm 1): it acts, and the truth says what it should have done."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepaction.agent.actions import ACTIONS
+from deepaction.agent.model import Model
+from deepaction.agent.surface import dot, gather, length
+from deepaction.training.demonstrator import demonstrated_moves, optimal_field
+from deepaction.training.distances import Gaps, irregularity
+from deepaction.training.lesson import Lesson, Lessons
+from deepaction.training.practice import Attempt, Practice
+from deepaction.training.segment_recipe import ActorTraining
+
+POOL_PER_BATCH = 12
+_RIGID_STEPS = 2  # how far into an episode rigid actions are tried often
+
+
+def dagger(model: Model, lessons: Lessons, rng: np.random.Generator, progress: Sequence[float]) -> Iterator[Tensor]:
+    training = lessons.recipe.levels[lessons.level].actor
+    practice = Practice(model, lessons, rng, POOL_PER_BATCH * training.batch)
+    for done in progress:
+        exercises = practice.pick(training.batch)
+        # The aggregated data are the histories of the running episodes.
+        histories = [exercise.episode.steps for exercise in exercises]
+        states = [
+            steps[rng.integers(len(steps)) if rng.random() < training.revisited else -1].state for steps in histories
+        ]
+        attempt = practice.attempt(exercises, states)
+        loss, demonstrated = actor_loss(attempt, training, is_near=lessons.level > 0)
+
+        moves = demonstrated if rng.random() * training.demonstrated > done else attempt.moves
+        for exercise, proposal in zip(exercises, attempt.proposals(moves), strict=True):
+            episode = exercise.episode
+            if proposal.state is episode.state:
+                rigid_share = 0.5 if lessons.level == 0 and len(episode.steps) <= _RIGID_STEPS else 0.03
+                is_rigid = not proposal.state.pins and rng.random() < rigid_share
+                episode.take(proposal, ACTIONS[rng.choice(3, p=(0.6, 0.2, 0.2)) if is_rigid else 3])
+        yield loss
+
+
+def actor_loss(attempt: Attempt, training: ActorTraining, is_near: bool) -> tuple[Tensor, Tensor]:
+    """The loss of a batch, and the demonstrator's moves."""
+    lessons = [exercise.lesson for exercise in attempt.exercises]
+    vertices, intent, moves, beta = attempt.seen.vertices, attempt.intent, attempt.moves, attempt.beta
+    field = torch.stack([optimal_field(lesson, v, is_near) for lesson, v in zip(lessons, vertices, strict=True)])
+    targets = demonstrated_moves(vertices, field, beta, training.targets == "unit sphere")
+
+    # Eq. 10, in units of β.
+    misses = (dot(moves - targets, moves - targets) / beta[..., 0]).mean((1, 2))
+    loss = training.rigid * misses[:3].mean() + training.non_rigid * misses[3]
+    loss = loss + training.norm * ((length(moves[3]).amax(1) - beta.view(-1)).square() / beta.view(-1)).mean()
+    loss = loss + 0.05 * length(intent.votes - field).mean()
+
+    # Eq. 11, and what else is asked of the mesh after the step.
+    moved = vertices + moves[3]
+    loss = loss + training.regularity * irregularity(moved, lessons[0].mesh)
+    for n, (lesson, state) in enumerate(zip(lessons, attempt.states, strict=True)):
+        pinned = torch.tensor([pin.vertex for pin in state.pins], dtype=torch.long)
+        after = moved[n].index_copy(0, pinned, vertices[n, pinned])
+        gap, weight = lesson.gaps(after), torch.where(attempt.seen.in_view[n], 1.0, 0.3)
+        to_fit = (weight * length(after - lesson.fit)).mean()
+        own = 2 * training.distance * lesson.distance(gap) + training.correspondence * to_fit
+        own = own + 0.1 * (intent.signed_distance[n] - lesson.signed_distance(vertices[n])).abs().mean()
+        expected = intent.expected_error[n]  # the likelihood of an exponential distribution, whose best fit is the mean
+        own = own + 0.1 * ((_vertex_errors(lesson, gap) + 0.05) / expected + expected.log()).mean()
+        loss = loss + own / len(lessons)
+    return loss, targets
+
+
+@torch.no_grad()
+def _vertex_errors(lesson: Lesson, gap: Gaps) -> Tensor:
+    """A vertex errs by its distance from the truth, or by the mean distance of the truth that is nearest to it."""
+    corners = gather(lesson.mesh.faces, gap.nearest_face[:, None]).view(-1)
+    missed = torch.zeros_like(gap.at_vertices)
+    missed.scatter_reduce_(0, corners, gap.from_truth.repeat_interleave(3), "mean", include_self=False)
+    return torch.maximum(gap.at_vertices.abs(), missed)

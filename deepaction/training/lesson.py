@@ -1,0 +1,132 @@
+"""A lesson is one training episode's world: a patient in disguise, with the truth to match."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepaction.agent.block import CPU, Block
+from deepaction.agent.observation import Sampler
+from deepaction.agent.surface import Topology, length, topology
+from deepaction.geometry.icosphere import subdivided
+from deepaction.training.appearance import crop_between, vary_organ, vary_scanner
+from deepaction.training.distances import Gaps, gaps
+from deepaction.training.distortion import Distortion, random_linear, tensor
+from deepaction.training.patient import Patient
+from deepaction.training.segment_recipe import SegmentRecipe
+from deepaction.training.shape_model import ShapeModel
+
+_UNSEEN_WEIGHT = 0.1  # outside the scan the truth can only be guessed, but the mesh should stay plausible
+_START_RANGE_MM = 45
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    patient: Patient
+    organ: str
+    block: Block
+    distortion: Distortion
+    mesh: Topology
+    surface: Tensor  # (M, 3) true surface points
+    fit: Tensor  # (N, 3) where each vertex of the template belongs
+
+    def sampler(self, points: np.ndarray, reach_mm: float, voxel_mm: float) -> Sampler:
+        return lambda at: self.block.sample(self.distortion.to_scan(at.cpu())).to(at.device)
+
+    def signed_distance(self, points: Tensor) -> Tensor:
+        return self.patient.truths[self.organ].distance.interpolate(self.distortion.to_scan(points))
+
+    def weight(self, points: Tensor) -> Tensor:
+        return torch.where(self.block.contains(self.distortion.to_scan(points.detach())), 1.0, _UNSEEN_WEIGHT)
+
+    @cached_property
+    def surface_weight(self) -> Tensor:
+        return self.weight(self.surface)
+
+    def gaps(self, vertices: Tensor) -> Gaps:
+        return gaps(vertices, self.mesh, self.signed_distance, self.surface)
+
+    def distance(self, gap: Gaps) -> Tensor:
+        """dist(V, G) of Eq. 4: the average symmetric surface distance in mm."""
+        to_truth = (self.weight(gap.centres) * gap.areas * gap.at_faces.abs()).mean()
+        return (to_truth + (self.surface_weight * gap.from_truth).mean()) / 2
+
+
+class Lessons:
+    """Makes the lessons of one level, and the estimates that their episodes start from."""
+
+    def __init__(
+        self, recipe: SegmentRecipe, level: int, patients: Sequence[Patient], shapes: dict[str, ShapeModel]
+    ) -> None:
+        self.recipe, self.level, self.shapes = recipe, level, shapes
+        self.spec = recipe.levels[level].network
+        self.mesh = topology(self.spec.subdivisions, CPU)
+        self.cases = [(patient, organ) for patient in patients for organ in patient.truths]
+        # On a finer level: for each case, (R, N, 3) results of the level before, in the scan's space.
+        self.handed_over: list[Tensor] = []
+        self._blocks: dict[int, tuple[Block, Tensor]] = {}
+
+    def draw(self, rng: np.random.Generator, case: int | None = None) -> tuple[Lesson, Tensor]:
+        """A lesson, and (N, 3) vertices to start from."""
+        case = int(rng.integers(len(self.cases))) if case is None else case
+        patient, organ = self.cases[case]
+        amount, window, truth, fit = (
+            self.recipe.augmentation,
+            self.recipe.window,
+            patient.truths[organ],
+            patient.fits[organ],
+        )
+        if case not in self._blocks:
+            margin = self.spec.reach_mm + (12 if self.level else _START_RANGE_MM + 15)
+            self._blocks[case] = patient.blocks(organ, self.spec.voxel_mm, margin, window)
+        block = vary_scanner(vary_organ(*self._blocks[case], rng, amount), rng, amount, window)
+        if rng.random() < amount.cut:
+            block = _cut(block, truth.surface, rng)
+
+        distortion = Distortion.random(rng, fit.mean(0), amount)
+        count = min(len(self.mesh.faces) * 3 // 4, 4000)
+        surface = truth.surface.roll(int(rng.integers(len(truth.surface))), 0)[:count]
+        fit = distortion.from_scan(self._on_this_level(fit, 0))
+        lesson = Lesson(patient, organ, block, distortion, self.mesh, distortion.from_scan(surface), fit)
+        if not self.level:
+            return lesson, self._first_start(lesson, rng)
+        earlier = self.handed_over[case][int(rng.integers(len(self.handed_over[case])))]
+        return lesson, self._dented(distortion.from_scan(self._on_this_level(earlier, self.level - 1)), rng)
+
+    def _on_this_level(self, vertices: Tensor, level: int) -> Tensor:
+        return tensor(
+            subdivided(vertices.numpy(), self.recipe.levels[level].network.subdivisions, self.spec.subdivisions)
+        )
+
+    def _first_start(self, lesson: Lesson, rng: np.random.Generator) -> Tensor:
+        """The template or the true shape, changed by shape modes, an affine map and smoothed jitter."""
+        shape, centre = self.shapes[lesson.organ], lesson.fit.mean(0)
+        vertices = shape.template if rng.random() < 0.8 else lesson.fit - centre
+        if rng.random() < 0.6:
+            vertices = vertices + rng.uniform(0, 0.8) * shape.variation(rng)
+            vertices = vertices @ tensor(random_linear(rng, 8, 0.08, 0.05)).T
+            jitter = tensor(rng.normal(0, 2, vertices.shape))
+            vertices = vertices + jitter + self.mesh.laplacian(jitter)
+        offset = rng.uniform(-_START_RANGE_MM, _START_RANGE_MM, 3) if rng.random() < 0.45 else rng.normal(0, 9, 3)
+        return vertices + centre + tensor(offset)
+
+    def _dented(self, vertices: Tensor, rng: np.random.Generator) -> Tensor:
+        """The level before errs more on new patients than on those it learnt from. Dents and bulges make up for that."""
+        normals = self.mesh.normals(vertices)
+        for vertex in rng.integers(len(vertices), size=rng.integers(0, 7)):
+            radius = rng.uniform(8, 24)
+            share = (-0.5 * (length(vertices - vertices[vertex]) / radius).square()).clamp_min(-20).exp()
+            vertices = vertices + share[:, None] * normals[vertex] * (rng.normal() * radius * self.spec.reach_mm / 90)
+        return vertices
+
+
+def _cut(block: Block, surface: Tensor, rng: np.random.Generator) -> Block:
+    """A field of view that ends in the organ, or just beside it."""
+    axis = int(rng.choice(3, p=(0.08, 0.04, 0.88)))
+    low, high = float(surface[:, axis].min()), float(surface[:, axis].max())
+    if rng.random() < 0.5:
+        return crop_between(block, axis, low + rng.uniform(-0.1, 0.75) * (high - low), high + 1000)
+    return crop_between(block, axis, low - 1000, high - rng.uniform(-0.1, 0.5) * (high - low))

@@ -1,0 +1,133 @@
+"""A training run: seeded stages with progress, a validation curve, and checkpoints to resume from."""
+
+import csv
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from deepaction.errors import InputError
+from deepaction.files.output import whole_file
+
+log = logging.getLogger("deepaction")
+
+# Given a random generator, and the share of the stage done before each of the coming steps: yields each step's loss.
+Losses = Callable[[np.random.Generator, Sequence[float]], Iterator[Tensor]]
+
+_STEPS_PER_CHECKPOINT, _MOST_CHECKPOINTS = 500, 10
+
+
+class Run:
+    """Checkpoints are named by all that they depend on, so a changed recipe redoes just the stages it affects."""
+
+    def __init__(self, folder: Path, seed: int) -> None:
+        self.folder, self.seed = folder, seed
+        self.curve: list[dict[str, Any]] = []
+
+    def rng(self, name: str, part: int = 0) -> np.random.Generator:
+        """Also seeds torch. No stage's random numbers depend on what ran before it."""
+        rng = np.random.default_rng([self.seed, part, *name.encode()])
+        torch.manual_seed(int(rng.integers(2**62)))
+        return rng
+
+    def cached(self, name: str, depends_on: object, compute: Callable[[np.random.Generator], Any]) -> Any:
+        """Tensors and plain data that are computed once."""
+        path = self._path(name, depends_on)
+        if not path.exists():
+            _save(compute(self.rng(name)), path)
+        return torch.load(path, weights_only=True)
+
+    def stage(
+        self,
+        name: str,
+        depends_on: object,
+        network: nn.Module,
+        optimisers: Sequence[torch.optim.Optimizer],
+        steps: int,
+        losses: Losses,
+        validate: Callable[[], dict[str, float]],
+    ) -> None:
+        """Train `network`. Each part between checkpoints starts afresh, so resuming changes nothing in the result."""
+        path, curve = self._path(name, depends_on), []
+        stateful: list[Any] = [network, *optimisers]
+        rates = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
+        groups = lambda: [group for optimiser in optimisers for group in optimiser.param_groups]  # noqa: E731
+        if path.exists():
+            states, curve = torch.load(path, map_location="cpu", weights_only=True)
+            for holder, state in zip(stateful, states, strict=True):
+                holder.load_state_dict(state)
+            log.info("%s: resumed at step %d of %d", name, curve[-1]["step"], steps)
+
+        parts = min(-(-steps // _STEPS_PER_CHECKPOINT), _MOST_CHECKPOINTS)
+        for start, stop in list(pairwise(np.linspace(0, steps, parts + 1).astype(int).tolist()))[len(curve) :]:
+            began, total, shares = time.monotonic(), 0.0, [step / steps for step in range(start, stop)]
+            for done, loss in zip(shares, losses(self.rng(name, start), shares), strict=True):
+                for group, (_, rate) in zip(groups(), rates, strict=True):
+                    group["lr"] = rate * min(1, (done + 1 / steps) / 0.02, (1 - done) / 0.8)  # warm up, hold, decay
+                total += _descend(loss, network, optimisers, name)
+            seconds, scores = time.monotonic() - began, {"loss": total / len(shares), **validate()}
+            curve.append({"stage": name, "step": stop, "seconds": round(seconds, 1), **scores})
+            _save(([holder.state_dict() for holder in stateful], curve), path)
+            figures = ", ".join(f"{key} {value:.4g}" for key, value in scores.items())
+            left = seconds / len(shares) * (steps - stop) / 60
+            log.info("%s: step %d of %d, %s; %.1f min left", name, stop, steps, figures, left)
+            self._write_curve(self.curve + curve)
+        self.curve += curve
+
+    def _path(self, name: str, depends_on: object) -> Path:
+        digest = hashlib.sha256(repr((self.seed, depends_on)).encode()).hexdigest()[:12]
+        return self.folder / f"{name.replace(' ', '-')}-{digest}.pt"
+
+    def _write_curve(self, rows: list[dict[str, Any]]) -> None:
+        from matplotlib.figure import Figure
+
+        columns = list(dict.fromkeys(key for row in rows for key in row))
+        with whole_file(self.folder / "curve.csv") as scratch, scratch.open("w", newline="") as file:
+            writer = csv.DictWriter(file, columns)
+            writer.writeheader()
+            writer.writerows(rows)
+
+        stages = list(dict.fromkeys(row["stage"] for row in rows))
+        figure = Figure((3.6 * len(stages), 3), layout="constrained")
+        for axes, stage in zip(figure.subplots(1, len(stages), squeeze=False)[0], stages, strict=True):
+            points = [row for row in rows if row["stage"] == stage]
+            score = [*points[0]][:5][-1]  # the first validation score or, without one, the loss
+            axes.plot([row["step"] for row in points], [row[score] for row in points], "o-")
+            axes.set(title=stage, xlabel="step", ylabel=score)
+        with whole_file(self.folder / "curve.png") as scratch:
+            figure.savefig(scratch)
+
+
+def optimisers_for(network: nn.Module, rate: float, decay: float = 0.05) -> list[torch.optim.Optimizer]:
+    """Muon for the hidden layers' matrices, and AdamW for the rest."""
+    if not hasattr(torch.optim, "Muon"):
+        raise InputError(f"Training needs torch 2.9 or newer, and this is {torch.__version__}.")
+    hidden, rest = [], []
+    for name, parameter in network.named_parameters():
+        (hidden if parameter.ndim == 2 and "head" not in name else rest).append(parameter)
+    return [
+        torch.optim.Muon(hidden, rate, weight_decay=decay, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(rest, rate / 2, betas=(0.9, 0.98), weight_decay=0.01, fused=True),
+    ]
+
+
+def _descend(loss: Tensor, network: nn.Module, optimisers: Sequence[torch.optim.Optimizer], name: str) -> float:
+    network.zero_grad()
+    loss.backward()
+    if not nn.utils.clip_grad_norm_(network.parameters(), 2.0, foreach=True).isfinite():
+        raise InputError(f"Training of the {name} diverged: lower its learning_rate in the recipe.")
+    for optimiser in optimisers:
+        optimiser.step()
+    return loss.item()
+
+
+def _save(content: object, path: Path) -> None:
+    with whole_file(path) as scratch:
+        torch.save(content, scratch)

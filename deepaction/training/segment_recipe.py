@@ -1,0 +1,115 @@
+"""Every entry of a segmentation recipe. docs/training.md explains them."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from deepaction.agent.architecture import LevelSpec, LocatorSpec
+from deepaction.agent.episode import Settings
+from deepaction.agent.model import ModelSpec
+from deepaction.errors import InputError
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The first three scale their random ranges; the rest are the share of episodes that get each."""
+
+    affine: float = 1.0
+    bending: float = 1.0
+    noise: float = 1.0
+    contrast: float = 0.8
+    unenhanced: float = 0.12
+    organ_contrast: float = 0.15  # arterial phase, fat, iron
+    tumours: float = 0.25
+    fluid: float = 0.05
+    thick_slices: float = 0.15
+    narrow_window: float = 0.3
+    cut: float = 0.2
+
+
+@dataclass(frozen=True)
+class ActorTraining:
+    steps: int
+    batch: int = 4
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.05
+    episode_steps: int = 10
+    demonstrated: float = 0.03  # DAGGER: the demonstrator's share of the moves falls to 0 over this share of the steps
+    revisited: float = 0.0  # DAGGER: the share of examples that are drawn from the states gathered before
+    pinned: float = 0.2  # the share of episodes with corrections
+    targets: Literal["limited", "unit sphere"] = "limited"  # how the demonstrator's non-rigid action is normalised
+    # Weights in the loss.
+    rigid: float = 0.1  # Eq. 10
+    non_rigid: float = 0.0  # Eq. 10
+    norm: float = 0.0  # Eq. 10, λ1
+    distance: float = 1.0  # Eq. 11, λ2
+    correspondence: float = 0.0
+    regularity: float = 6.0
+
+
+@dataclass(frozen=True)
+class ValueTraining:
+    steps: int
+    batch: int = 16
+    learning_rate: float = 3e-3
+    gamma: float = 0.4
+    epsilon: float = 0.5
+    target_every: int = 25  # steps between copies to the target network
+    actor_every: int = 8  # steps between DDPG updates of the actor; 0 for none
+    actor_learning_rate: float = 1e-5
+
+
+@dataclass(frozen=True)
+class LevelRecipe:
+    network: LevelSpec
+    actor: ActorTraining
+    value: ValueTraining
+
+
+@dataclass(frozen=True)
+class LocatorRecipe:
+    steps: int
+    network: LocatorSpec = field(default_factory=LocatorSpec)
+    scans: int = 8  # in a batch
+    points: int = 32  # in each of them
+    learning_rate: float = 2e-3
+
+
+@dataclass(frozen=True)
+class SegmentRecipe:
+    task: Literal["segment"]
+    organs: tuple[str, ...]
+    labels: dict[str, tuple[int, ...]]  # the label values of each organ that the locator learns
+    window: tuple[float, float]
+    settings: Settings
+    locator: LocatorRecipe
+    levels: tuple[LevelRecipe, ...]
+    seed: int = 0
+    validation: tuple[str, ...] = ()
+    train_on_validation: bool = False
+    template_rounds: int = 3
+    check_above_mm: float = 2.0
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    card: dict[str, str] = field(default_factory=dict)
+    data_sets: dict[str, str] = field(default_factory=dict)  # start of the patients' names -> credit and terms
+
+    def __post_init__(self) -> None:
+        subdivisions = [level.network.subdivisions for level in self.levels]
+        steps = [self.locator.steps, *(part.steps for level in self.levels for part in (level.actor, level.value))]
+        for holds, rule in (
+            (self.organs and self.labels.keys() >= set(self.organs), "each of `organs` needs an entry in `labels`"),
+            (self.window[0] < self.window[1], "`window` must go from low to high"),
+            (subdivisions and subdivisions == sorted(subdivisions), "`levels` must go from coarse to fine"),
+            (all(2 <= count <= 6 for count in subdivisions), "`subdivisions` must be from 2 to 6"),
+            (min(*steps, self.template_rounds) >= 1, "`steps` and `template_rounds` must be at least 1"),
+            (all(0 <= level.value.gamma < 1 for level in self.levels), "`gamma` must be from 0 to below 1"),
+            (self.seed >= 0, "`seed` must not be negative"),
+        ):
+            if not holds:
+                raise InputError(f"In the recipe: {rule}.")
+
+    @property
+    def model_spec(self) -> ModelSpec:
+        levels = tuple(level.network for level in self.levels)
+        return ModelSpec(
+            self.organs, (*self.labels,), self.window, self.settings, self.locator.network, levels, self.check_above_mm
+        )

@@ -1,0 +1,170 @@
+"""From a folder of labelled scans to a finished segmentation model, stage by stage."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from deepaction import __version__
+from deepaction.agent.block import Block
+from deepaction.agent.device import choose_device
+from deepaction.agent.locator import Locator
+from deepaction.agent.model import Model
+from deepaction.agent.networks import Level
+from deepaction.errors import InputError
+from deepaction.files.dataset import Case, Labels, find_cases, label_values, organ_mask
+from deepaction.geometry.volume import Volume
+from deepaction.training.dagger import dagger
+from deepaction.training.ddpg import ddpg
+from deepaction.training.lesson import Lessons
+from deepaction.training.locator_training import LocatorTraining
+from deepaction.training.patient import Patient
+from deepaction.training.practice import Practice
+from deepaction.training.run import Run, log, optimisers_for
+from deepaction.training.segment_recipe import SegmentRecipe
+from deepaction.training.shape_model import ShapeModel, build_shape_model, fit_template
+from deepaction.training.truth import Truth, truth_of
+from deepaction.training.validation import agent_scores, locator_scores
+
+_HANDED_OVER_PER_CASE = 12
+
+
+def train_segmentation(recipe: SegmentRecipe, data: Path, output: Path, device: str | None = None) -> Model:
+    """Writes the model to `output`. Checkpoints and the validation curve go into a folder beside it."""
+    training = SegmentTraining(recipe, data, Run(output.with_suffix(".checkpoints"), recipe.seed), device)
+    training.train_agent()
+    training.train_locator()
+    training.model.card = training.card()
+    training.model.save(output)
+    return training.model
+
+
+class SegmentTraining:
+    def __init__(self, recipe: SegmentRecipe, data: Path, run: Run, device: str | None) -> None:
+        self.recipe, self.run = recipe, run
+        self.model = Model(recipe.model_spec).to(choose_device(device))
+        cases, labels = find_cases(data), label_values(data, recipe.labels)
+        log.info("Reading %d scans", len(cases))
+        self.sources = {case.name: _fingerprint(case, labels) for case in cases}
+        patients = [self._read(case, labels) for case in cases]
+        patients = [patient for patient in patients if patient.masks]
+        # Other people's data have other names: there, every eighth patient validates.
+        self.validation = [patient for patient in patients if patient.name in recipe.validation] or patients[7::8]
+        self.patients = [p for p in patients if recipe.train_on_validation or p not in self.validation]
+        self.data = [self.sources[patient.name] for patient in self.patients]
+        for organ in recipe.organs:
+            if not any(organ in patient.truths for patient in self.patients):
+                raise InputError(
+                    f"No training scan in {data} has a {organ}, whose label values are {[*labels[organ]]}."
+                )
+        self.shapes = {organ: self._fit_shapes(organ, patients) for organ in recipe.organs}
+        self.model.templates.copy_(torch.stack([shape.template for shape in self.shapes.values()]))
+
+    def train_agent(self) -> None:
+        """Level by level: the actor by DAGGER, then the value network."""
+        recipe, model, run = self.recipe, self.model, self.run
+        basis: list[object] = [self.data, recipe.organs, recipe.template_rounds, recipe.window, recipe.augmentation]
+        basis.append(recipe.settings.beta)
+        handed_over, schedule = [], []
+        for number, level in enumerate(recipe.levels):
+            name, networks = f"level {number + 1}", model.level(number)
+            run.rng(name)
+            networks.load_state_dict(Level(level.network, len(recipe.organs)).state_dict())
+            lessons = Lessons(recipe, number, self.patients, self.shapes)
+            lessons.handed_over = handed_over
+            schedule.append(level.actor.episode_steps)
+            validate = partial(agent_scores, model, self.validation, schedule)
+
+            basis += [{**asdict(level.network), "handover": None}, level.actor]
+            optimisers = optimisers_for(networks.actor, level.actor.learning_rate, level.actor.weight_decay)
+            losses = partial(dagger, model, lessons)
+            run.stage(f"{name} actor", basis, networks.actor, optimisers, level.actor.steps, losses, validate)
+            if number + 1 < len(recipe.levels):
+                handed_over = run.cached(f"{name} results", basis, partial(self._results, lessons))
+
+            slow = torch.optim.Adam(networks.actor.parameters(), level.value.actor_learning_rate)
+            optimisers = [*optimisers_for(networks.value, level.value.learning_rate), slow]
+            losses, validate = partial(ddpg, model, lessons), partial(validate, by_value=True)
+            run.stage(f"{name} value", [basis, level.value], networks, optimisers, level.value.steps, losses, validate)
+
+    def train_locator(self) -> None:
+        recipe, locator = self.recipe, self.model.locator
+        self.run.rng("locator")
+        locator.load_state_dict(Locator(locator.spec, len(recipe.labels), recipe.window).state_dict())
+        self.run.stage(
+            "locator",
+            [self.data, recipe.window, recipe.augmentation, recipe.locator],
+            locator,
+            optimisers_for(locator, recipe.locator.learning_rate),
+            recipe.locator.steps,
+            LocatorTraining(locator, recipe, self.patients).losses,
+            partial(locator_scores, self.model, self.validation),
+        )
+
+    def card(self) -> dict[str, Any]:
+        recipe, names = self.recipe, [patient.name for patient in self.patients]
+        return {
+            **recipe.card,
+            "deepaction_version": __version__,
+            "training_patients": names,
+            "data_sets": [
+                terms for start, terms in recipe.data_sets.items() if any(n.startswith(start) for n in names)
+            ],
+            "validation_patients": [patient.name for patient in self.validation],
+            "validation_patients_were_trained_on": recipe.train_on_validation,
+            "validation_scores": list({row["stage"]: row for row in self.run.curve}.values()),
+            "training_minutes": round(sum(row["seconds"] for row in self.run.curve) / 60, 1),
+            "recipe": asdict(recipe),
+        }
+
+    def _read(self, case: Case, labels: Labels) -> Patient:
+        scan, labelmap = case.read()
+        masks = {organ: organ_mask(labelmap, values) for organ, values in labels.items()}
+        patient = Patient(case.name, scan, {})
+        for organ, mask in masks.items():
+            if mask.array.any():
+                cropped = mask.cropped_to_content()
+                patient.masks[organ] = Volume(cropped.array.copy(), cropped.ijk_to_ras)
+                if organ in self.recipe.organs:
+                    stored = self.run.cached(f"{organ} truth", self.sources[case.name], partial(_stored_truth, mask))
+                    patient.truths[organ] = Truth(Block(stored[0], stored[1].numpy()), *stored[2:])
+        return patient
+
+    def _fit_shapes(self, organ: str, patients: Sequence[Patient]) -> ShapeModel:
+        """Builds the shape model from the training patients, and fits its template to everyone."""
+        rounds, subdivisions = self.recipe.template_rounds, self.recipe.levels[0].network.subdivisions
+        having = [patient for patient in patients if organ in patient.truths]
+
+        def compute(_: np.random.Generator) -> list[torch.Tensor]:
+            log.info("Building the %s's template and shape model", organ)
+            shape = build_shape_model([p.truths[organ] for p in having if p in self.patients], subdivisions, rounds)
+            return [
+                shape.template,
+                shape.modes,
+                *(fit_template(shape.template, p.truths[organ], subdivisions) for p in having),
+            ]
+
+        template, modes, *fits = self.run.cached(
+            f"{organ} shapes", [self.sources, self.data, rounds, subdivisions], compute
+        )
+        for patient, fit in zip(having, fits, strict=True):
+            patient.fits[organ] = fit
+        return ShapeModel(template, modes)
+
+    def _results(self, lessons: Lessons, rng: np.random.Generator) -> list[torch.Tensor]:
+        return Practice(self.model, lessons, rng).results(_HANDED_OVER_PER_CASE)
+
+
+def _stored_truth(mask: Volume, rng: np.random.Generator) -> list[object]:
+    truth = truth_of(mask, rng)
+    return [truth.distance.values, torch.from_numpy(truth.distance.ijk_to_ras), truth.surface, truth.is_cut]
+
+
+def _fingerprint(case: Case, labels: Labels) -> object:
+    """Changes when the case's files do."""
+    files = [path.stat() for path in (case.image, case.label) if path]
+    return case.name, [(file.st_size, file.st_mtime_ns) for file in files], labels
