@@ -4,8 +4,12 @@ import argparse
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from deepaction.agent.episode import Settings
 
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -17,6 +21,17 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 def add_model_and_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", type=Path, metavar="FILE", help="a model of your own")
     add_device(parser)
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--beta", type=float, metavar="MM", help="the step size")
+    parser.add_argument("--q-min", type=float, metavar="MM", help="stop when no action promises this much")
+    parser.add_argument("--t-max", type=int, metavar="N", help="stop after this many actions")
+
+
+def changed_settings(settings: "Settings", options: argparse.Namespace) -> "Settings":
+    given = {name: getattr(options, name) for name in ("beta", "q_min", "t_max")}
+    return replace(settings, **{name: value for name, value in given.items() if value is not None})
 
 
 def add_organs(parser: argparse.ArgumentParser) -> None:

@@ -2,19 +2,23 @@
 
 import argparse
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from deepaction import __version__
-from deepaction.cli.options import Subparsers, add_model_and_device, add_organs, native_output_hidden
+from deepaction.cli.options import (
+    Subparsers,
+    add_model_and_device,
+    add_organs,
+    add_settings,
+    changed_settings,
+    native_output_hidden,
+)
 from deepaction.files.output import check_outputs, whole_file
 from deepaction.organs import ORGANS
 
 if TYPE_CHECKING:
     from deepaction.tasks.segment import Segmentation
-
-_SETTINGS = ("beta", "q_min", "t_max")
 
 
 def add_parser(subparsers: Subparsers) -> None:
@@ -28,9 +32,7 @@ def add_parser(subparsers: Subparsers) -> None:
     parser.add_argument("--series", help="which series of a DICOM folder: its number in the list, or its UID")
     parser.add_argument("--modality", help="CT, to skip the check of what the scan is and how it is oriented")
     add_model_and_device(parser)
-    parser.add_argument("--beta", type=float, metavar="MM", help="the step size")
-    parser.add_argument("--q-min", type=float, metavar="MM", help="stop when no action promises this much")
-    parser.add_argument("--t-max", type=int, metavar="N", help="stop after this many actions")
+    add_settings(parser)
     parser.set_defaults(run=run)
 
 
@@ -51,8 +53,7 @@ def run(options: argparse.Namespace) -> None:
     from deepaction.agent.model import load_model
     from deepaction.tasks.segment import segment
 
-    changed = {name: getattr(options, name) for name in _SETTINGS if getattr(options, name) is not None}
-    settings = replace(load_model(options.model, choose_device(options.device)).spec.settings, **changed)
+    settings = changed_settings(load_model(options.model, choose_device(options.device)).spec.settings, options)
     result = segment(
         scan, options.organ, model=options.model, device=options.device, modality=options.modality, settings=settings
     )
