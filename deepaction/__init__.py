@@ -11,9 +11,13 @@ __version__ = "0.1.0"
 _HOMES = {
     "Episode": "deepaction.agent.episode",
     "Mesh": "deepaction.geometry.mesh",
+    "Registration": "deepaction.tasks.register",
     "Segmentation": "deepaction.tasks.segment",
     "Settings": "deepaction.agent.episode",
     "Volume": "deepaction.geometry.volume",
+    "register": "deepaction.tasks.register",
+    "registration_episode": "deepaction.tasks.register",
+    "sample_pair": "deepaction.simulation.sample",
     "segment": "deepaction.tasks.segment",
     "segmentation_episode": "deepaction.tasks.segment",
 }

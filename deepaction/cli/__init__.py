@@ -5,16 +5,16 @@ import sys
 from collections.abc import Sequence
 
 from deepaction import __version__
-from deepaction.cli import demo, evaluate, segment, train
+from deepaction.cli import demo, evaluate, register, segment, train
 from deepaction.errors import DeepActionError, InputError
 
-_COMMANDS = (demo, segment, train, evaluate)
+_COMMANDS = (demo, segment, register, train, evaluate)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="deepaction",
-        description="A learned agent that segments organs one visible action at a time. Research use only.",
+        description="A learned agent that segments organs and corrects brain shift, one visible action at a time. Research use only.",
         epilog="Exit status: 0 done, 2 bad input, 3 organ not found or no match.",
     )
     parser.add_argument("--version", action="version", version=f"deepaction {__version__}")

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from deepaction.cli import evaluate_pairs
 from deepaction.cli.options import Subparsers, add_model_and_device, add_organs
 from deepaction.errors import InputError
 
@@ -11,17 +12,26 @@ _HEADINGS = ("Dice %", "volume %", "mean mm", "largest mm")
 
 def add_parser(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser("evaluate", help="score a model against a folder of labelled scans")
-    parser.add_argument("folder", type=Path, help="with images/ and labels/, or imagesTr/ and labelsTr/")
+    parser.add_argument(
+        "folder",
+        type=Path,
+        help="with images/ and labels/, or imagesTr/ and labelsTr/; or MRI and ultrasound pairs in RESECT's layout",
+    )
     parser.add_argument("--results", type=Path, metavar="FOLDER", help="score these labelmaps instead of a model")
     add_organs(parser)
     add_model_and_device(parser)
+    evaluate_pairs.add_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
     import numpy as np
 
+    from deepaction.files.resect import find_pairs
     from deepaction.tasks.evaluate import evaluate
+
+    if options.folds is not None or options.recipe or options.models or find_pairs(options.folder):
+        return evaluate_pairs.run(options)
 
     scored: dict[str, list[tuple[float, ...]]] = {}
     rows = evaluate(options.folder, options.organ, results=options.results, model=options.model, device=options.device)

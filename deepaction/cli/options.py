@@ -1,6 +1,7 @@
 """What several sub-commands share."""
 
 import argparse
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,6 +37,11 @@ def changed_settings(settings: "Settings", options: argparse.Namespace) -> "Sett
 
 def add_organs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--organ", action="extend", nargs="+", metavar="NAME", help="default: all that the model knows")
+
+
+def show_progress() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("deepaction").setLevel(logging.INFO)
 
 
 @contextmanager

@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from deepaction.cli.options import Subparsers, add_device
+from deepaction.cli.options import Subparsers, add_device, show_progress
 from deepaction.errors import InputError
 from deepaction.files.output import check_outputs
 
 
 def add_parser(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser("train", help="train a model; the same command resumes an interrupted run")
-    parser.add_argument("recipe", help="a .toml file, or the name of a shipped recipe such as ct_liver")
+    parser.add_argument("recipe", help="a .toml file, or the name of a shipped recipe such as ct_liver or brain_shift")
     parser.add_argument("--data", type=Path, required=True, metavar="FOLDER", help="the labelled scans")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL.npz")
     add_device(parser)
@@ -18,20 +18,22 @@ def add_parser(subparsers: Subparsers) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    import logging
-
     from deepaction.schema import build
     from deepaction.training.recipe import load_recipe
 
     check_outputs([options.output], [options.recipe])
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("deepaction").setLevel(logging.INFO)
+    show_progress()
     recipe = load_recipe(options.recipe)
     if recipe.get("task") == "segment":
         from deepaction.training.segment_recipe import SegmentRecipe
         from deepaction.training.segment_training import train_segmentation
 
         train_segmentation(build(SegmentRecipe, recipe), options.data, options.output, options.device)
+    elif recipe.get("task") == "register":
+        from deepaction.training.brain_shift.recipe import ShiftRecipe
+        from deepaction.training.brain_shift.training import train_registration
+
+        train_registration(build(ShiftRecipe, recipe), options.data, options.output, options.device)
     else:
-        raise InputError(f'In the recipe: `task` must be "segment", got {recipe.get("task")!r}.')
+        raise InputError(f'In the recipe: `task` must be "segment" or "register", got {recipe.get("task")!r}.')
     print(f"Wrote {options.output}")

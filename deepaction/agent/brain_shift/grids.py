@@ -1,0 +1,59 @@
+"""Tensors on regular grids. The last three axes are k, j, i; positions are in i, j, k order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+
+def grid_positions(shape: Sequence[int], device: torch.device | None = None) -> torch.Tensor:
+    """(K, J, I, 3): every voxel's own index."""
+    axes = [torch.arange(n, dtype=torch.float32, device=device) for n in shape]
+    return torch.stack(torch.meshgrid(*axes, indexing="ij")[::-1], -1)
+
+
+def block_offsets(radius: int, device: torch.device | None = None) -> torch.Tensor:
+    """(side³, 3): the voxels of a cube, counted from its centre."""
+    return grid_positions([2 * radius + 1] * 3, device).reshape(-1, 3) - radius
+
+
+def transformed(matrix: np.ndarray, points: torch.Tensor) -> torch.Tensor:
+    """A 4 x 4 matrix applied to (..., 3) points."""
+    rows = points.new_tensor(matrix[:3])
+    return functional.linear(points, rows[:, :3], rows[:, 3])
+
+
+def sample(channels: torch.Tensor, ijk: torch.Tensor, padding: str = "zeros") -> torch.Tensor:
+    """(C, K, J, I) interpolated at (..., 3) positions, as (C, ...)."""
+    return sample_each(channels[None], ijk[None], padding)[0]
+
+
+def sample_each(batch: torch.Tensor, ijk: torch.Tensor, padding: str = "zeros") -> torch.Tensor:
+    """(B, C, K, J, I) interpolated at (B, ..., 3) positions, as (B, C, ...)."""
+    grid = ijk.reshape(len(ijk), 1, 1, -1, 3) * (2 / (ijk.new_tensor(batch.shape[:1:-1]) - 1)) - 1
+    values = functional.grid_sample(batch, grid, padding_mode=padding, align_corners=True)
+    return values.reshape(*batch.shape[:2], *ijk.shape[1:-1])
+
+
+def along_each_axis(values: torch.Tensor, matrices: Sequence[torch.Tensor]) -> torch.Tensor:
+    """A separable filter, given as one (out, in) matrix for each of k, j, i. On a CPU this beats a convolution."""
+    along_k, along_j, along_i = matrices
+    values = along_j @ (values @ along_i.T)
+    return (along_k @ values.flatten(-2)).unflatten(-1, values.shape[-2:])
+
+
+def bell(distance: torch.Tensor, sigma: float) -> torch.Tensor:
+    """An unnormalised Gaussian that is exactly 0 far out, since denormal numbers slow a processor down."""
+    exponent = (distance * (1 / sigma)).square_().clamp_(max=24)
+    return torch.exp(-0.5 * exponent) * (exponent < 24)
+
+
+def blur(values: torch.Tensor, sigma: float | Sequence[float]) -> torch.Tensor:
+    """Gaussian smoothing; `sigma` is in voxels, for all axes or for each of k, j, i."""
+    matrices = []
+    for n, width in zip(values.shape[-3:], np.broadcast_to(sigma, 3), strict=True):
+        axis = torch.arange(n, dtype=values.dtype, device=values.device)
+        weights = bell(axis[:, None] - axis, max(float(width), 0.01))
+        matrices.append(weights / weights.sum(1, keepdim=True))
+    return along_each_axis(values, matrices)

@@ -1,0 +1,90 @@
+"""All that the agent knows of a pair of images: support points, their match scores, and whether to trust them."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+from deepaction.agent.brain_shift.descriptors import DESCRIPTOR_MM, Descriptors
+from deepaction.agent.brain_shift.grids import block_offsets, sample_each
+from deepaction.agent.brain_shift.picture import Picture
+from deepaction.agent.brain_shift.scores import Described, score_tables
+from deepaction.agent.brain_shift.search import REACH_MM, Placement, search
+from deepaction.errors import NoMatch
+from deepaction.geometry.transform import transform_points
+from deepaction.geometry.volume import Volume
+
+BLOCK_RADIUS = 3  # a point observes 7 x 7 x 7 scores
+NEIGHBOURS = 8
+_TABLE_RADIUS = 5
+_LEAST_ML, _MOST_SWEEP_ML = 8, 1200
+_POINT_ML = DESCRIPTOR_MM**3 / 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """Support points lie about 8 mm apart throughout the sweep."""
+
+    sweep: Picture
+    placement: Placement
+    placed: np.ndarray  # (N, 3) the support points in the ultrasound, under the placement
+    tables: torch.Tensor  # (N, side, side, side) each point's score, by its offset from there
+    neighbours: torch.Tensor  # (N, k) the nearest support points
+
+    @property
+    def anchors(self) -> np.ndarray:
+        """(N, 3) the support points in the MRI."""
+        return transform_points(self.placement.ultrasound_to_mri, self.placed)
+
+    def observe(self, offsets: torch.Tensor) -> torch.Tensor:
+        """The observation o_t: (N, 343) scores, 2 mm apart, around points that lie at (N, 3) mm from `placed`."""
+        block = offsets[:, None] / DESCRIPTOR_MM + block_offsets(BLOCK_RADIUS, offsets.device) + _TABLE_RADIUS
+        return sample_each(self.tables[:, None], block, "border")[:, 0]
+
+
+@torch.no_grad()
+def match_images(descriptors: Descriptors, mri: Volume, ultrasound: Volume) -> Match:
+    """Raises NoMatch where there is nothing to compare. Whether the best fit is a good one is left to the caller."""
+    device = descriptors.mri.enter.weight.device
+    sweep = Picture.of(ultrasound, device)
+    filled = sweep.data_points()
+    ml = float(sweep.layers[1].sum()) * abs(np.linalg.det(sweep.ijk_to_ras)) / 1000
+    if ml < _LEAST_ML or not len(filled):
+        raise NoMatch(f"The ultrasound holds {ml:.0f} ml of data, and a match needs {_LEAST_ML}: give a wider sweep.")
+    if ml > _MOST_SWEEP_ML:
+        raise NoMatch(
+            f"The ultrasound holds {ml:.0f} ml of data, far more than a sweep: "
+            "the MRI and the ultrasound may be swapped, or the background may not be 0."
+        )
+
+    low, high = filled.min(0) - DESCRIPTOR_MM, filled.max(0) + DESCRIPTOR_MM
+    nearby = _part_within(mri, low - REACH_MM, high + REACH_MM)
+    brain = Picture.of(nearby, device)
+    points = brain.data_points()
+    points = points[((points > low - REACH_MM) & (points < high + REACH_MM)).all(axis=1)]
+    if len(points) * _POINT_ML < 1:
+        raise NoMatch(
+            f"The images do not overlap: the MRI has no data within {REACH_MM} mm of the sweep. "
+            "Both must be in the patient's coordinates, as the navigation system registered them."
+        )
+    seen = Described.of(sweep, descriptors.ultrasound, low, high)
+    if int(seen.known.sum()) * _POINT_ML < _LEAST_ML / 2:
+        raise NoMatch("The ultrasound is full of gaps: reconstruct the sweep with hole filling.")
+    known = Described.of(brain, descriptors.mri, points.min(0), points.max(0) + DESCRIPTOR_MM).centred()
+
+    placement = search(seen, known)
+    around = known.around(seen, _TABLE_RADIUS, placement.ultrasound_to_mri)
+    tables = score_tables(seen, around, cube=4, stride=1, least_share=0.2)
+    neighbours = KDTree(tables.centres).query(tables.centres, min(NEIGHBOURS, len(tables.centres)))[1]
+    # To look further one way in the MRI is to move the MRI's point the other way in the ultrasound.
+    scores = tables.scores.flip(1, 2, 3)
+    return Match(sweep, placement, tables.centres, scores, torch.from_numpy(neighbours).to(device))
+
+
+def _part_within(volume: Volume, low: np.ndarray, high: np.ndarray) -> Volume:
+    """A view that holds an RAS box, as far as the volume does; at least 2 voxels a side."""
+    corners = transform_points(volume.ras_to_ijk, list(product(*zip(low, high, strict=True))))
+    start = np.clip(np.floor(corners.min(0)) - 4, 0, volume.size - 2).astype(int)
+    return volume.crop(start, np.clip(np.ceil(corners.max(0)) + 5, start + 2, volume.size).astype(int))

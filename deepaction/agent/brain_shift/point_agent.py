@@ -1,0 +1,124 @@
+"""The episode's agent for a point cloud: the user's landmarks first, then the support points."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from deepaction.agent.actions import limit_length
+from deepaction.agent.brain_shift.actor import Intent, Modes
+from deepaction.agent.brain_shift.match import Match
+from deepaction.agent.brain_shift.model import ShiftModel
+from deepaction.agent.episode import Pin, Proposal, Settings, State
+from deepaction.errors import InputError
+from deepaction.geometry.transform import transform_points
+from deepaction.geometry.warp import Warp, deformation_covariance
+
+NON_RIGID = "non_rigid"
+LEAST_JACOBIAN = 0.2
+_SUPPORT_MM, _PIN_MM = 0.1, 0.002  # how closely the warp follows a support point, and a pin
+_FOLLOW_MM = 1.5  # the part of a drag that the whole brain follows, on the scale of DEFORMATION
+
+
+class PointAgent:
+    """The actor sees and moves the support points, and the landmarks ride on the warp that these span.
+
+    So the number and order of the landmarks change nothing, and points and transform always agree.
+    """
+
+    handovers = ()
+
+    def __init__(self, model: ShiftModel, match: Match, landmarks: np.ndarray) -> None:
+        self.model, self.match, self.landmark_count = model, match, len(landmarks)
+        self.mri_points = np.concatenate([landmarks, match.anchors])  # where the state's points lie in the MRI
+        self.modes = Modes(match.placed, match.tables.device)
+
+    @property
+    def settings(self) -> Settings:
+        return self.model.spec.settings
+
+    def start(self, placement: np.ndarray | None) -> State:
+        """Under a 4 x 4 MRI-to-ultrasound matrix, or the search's best fit."""
+        matrix = np.linalg.inv(self.match.placement.ultrasound_to_mri) if placement is None else placement
+        return State(transform_points(matrix, self.mri_points).astype(np.float32))
+
+    def intent(self, state: State) -> Intent:
+        offsets = self.match.tables.new_tensor(state.points[self.landmark_count :] - self.match.placed)
+        return self.model.actor(self.match.observe(offsets), self.match.neighbours, offsets, self.modes)
+
+    @torch.no_grad()
+    def propose(self, state: State, beta: float) -> Proposal:
+        intent = self.intent(state)
+        way = self._settled(state, self._with_landmarks(state, intent.way.cpu().numpy())).points - state.points
+        # One factor for all points, since a step that is cut short only in places would be rough.
+        longest = float(np.linalg.norm(way[self.landmark_count :], axis=1).max()) + 1e-9
+        move = way * float(limit_length(torch.tensor([longest]), beta)) / longest
+        errors = self._expected_error(intent, self.mri_points, np.linalg.norm(way, axis=1))
+        return Proposal(state, {NON_RIGID: move}, {}, errors)
+
+    def move(self, state: State, displacement: np.ndarray) -> State:
+        return self._settled(state, state.points + displacement)
+
+    def refine(self, state: State) -> State:
+        return state
+
+    def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
+        """Drag one point, by default the nearest landmark, and let the others follow."""
+        if vertex is None:
+            vertex = int(np.linalg.norm(state.points[: self.landmark_count or None] - position, axis=1).argmin())
+        if not 0 <= vertex < len(state.points):
+            raise InputError(f"There is no point {vertex}: the points are numbered 0 to {len(state.points) - 1}.")
+        here = self.mri_points[vertex]
+        others = [pin for pin in state.pins if np.linalg.norm(self.mri_points[pin.vertex] - here) > 0.01]
+        pinned = replace(state, pins=(*others, Pin(vertex, tuple(position.tolist()))))
+        corrected = self._settled(pinned, state.points)
+        if self.warp(corrected).least_jacobian() < LEAST_JACOBIAN:
+            raise InputError("The landmark cannot go there without folding the brain: check it and those moved before.")
+        return corrected
+
+    def warp(self, state: State) -> Warp:
+        support, pinned = np.arange(self.landmark_count, len(state.points)), [pin.vertex for pin in state.pins]
+        knots = [*support, *pinned]
+        tolerance = [_SUPPORT_MM] * len(support) + [_PIN_MM] * len(pinned)
+        return Warp.through(self.mri_points[knots], state.points[knots], tolerance)
+
+    @torch.no_grad()
+    def expected_error_mm(self, state: State, mri_points: np.ndarray) -> np.ndarray:
+        """For any (N, 3) points of the MRI."""
+        intent, warp = self.intent(state), self.warp(state)
+        goal = self.warp(self._settled(state, self._with_landmarks(state, intent.way.cpu().numpy())))
+        way = goal.to_ultrasound(mri_points) - warp.to_ultrasound(mri_points)
+        return self._expected_error(intent, mri_points, np.linalg.norm(way, axis=1))
+
+    def doubt_mm(self, intent: Intent, mri_points: np.ndarray) -> np.ndarray:
+        """The actor's own standard deviation, before calibration."""
+        placed = transform_points(np.linalg.inv(self.match.placement.ultrasound_to_mri), mri_points)
+        modes = self.modes.at(placed)
+        variance = ((modes @ intent.covariance) * modes).sum((1, 2)).detach().cpu().numpy()
+        return np.sqrt(variance + 3 * self.modes.unexplained(placed))
+
+    def _expected_error(self, intent: Intent, mri_points: np.ndarray, still_to_go: np.ndarray) -> np.ndarray:
+        calibration = self.model.spec.calibration
+        settled = calibration.error_floor_mm + calibration.error_scale * self.doubt_mm(intent, mri_points)
+        return np.hypot(settled, still_to_go)
+
+    def _with_landmarks(self, state: State, support_move: np.ndarray) -> np.ndarray:
+        points = state.points.astype(float)
+        points[self.landmark_count :] += support_move
+        return self._carried(State(points))
+
+    def _carried(self, state: State) -> np.ndarray:
+        """The state's points, with the landmarks where its warp takes them."""
+        points, count = state.points.copy(), self.landmark_count
+        if count:
+            points[:count] = self.warp(state).to_ultrasound(self.mri_points[:count])
+        return points
+
+    def _settled(self, state: State, points: np.ndarray) -> State:
+        """The state with these points, bent as smoothly as can be so that its pins hold."""
+        if state.pins:
+            pinned, targets = [pin.vertex for pin in state.pins], np.array([pin.position for pin in state.pins])
+            influence = deformation_covariance(self.mri_points, self.mri_points[pinned]) + _FOLLOW_MM**2
+            among_pins = influence[pinned] + 1e-9 * np.eye(len(pinned))
+            points = points + influence @ np.linalg.solve(among_pins, targets - points[pinned])
+        return replace(state, points=self._carried(replace(state, points=points)).astype(np.float32))

@@ -1,0 +1,41 @@
+"""Transforms on disk, as ITK and Slicer expect them: in LPS, from the fixed image to the moving one."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from deepaction.errors import InputError
+from deepaction.files.images import itk_errors, write_image
+from deepaction.files.output import PathLike, whole_file
+from deepaction.geometry.transform import LPS_TO_RAS
+
+# Not NIfTI: programs disagree on whether its vectors are RAS or LPS.
+FIELD_ENDINGS = (".h5", ".nrrd", ".mha")
+LINEAR_ENDINGS = (".tfm", ".h5", ".txt", ".mat")
+
+
+def require_ending(path: PathLike, endings: tuple[str, ...]) -> None:
+    if Path(path).suffix not in endings:
+        raise InputError(f"Cannot write {path}: this transform's name must end in one of {', '.join(endings)}.")
+
+
+def write_field(field: sitk.Image, path: PathLike) -> None:
+    require_ending(path, FIELD_ENDINGS)
+    if Path(path).suffix == ".h5":
+        _write(sitk.DisplacementFieldTransform(sitk.Image(field)), path)
+    else:
+        write_image(field, path)
+
+
+def write_linear(moving_to_fixed: np.ndarray, path: PathLike) -> None:
+    """From a 4 x 4 RAS matrix, which is also what Slicer shows when it loads the file."""
+    require_ending(path, LINEAR_ENDINGS)
+    matrix = LPS_TO_RAS @ np.linalg.inv(moving_to_fixed) @ LPS_TO_RAS
+    _write(sitk.AffineTransform(matrix[:3, :3].ravel().tolist(), matrix[:3, 3].tolist()), path)
+
+
+def _write(transform: sitk.Transform, path: PathLike) -> None:
+    with whole_file(path) as scratch, itk_errors(f"Cannot write {path}: the disk may be full."):
+        sitk.WriteTransform(transform, os.fspath(scratch))

@@ -1,0 +1,59 @@
+"""DAGGER: the actor walks by itself, and at every state it meets the demonstrator says what it should have done."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from deepaction.agent.actions import limit_length
+from deepaction.agent.brain_shift.match import Match
+from deepaction.agent.brain_shift.model import ShiftModel
+from deepaction.agent.brain_shift.point_agent import PointAgent
+from deepaction.agent.episode import Episode
+from deepaction.geometry.transform import affine
+from deepaction.simulation.chance import Chance
+
+Lesson = tuple[Match, np.ndarray]  # a match, and where its support points truly lie in the ultrasound
+
+_RUNNING, _BATCH, _EPISODE_STEPS = 32, 3, 7
+
+
+def dagger(
+    model: ShiftModel, lessons: Sequence[Lesson], rng: np.random.Generator, shares: Sequence[float]
+) -> Iterator[torch.Tensor]:
+    chance, beta = Chance(int(rng.integers(2**62))), model.spec.settings.beta
+    running = [_new_episode(model, lessons, chance) for _ in range(_RUNNING)]
+    for _ in shares:
+        losses = []
+        for slot in rng.choice(_RUNNING, _BATCH, replace=False):
+            episode, truth = running[slot]
+            way = episode.agent.intent(episode.state).way
+            demonstrated = limit_length(way.new_tensor(truth - episode.state.points), 2 * beta)
+            losses.append((limit_length(way, 2 * beta) - demonstrated).norm(dim=1).mean())  # the first term of Eq. 10
+            episode.take(episode.propose())
+            if episode.t >= _EPISODE_STEPS:
+                running[slot] = _new_episode(model, lessons, chance)
+        yield torch.stack(losses).mean()
+
+
+def _new_episode(
+    model: ShiftModel, lessons: Sequence[Lesson], chance: Chance
+) -> tuple[Episode[PointAgent], np.ndarray]:
+    """Real images match less cleanly than simulated ones, so another pair's scores, displaced, are mixed in."""
+    (match, truth), (other, _) = (lessons[chance.index(len(lessons))] for _ in range(2))
+    picks = (torch.arange(len(match.tables)) + chance.index(len(other.tables))) % len(other.tables)
+    clutter = other.tables[picks].flip(1 + chance.index(3)) * chance.between(0, 0.7) * chance.happens(0.5)
+    shift = chance.rng.choice([-2, -1, 1, 2], 3)
+    for axis, side in enumerate(clutter.shape[1:]):
+        clutter = clutter.index_select(
+            axis + 1, (torch.arange(side) + shift[axis]).clamp(0, side - 1).to(clutter.device)
+        )
+    episode = Episode(
+        PointAgent(model, replace(match, tables=match.tables * chance.between(0.5, 1) + clutter), truth[:0])
+    )
+
+    turn, centre = chance.rotation(3), match.placed.mean(0)
+    jolt = affine(turn, centre - turn @ centre + chance.direction() * chance.between(0, 2))
+    episode.place(jolt @ np.linalg.inv(match.placement.ultrasound_to_mri))
+    return episode, truth

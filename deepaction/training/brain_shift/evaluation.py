@@ -1,0 +1,60 @@
+"""Landmark errors on real pairs: of a given model, or by cross-validation (the paper's Table 3)."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from deepaction.agent.brain_shift.model import ShiftModel, load_shift_model
+from deepaction.agent.device import choose_device
+from deepaction.errors import InputError, NoMatch
+from deepaction.files.resect import PairFiles, find_pairs
+from deepaction.simulation.pair import Pair
+from deepaction.tasks.register import register
+from deepaction.training.brain_shift.recipe import ShiftRecipe
+from deepaction.training.brain_shift.sources import read_pair
+from deepaction.training.brain_shift.training import train_registration
+
+
+class Score(NamedTuple):
+    """Means over a pair's landmarks, in mm. A refusal scores as uncorrected."""
+
+    name: str
+    before: float
+    after: float
+    expected: float = np.nan
+    confidence: float = np.nan
+    refusal: str = ""
+
+
+def score_pair(pair: Pair, model: ShiftModel) -> Score:
+    before = pair.error_mm(pair.mri_points)
+    try:
+        result = register(pair.mri, pair.ultrasound, pair.mri_points, model=model)
+    except NoMatch as refusal:
+        return Score(pair.name, before, before, refusal=str(refusal))
+    return Score(pair.name, before, pair.error_mm(result.points), result.expected_error_mm.mean(), result.confidence)
+
+
+def score_folder(folder: Path, model_file: Path | None, device: str | None) -> Iterator[Score]:
+    return _scores(find_pairs(folder), load_shift_model(model_file, choose_device(device)))
+
+
+def cross_validate(folder: Path, recipe: ShiftRecipe, folds: int, models: Path, device: str | None) -> Iterator[Score]:
+    """Every patient is scored by a model that was trained without them. An interrupted run resumes."""
+    pairs = find_pairs(folder)
+    patients = sorted({files.patient for files in pairs})
+    if not 2 <= folds <= len(patients):
+        raise InputError(f"--folds must be between 2 and the number of patients, {len(patients)}; got {folds}.")
+    for fold in range(folds):
+        held = patients[fold::folds]
+        model = train_registration(recipe, folder, models / f"fold-{fold + 1}.npz", device, without=held)
+        yield from _scores([files for files in pairs if files.patient in held], model)
+
+
+def _scores(pairs: Sequence[PairFiles], model: ShiftModel) -> Iterator[Score]:
+    for files in pairs:
+        score = score_pair(read_pair(files), model)
+        seen = files.patient in model.card.get("real_patients", [])
+        yield score._replace(name=f"{score.name} (trained on)") if seen else score

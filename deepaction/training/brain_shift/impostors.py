@@ -1,0 +1,25 @@
+"""Sweeps that must be refused."""
+
+import numpy as np
+
+from deepaction.geometry.transform import affine, transform_points
+from deepaction.geometry.volume import Volume
+
+
+def middle(sweep: Volume) -> np.ndarray:
+    return transform_points(sweep.ijk_to_ras, np.argwhere(sweep.array[::2, ::2, ::2]).mean(0)[::-1] * 2)
+
+
+def moved(sweep: Volume, linear: np.ndarray, offset: np.ndarray) -> tuple[Volume, np.ndarray]:
+    """Turned or mirrored about its middle and then shifted, and the RAS matrix that does so."""
+    centre = middle(sweep)
+    matrix = affine(linear, centre - linear @ centre + offset)
+    return Volume(sweep.array, matrix @ sweep.ijk_to_ras, sweep.owner), matrix
+
+
+def mirrored(sweep: Volume, axis: int) -> Volume:
+    return moved(sweep, np.diag(np.where(np.arange(3) == axis, -1.0, 1.0)), np.zeros(3))[0]
+
+
+def centred_on(sweep: Volume, other: Volume) -> Volume:
+    return moved(sweep, np.eye(3), middle(other) - middle(sweep))[0]
