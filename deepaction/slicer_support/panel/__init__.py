@@ -1,0 +1,1 @@
+"""The parts of a module's panel, and what they draw in the views."""

@@ -1,0 +1,139 @@
+"""The buttons and timeline that step through an episode, and everything that shows its steps."""
+
+from collections.abc import Hashable
+from contextlib import suppress
+
+import qt
+
+from deepaction.errors import InputError
+from deepaction.slicer_support import step_display
+from deepaction.slicer_support.panel import controls
+from deepaction.slicer_support.panel.action_picker import ActionPicker
+from deepaction.slicer_support.panel.activity import Activity
+from deepaction.slicer_support.panel.step_plot import StepPlot
+from deepaction.slicer_support.panel.step_table import StepTable
+from deepaction.slicer_support.panel.value_overlay import ValueOverlay
+from deepaction.slicer_support.panel.wording import action_title, ending
+from deepaction.slicer_support.stepping_logic import SteppingLogic
+from deepaction.slicer_support.torch_setup import torch_installed
+
+_PLAY_INTERVAL_MS = 400
+
+
+class SteppingControls:
+    def __init__(self, logic: SteppingLogic, activity: Activity) -> None:
+        self._logic, self._activity = logic, activity
+        self._looked_from: Hashable = None
+        self._timer = qt.QTimer()
+        self._timer.setInterval(_PLAY_INTERVAL_MS)
+        self._timer.connect("timeout()", self._play_one)
+
+        button, command = controls.button, activity.command
+        self._reset = button("Reset", "Drop all steps, back to the placement", command(logic.reset), keys="Alt+Home")
+        self._back = button("Back", "Show the step before", command(logic.back), keys="Alt+Left")
+        self._play = button("Play", "Step on and on, or pause", self._toggle_play, keys="Alt+Down")
+        self._step = button("Step", "Take the next action", command(logic.step), keys="Alt+Right")
+        self._run = button("Run to end", "Take all remaining actions", command(logic.run_to_end), keys="Alt+End")
+        self._stop = button("Stop here", "Make the step shown the result.", command(logic.stop_here))
+        self._timeline = qt.QSlider(qt.Qt.Horizontal)
+        self._timeline.objectName, self._timeline.pageStep = "Timeline", 1
+        self._timeline.setTickPosition(qt.QSlider.TicksBelow)
+        self._timeline.connect("valueChanged(int)", self._go_to)
+        self._position, self._ending = controls.label("Position"), controls.label("Ending")
+        self._picker = ActionPicker(logic, activity)
+        self._table, self._plot, self._overlay = StepTable(self._go_to), StepPlot(), ValueOverlay()
+        self._details = controls.form(self._picker.widget, self._table.widget, self._plot.widget)
+        self.widget = controls.form(
+            controls.row(self._reset, self._back, self._play, self._step, self._run),
+            controls.row(self._timeline, self._stop),
+            self._position,
+            self._ending,
+            self._details,
+        )
+
+    def look_ahead(self) -> None:
+        """Find the next actions, once for each step shown."""
+        logic = self._logic
+
+        def look() -> None:
+            # A saved episode can be looked through without its model. Taking a step will name what is missing.
+            with suppress(InputError):
+                logic.look_ahead()
+
+        if logic.history and logic.viewpoint != self._looked_from and torch_installed():
+            self._looked_from = logic.viewpoint
+            self._activity.perform(look)
+
+    def show(self) -> None:
+        """Bring the controls and the views up to date."""
+        logic, history = self._logic, self._logic.history
+        steps, position = history.steps, history.position
+        self._reset.enabled = len(steps) > 1
+        self._back.enabled = position > 0
+        self._step.enabled = self._run.enabled = logic.can_step
+        self._play.enabled = logic.can_step or len(steps) > 1
+        self._stop.enabled = bool(steps) and (position < len(steps) - 1 or not logic.end_reason)
+        self._timeline.enabled = len(steps) > 1
+        controls.set_quietly(self._timeline, "maximum", max(len(steps) - 1, 0))
+        controls.set_quietly(self._timeline, "value", position)
+        self._ending.text = ending(steps, logic.end_reason)
+        self._ending.visible, self._details.visible = bool(logic.end_reason), bool(steps)
+        if not steps:
+            self._position.text = "Place the template, or press Step."
+            self._clear_views()
+            return
+        step = steps[position]
+        title = f"Step {position} of {len(steps) - 1}: {action_title(step.action).lower()}"
+        self._position.text = f"{title}, moved up to {step.moved_mm.max():.1f} mm" if position else title
+        step_display.show_step(history)
+        outlook = logic.outlook
+        self._picker.show(outlook)
+        if outlook and self._picker.selected:
+            preview = f"Preview: {action_title(self._picker.selected).lower()}"
+            self._overlay.show(f"{preview} (Q in mm)", outlook.q_values, self._picker.selected)
+        elif outlook and outlook.q_values and not position:
+            self._overlay.show("First action (Q in mm)", outlook.q_values, outlook.best)
+        else:
+            self._overlay.show(f"Step {position} (Q in mm)" if step.q_values else title, step.q_values, step.action)
+        self._table.show(steps, position)
+        self._plot.widget.visible = any(step.q_values for step in steps)
+        self._plot.show(steps, position, self._q_min())
+
+    def hide(self) -> None:
+        """Stop playing, and take the steps out of the views."""
+        self.pause()
+        self._clear_views()
+
+    def pause(self) -> None:
+        self._timer.stop()
+        self._play.text = "Play"
+
+    def _clear_views(self) -> None:
+        self._looked_from = None
+        self._picker.show(None)
+        self._overlay.hide()
+        step_display.hide_step(self._logic.history)
+
+    def _q_min(self) -> float:
+        try:
+            return self._logic.settings.q_min
+        except InputError:  # the scene's model is not on this computer; its steps can still be shown
+            return 0
+
+    def _go_to(self, index: int) -> None:
+        self._logic.history.position = index
+
+    def _toggle_play(self) -> None:
+        if self._timer.isActive():
+            self.pause()
+            return
+        self._timer.start()
+        self._play.text = "Pause"
+        if self._logic.can_step:
+            self._play_one()
+        else:
+            self._go_to(0)
+
+    def _play_one(self) -> None:
+        if not self._activity.busy and not (self._activity.perform(self._logic.step) and self._logic.can_step):
+            self.pause()

@@ -1,0 +1,87 @@
+"""A volume node, or one frame of a sequence, as the engine's input."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+import slicer
+import vtk
+
+from deepaction.errors import InputError
+from deepaction.geometry.transform import affine
+from deepaction.geometry.volume import Volume
+from deepaction.slicer_support.nodes import Node
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The engine works in the node's own RAS coordinates. Results go under the node's parent transform."""
+
+    node: Node
+    frame: str = ""  # the index value, when the node shows a sequence
+
+    @classmethod
+    def shown_by(cls, node: Node | None) -> "Scan":
+        """What the node holds now."""
+        if node is None:
+            raise InputError("Choose a volume first.")
+        if node.GetClassName() != "vtkMRMLScalarVolumeNode":
+            raise InputError(f"{node.GetName()} is a {node.GetNodeTagName()} node. Choose a grey-value volume.")
+        browser = cls(node).browser
+        if browser is None or browser.GetSelectedItemNumber() < 0:
+            return cls(node)
+        return cls(node, browser.GetMasterSequenceNode().GetNthIndexValue(browser.GetSelectedItemNumber()))
+
+    @property
+    def browser(self) -> Node | None:
+        return slicer.modules.sequences.logic().GetFirstBrowserNodeForProxyNode(self.node)
+
+    @property
+    def is_shown(self) -> bool:
+        return self.browser is None or self == Scan.shown_by(self.node)
+
+    @property
+    def frame_title(self) -> str:
+        """Such as "time 30 s"; empty for a plain volume."""
+        if not self.frame or self.browser is None:
+            return ""
+        sequence = self.browser.GetMasterSequenceNode()
+        return f"{sequence.GetIndexName()} {self.frame} {sequence.GetIndexUnit()}".strip()
+
+    def show_frame(self) -> None:
+        if self.frame and self.browser is not None:
+            self.browser.SetPlaybackActive(False)
+            self.browser.SetSelectedItemByIndexValue(self.frame)
+
+    @property
+    def volume(self) -> Volume:
+        """A view on the voxels, which stays valid when the node is deleted or goes on to another frame."""
+        source = self.node
+        if self.browser is not None and not self.is_shown:
+            source = self.browser.GetSequenceNode(self.node).GetDataNodeAtValue(self.frame)
+        scalars = source and source.GetImageData() and source.GetImageData().GetPointData().GetScalars()
+        if scalars is None or scalars.GetNumberOfComponents() != 1:
+            raise InputError(f"{self.node.GetName()} holds no grey-value image.")
+        ijk_to_ras = vtk.vtkMatrix4x4()
+        source.GetIJKToRASMatrix(ijk_to_ras)
+        first_voxel = affine(offset=source.GetImageData().GetExtent()[::2])
+        matrix = slicer.util.arrayFromVTKMatrix(ijk_to_ras) @ first_voxel
+        return Volume(slicer.util.arrayFromVolume(source), matrix, scalars, self._dicom_modality)
+
+    @property
+    def _dicom_modality(self) -> str | None:
+        hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+        item = hierarchy.GetItemByDataNode(self.node)
+        return (hierarchy.GetItemAttribute(item, "DICOM.Modality") or None) if item else None
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells this image from others. Unlike a node's ID or name, it survives saving, renaming and import."""
+        volume = self.volume
+        array, matrix = volume.array, volume.ijk_to_ras
+        if np.linalg.det(matrix) < 0:  # Slicer reverses the slices of such a volume when it reads it back
+            array, matrix = array[::-1], matrix @ affine(np.diag([1, 1, -1]), (0, 0, len(array) - 1))
+        sample = array[tuple(slice(None, None, 1 + n // 24) for n in array.shape)].astype(np.float32)
+        # The odd offset keeps usual spacings away from the points where rounding could go either way.
+        geometry = np.floor(matrix * 1000 + 0.537).astype("<i8")
+        return hashlib.sha256(geometry.tobytes() + sample.tobytes() + self.frame.encode()).hexdigest()[:16]

@@ -1,0 +1,232 @@
+"""Stepping through an episode whose history is in the scene. Each module's logic class builds on this."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar
+
+from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
+
+from deepaction.agent.episode import Episode, Proposal, Settings, Step
+from deepaction.errors import InputError
+from deepaction.geometry.mesh import Mesh
+from deepaction.slicer_support import step_display
+from deepaction.slicer_support.background import Cancelled, Progress
+from deepaction.slicer_support.history import StepHistory
+from deepaction.slicer_support.parameters import Parameters
+from deepaction.slicer_support.runner import Case, Job, Runner
+
+T = TypeVar("T")
+STOPPED = "stopped"  # the end reason when the user accepts a step as the result
+DEVICES = {"auto": "Automatic", "cpu": "CPU", "cuda": "GPU"}
+
+
+def run_episode(episode: Episode, progress: Progress) -> None:
+    """`Episode.run`, but it can be followed and cancelled."""
+    while episode.step():
+        progress.report(f"Step {episode.t}…")
+
+
+class SteppingLogic(ScriptedLoadableModuleLogic):
+    """All state is in the scene and nothing is observed, so any number of instances can be made and dropped.
+
+    Methods return when their work is done, and keep the window alive meanwhile.
+    """
+
+    INPUT_ROLES: ClassVar[tuple[str, ...]] = ()  # work is abandoned when one of these nodes changes under it
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.runner = Runner()
+        self._history = StepHistory(self.parameters)
+        self._outlook: tuple[Hashable, Proposal] | None = None
+
+    # What a module fills in
+
+    def case(self) -> Case:
+        """The images and model of the current episode."""
+        raise NotImplementedError
+
+    def model_settings(self) -> Settings:
+        """The chosen model's own settings. Must work without torch."""
+        raise NotImplementedError
+
+    def place(self) -> None:
+        """Begin an episode automatically."""
+        raise NotImplementedError
+
+    def deliver(self) -> None:
+        """Turn the last step into the module's result."""
+        raise NotImplementedError
+
+    # State
+
+    @property
+    def parameters(self) -> Parameters:
+        return Parameters(self.getParameterNode())
+
+    @property
+    def history(self) -> StepHistory:
+        self._history.parameters = self.parameters
+        return self._history
+
+    @property
+    def end_reason(self) -> str | None:
+        """`"q_min"`, `"t_max"` or `"stopped"` once the episode has ended. Corrections do not change it."""
+        return self.parameters.get("EndReason") if self.history else None
+
+    @property
+    def can_step(self) -> bool:
+        return self._replays or self.end_reason in (None, STOPPED) or not self._recorded_with_these_settings
+
+    @property
+    def settings(self) -> Settings:
+        return replace(self.model_settings(), **self.changed_settings)
+
+    @property
+    def changed_settings(self) -> dict[str, Any]:
+        """Only these are saved, so that the others follow the model."""
+        return self.parameters.get("Settings", {})
+
+    def change_settings(self, **changes: Any) -> None:
+        """Set any of `beta`, `q_min` and `t_max`. They hold from the next step on."""
+        replace(self.settings, **changes)  # raises if they are out of range
+        self.parameters.set("Settings", self.changed_settings | changes)
+
+    def restore_settings(self) -> None:
+        self.parameters.set("Settings", None)
+
+    @property
+    def device(self) -> str:
+        return self.parameters.get("Device", "auto")
+
+    @device.setter
+    def device(self, name: str) -> None:
+        if name not in DEVICES:
+            raise InputError(f"Unknown device {name!r}: choose from {', '.join(DEVICES)}.")
+        self.parameters.set("Device", name)
+        self.runner.retry_gpu()
+
+    @property
+    def model_path(self) -> str | None:
+        """A model file of the user's own, or None for the shipped one."""
+        return self.parameters.get("Model")
+
+    @model_path.setter
+    def model_path(self, path: str | None) -> None:
+        before, path = self.model_path, str(path) if path else None
+        if path != before:
+            self.parameters.set("Model", path)
+            try:
+                self.model_settings()
+            except InputError:
+                self.parameters.set("Model", before)
+                raise
+            self.discard_episode()  # another model has another template
+
+    # Stepping
+
+    def step(self, action: str | None = None) -> None:
+        """Go one step on: along the recorded steps while there are any, else with the agent's choice.
+
+        An action given by name is taken instead, and replaces the steps that followed.
+        """
+        if not self.history:
+            self.place()
+        elif action is None and self._replays:
+            self.history.position += 1
+        elif action is not None or self.can_step:
+            self._advance(lambda episode, _: episode.step(action))
+
+    def back(self) -> None:
+        self.history.position -= 1
+
+    def run_to_end(self) -> None:
+        if not self.history:
+            self.place()
+        if self._replays:
+            self.history.position = len(self.history) - 1
+        if self.can_step:
+            self._advance(run_episode)
+
+    def stop_here(self) -> None:
+        """Drop the later steps, and make the selected one the result."""
+        if self.history:
+            self.record(self._steps_so_far(), STOPPED)
+            self.deliver()
+
+    def reset(self) -> None:
+        """Drop every step but the placement."""
+        if self.history:
+            self.record(self.history.steps[:1], None)
+            self.runner.release()  # what an agent has looked at before can change its rounding
+
+    @property
+    def outlook(self) -> Proposal | None:
+        """What `look_ahead` found, while it still holds."""
+        return self._outlook[1] if self._outlook and self._outlook[0] == self.viewpoint else None
+
+    @property
+    def viewpoint(self) -> Hashable:
+        """Changes whenever the outlook does."""
+        return tuple(self._steps_so_far()[-1:]), tuple(self.changed_settings.items())
+
+    def look_ahead(self) -> Proposal:
+        """Every action that could follow the selected step, with its Q-value."""
+        viewpoint = self.viewpoint
+        self._outlook = viewpoint, self.compute(self.case(), self._steps_so_far(), lambda episode, _: episode.propose())
+        return self._outlook[1]
+
+    def preview(self, action: str) -> Mesh:
+        """Where an action would lead from the selected step."""
+        return self.compute(
+            self.case(), self._steps_so_far(), lambda episode, _: episode.take(episode.propose(), action)
+        ).mesh
+
+    def discard_episode(self) -> None:
+        """Remove the episode's nodes. Results stay."""
+        self.history.remove()
+        step_display.remove_display(self.history)
+        for name in "EndReason", "RecordedSettings":
+            self.parameters.set(name, None)
+        self.runner.release()
+        self._outlook = None
+
+    # For the modules
+
+    def compute(self, case: Case, steps: list[Step], job: Job[T]) -> T:
+        """Run a job in the background. Raises `Cancelled` if its nodes were deleted or replaced meanwhile."""
+        self.parameters.require_readable()
+        before = self._inputs()
+        result = self.runner.run(case, steps, job)
+        if self._inputs() != before:
+            self.runner.release()
+            raise Cancelled
+        return result
+
+    def record(self, steps: list[Step], end_reason: str | None) -> None:
+        self.history.write(steps)
+        self.parameters.set("EndReason", end_reason)
+        self.parameters.set("RecordedSettings", self.changed_settings)
+
+    def _advance(self, job: Job[object]) -> None:
+        def advance(episode: Episode, progress: Progress) -> tuple[list[Step], str | None]:
+            job(episode, progress)
+            return episode.steps, episode.end_reason
+
+        self.record(*self.compute(self.case(), self._steps_so_far(), advance))
+        if self.end_reason:
+            self.deliver()
+
+    def _inputs(self) -> list[object]:
+        return [bool(self.history), *map(self.parameters.reference, self.INPUT_ROLES)]
+
+    def _steps_so_far(self) -> list[Step]:
+        return self.history.steps[: self.history.position + 1]
+
+    @property
+    def _recorded_with_these_settings(self) -> bool:
+        return self.parameters.get("RecordedSettings", {}) == self.changed_settings
+
+    @property
+    def _replays(self) -> bool:
+        return self.history.position < len(self.history) - 1 and self._recorded_with_these_settings

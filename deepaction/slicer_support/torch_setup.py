@@ -1,0 +1,56 @@
+"""Getting torch, through Slicer's PyTorch extension."""
+
+from importlib import invalidate_caches
+from importlib.util import find_spec
+from subprocess import CalledProcessError
+from types import ModuleType
+
+import slicer
+
+from deepaction.errors import InputError
+from deepaction.slicer_support.background import Cancelled, Progress, background
+
+OLDEST = "2.2"
+
+
+def torch_installed() -> bool:
+    return find_spec("torch") is not None
+
+
+def import_torch() -> ModuleType:
+    """Slow the first time, so call it in the background."""
+    import torch
+
+    if torch.__version__ < OLDEST:  # torch compares this text as a version
+        raise InputError(
+            f"DeepAction needs torch {OLDEST} or newer, not {torch.__version__}. Update it in the PyTorch Util module."
+        )
+    return torch
+
+
+def ensure_torch() -> None:
+    """Install torch if it is missing, after asking. Does not import it."""
+    if torch_installed():
+        return
+    try:
+        import PyTorchUtils
+    except ImportError:
+        raise InputError(
+            "DeepAction needs the PyTorch extension. Install it in the Extensions Manager and restart Slicer."
+        ) from None
+    question = (
+        "DeepAction needs the Python package torch. Download and install it now?\n\n"
+        "This is needed once. It takes some minutes and up to a few GB, and cannot be interrupted."
+    )
+    if not slicer.util.confirmOkCancelDisplay(question):
+        raise Cancelled
+    # The installer handles the window's events itself, so it has to run on the main thread.
+    background.breathe(Progress("Installing PyTorch. The Python console shows how far it is.", cancellable=False))
+    failure = InputError("PyTorch could not be installed. Check the network, or try in the PyTorch Util module.")
+    try:
+        PyTorchUtils.PyTorchUtilsLogic().installTorch(askConfirmation=False, torchVersionRequirement=f">={OLDEST}")
+    except CalledProcessError as error:
+        raise failure from error
+    invalidate_caches()
+    if not torch_installed():
+        raise failure

@@ -1,0 +1,45 @@
+"""What the slice and 3D views show."""
+
+import numpy as np
+import slicer
+
+from deepaction.slicer_support.nodes import Node
+
+_MARGIN = 1.35  # room around what the 3D view is centred on, for the legend and the Q-values
+
+
+def slice_composites() -> list[Node]:
+    return slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode")
+
+
+def shown_volume() -> Node | None:
+    """The grey-value volume behind the red slice view or, failing that, behind another."""
+    for composite in sorted(slice_composites(), key=lambda composite: composite.GetLayoutName() != "Red"):
+        volume = composite.GetNodeReference("backgroundVolume")
+        if volume is not None and volume.GetClassName() == "vtkMRMLScalarVolumeNode":
+            return volume
+    return None
+
+
+def show_volume(volume: Node) -> None:
+    if shown_volume() is not volume:
+        slicer.util.setSliceViewerLayers(background=volume, fit=True)
+
+
+def centre_slices(world_points: np.ndarray) -> None:
+    slicer.modules.markups.logic().JumpSlicesToLocation(*world_points.mean(axis=0), True)
+
+
+def centre_cameras(world_points: np.ndarray) -> None:
+    """Fill the 3D views with the points, from the direction that each has."""
+    centre = (world_points.min(axis=0) + world_points.max(axis=0)) / 2
+    radius = _MARGIN * np.linalg.norm(world_points - centre, axis=1).max()
+    for node in slicer.util.getNodesByClass("vtkMRMLCameraNode"):
+        direction = np.array(node.GetCamera().GetDirectionOfProjection())
+        node.SetPosition(*centre - direction * radius / np.sin(np.radians(node.GetViewAngle() / 2)))
+        node.SetFocalPoint(*centre)
+        node.SetParallelScale(radius)
+    for view in slicer.util.getNodesByClass("vtkMRMLViewNode"):
+        view.InvokeEvent(view.ResetFocalPointRequestedEvent)  # brings the box and its labels along
+    for node in slicer.util.getNodesByClass("vtkMRMLCameraNode"):
+        node.ResetClippingRange()
