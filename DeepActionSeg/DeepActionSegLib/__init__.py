@@ -1,0 +1,1 @@
+"""The logic and panel of the DeepActionSeg module."""

@@ -1,0 +1,89 @@
+"""Adding, moving and removing correction points."""
+
+from collections.abc import Iterator
+
+import slicer
+
+from deepaction.slicer_support import markups, views
+from deepaction.slicer_support.nodes import Node, Watcher
+from deepaction.slicer_support.panel import controls
+from deepaction.slicer_support.panel.activity import Activity
+from DeepActionSegLib.logic import DeepActionSegLogic
+
+
+class CorrectionControls:
+    def __init__(self, logic: DeepActionSegLogic, activity: Activity) -> None:
+        self._logic, self._activity = logic, activity
+        self._followed: object = None  # the points when the surface last followed them
+        self._dragging = False
+        self._drag_begins = Watcher(lambda: setattr(self, "_dragging", True))
+        self._drag_ends = Watcher(lambda: setattr(self, "_dragging", False))
+        button, command = controls.button, activity.command
+        tip = "Then click on the true boundary in a slice view."
+        self._add = button("Add points", tip, command(self._toggle_adding), checkable=True)
+        self._remove_last = button("Remove last", "Undo the last correction.", command(lambda: self._remove(1)))
+        self._remove_all = button("Remove all", "Undo every correction.", command(lambda: self._remove(None)))
+        hint = "Where the outline is wrong, click on the true boundary. Drag a point to move it."
+        self._count = controls.label("Points")
+        self.widget = controls.form(
+            controls.label("Hint", hint), controls.row(self._add, self._remove_last, self._remove_all), self._count
+        )
+
+    def events(self) -> Iterator[tuple[Node | None, int]]:
+        kind = slicer.vtkMRMLMarkupsNode
+        for event in kind.PointPositionDefinedEvent, kind.PointPositionUndefinedEvent, kind.PointRemovedEvent:
+            yield self._logic.points, event
+        yield self._logic.points, kind.PointEndInteractionEvent
+        if not markups.is_placing(self._logic.points):  # or every move of the mouse would count
+            yield self._logic.points, kind.PointModifiedEvent
+
+    def follow_user(self) -> None:
+        """Act on changed points, once: a failure is not reported over and over."""
+        node = self._logic.points
+        points = [tuple(point) for point in markups.placed_points(node).values()]
+        self._watch_drags(node)
+        if not self._dragging and (node, points) != self._followed:
+            self._followed = node, points
+            self._activity.perform(self._logic.apply_corrections)
+
+    def show(self) -> None:
+        logic = self._logic
+        count = len(markups.placed_points(logic.points))
+        if not logic.history and (result := logic.result):
+            count = len(result.corrections)
+        self._add.checked = markups.is_placing(logic.points)
+        self._remove_last.enabled = self._remove_all.enabled = count > 0
+        waiting = ", to be applied when the episode ends" if count and logic.history and not logic.end_reason else ""
+        self._count.text = f"{count} {'point' if count == 1 else 'points'}{waiting}"
+        self._set_visible(logic.volume is not None and logic.scan.is_shown)
+
+    def hide(self) -> None:
+        """Elsewhere the points would be in the way of a brush."""
+        self._set_visible(False)
+        self._watch_drags(None)
+
+    def _watch_drags(self, node: Node | None) -> None:
+        self._dragging = self._dragging and node is not None
+        self._drag_begins.watch([(node, slicer.vtkMRMLMarkupsNode.PointStartInteractionEvent)])
+        self._drag_ends.watch([(node, slicer.vtkMRMLMarkupsNode.PointEndInteractionEvent)])
+
+    def _set_visible(self, visible: bool) -> None:
+        if not visible:
+            markups.stop_placing(self._logic.points)
+        if self._logic.points is not None:
+            self._logic.points.SetDisplayVisibility(visible)
+
+    def _toggle_adding(self) -> None:
+        if markups.is_placing(self._logic.points):
+            markups.stop_placing(self._logic.points)
+            return
+        node = self._logic.points_to_edit()
+        self._logic.scan.show_frame()
+        views.show_volume(self._logic.volume)
+        self._logic.history.position = len(self._logic.history) - 1  # what a click will change
+        markups.start_placing(node, many=True)
+
+    def _remove(self, how_many: int | None) -> None:
+        node = self._logic.points_to_edit()
+        for index in list(reversed(markups.placed_points(node)))[:how_many]:
+            node.RemoveNthControlPoint(index)

@@ -1,0 +1,114 @@
+"""Between the engine's masks and the labelmaps of a segmentation."""
+
+import zlib
+
+import numpy as np
+import slicer
+import vtk
+from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+
+from deepaction.errors import InputError
+from deepaction.geometry.masks import voxels_under
+from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.rasterise import rasterise
+from deepaction.geometry.transform import affine, transform_points
+from deepaction.geometry.volume import Volume
+from deepaction.slicer_support.nodes import Node, points_between
+from deepaction.slicer_support.scan import Scan
+
+LABELMAP, SURFACE = "Binary labelmap", "Closed surface"
+GEOMETRY = "Reference image geometry"
+_MOST_VOXELS = 1e9
+
+
+def grid_of(segmentation: Node) -> np.ndarray | None:
+    """The IJK-to-RAS matrix of a segmentation's voxels, if it has chosen one."""
+    text = segmentation.GetSegmentation().GetConversionParameter(GEOMETRY)
+    matrix = vtk.vtkMatrix4x4()
+    if text and slicer.vtkSegmentationConverter.DeserializeImageGeometry(text, matrix, [0] * 6):
+        return slicer.util.arrayFromVTKMatrix(matrix)
+    return None
+
+
+def fit_to(segmentation: Node, scan: Scan, mesh: Mesh, mask: Volume) -> tuple[vtk.vtkImageData, Mesh]:
+    """An organ's labelmap and surface in a segmentation's own grid and coordinates, cut to the scan."""
+    volume, grid = scan.volume, grid_of(segmentation)
+    assert grid is not None
+    in_view = np.clip(transform_points(volume.ras_to_ijk, mesh.vertices), -0.5, volume.size - 0.5)
+    surface = Mesh(points_between(transform_points(volume.ijk_to_ras, in_view), scan.node, segmentation), mesh.faces)
+    if surface.volume_ml < 0:  # a transform mirrors it
+        surface = Mesh(surface.vertices, surface.faces[:, ::-1])
+    if not _same_grid(segmentation, grid, scan.node, mask):
+        # The box is the surface's and not the segmentation's, which may be too small and would cut it off.
+        indices = transform_points(np.linalg.inv(grid), surface.vertices)
+        low, high = np.floor(indices.min(axis=0)), np.ceil(indices.max(axis=0))
+        if np.prod(high - low) > _MOST_VOXELS:
+            raise InputError(
+                f"The voxels of {segmentation.GetName()} are too small for a whole organ. Use a new segmentation."
+            )
+        room = np.broadcast_to(np.uint8(0), (high - low + 2).astype(int)[::-1])
+        mask = rasterise(surface, Volume(room, grid @ affine(offset=low)))
+    start = np.rint(transform_points(np.linalg.inv(grid), mask.ijk_to_ras[:3, 3])).astype(int)
+    image = slicer.vtkOrientedImageData()
+    image.SetImageToWorldMatrix(slicer.util.vtkMatrixFromArray(grid))
+    image.SetExtent(np.column_stack([start, start + mask.size - 1]).ravel().tolist())
+    image.GetPointData().SetScalars(numpy_to_vtk(mask.array.ravel(), deep=True))
+    return image, surface
+
+
+def read_mask(image: vtk.vtkImageData | None, label: int = 1) -> Volume | None:
+    """The voxels with this label, cropped to them. None if there are none."""
+    if image is None or image.IsEmpty() or image.GetPointData().GetScalars() is None:
+        return None
+    inside = vtk_to_numpy(image.GetPointData().GetScalars()).reshape(image.GetDimensions()[::-1]) == label
+    any_slice = inside.any(axis=0)
+    i, j, k = map(np.flatnonzero, (any_slice.any(axis=0), any_slice.any(axis=1), inside.any(axis=(1, 2))))
+    if not len(k):
+        return None
+    inside = inside[k[0] : k[-1] + 1, j[0] : j[-1] + 1, i[0] : i[-1] + 1]
+    if min(inside.shape) < 2:  # a Volume is at least two voxels thick
+        inside = np.pad(inside, (0, 1))
+    matrix = vtk.vtkMatrix4x4()
+    image.GetImageToWorldMatrix(matrix)
+    first = np.add(image.GetExtent()[::2], (i[0], j[0], k[0]))
+    return Volume(inside.view(np.uint8), slicer.util.arrayFromVTKMatrix(matrix) @ affine(offset=first))
+
+
+def checksum(mask: Volume | None) -> str:
+    return "" if mask is None else f"{mask.array.shape} {zlib.crc32(np.packbits(mask.array).data):08x}"
+
+
+def volume_ml(mask: Volume, segmentation: Node) -> float:
+    """In the world, as Segment Statistics has it: a parent transform may stretch the voxels."""
+    stretch = 1.0
+    if segmentation.GetParentTransformNode() is not None:
+        points = _voxel_centres(mask, 2000)
+        here, *beside = (points_between(points + offset, segmentation) for offset in (np.zeros(3), *np.eye(3)))
+        stretch = float(np.abs(np.linalg.det(np.stack(beside, axis=1) - here[:, None])).mean())
+    return int(np.count_nonzero(mask.array)) * mask.voxel_ml * stretch
+
+
+def mean_intensity(mask: Volume, segmentation: Node, scan: Scan) -> float:
+    volume = scan.volume
+    if _same_grid(segmentation, mask.ijk_to_ras, scan.node, volume):
+        values = voxels_under(mask, volume)
+    else:
+        points = points_between(_voxel_centres(mask, 100_000), segmentation, scan.node)
+        points = points[volume.mm_outside(points) < 0]
+        values = volume.array[tuple(np.rint(transform_points(volume.ras_to_ijk, points)).astype(int).T[::-1])]
+    values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+    return float(values.mean(dtype=float)) if len(values) else np.nan
+
+
+def _voxel_centres(mask: Volume, about: int) -> np.ndarray:
+    """RAS positions of an even sample of a mask's voxels."""
+    stride = max(1, int(np.cbrt(np.count_nonzero(mask.array) / about)))
+    indices = np.argwhere(mask.array[::stride, ::stride, ::stride]) * stride
+    return transform_points(mask.ijk_to_ras, (indices if len(indices) else np.argwhere(mask.array))[:, ::-1])
+
+
+def _same_grid(node: Node, ijk_to_ras: np.ndarray, other_node: Node, other: Volume) -> bool:
+    """Whether the voxels of two nodes coincide, apart from a shift by whole voxels."""
+    between = other.ras_to_ijk @ ijk_to_ras
+    aligned = np.allclose(between[:3, :3], np.eye(3), atol=1e-5) and np.allclose(between, between.round(), atol=0.01)
+    return aligned and node.GetParentTransformNode() is other_node.GetParentTransformNode()
