@@ -1,0 +1,153 @@
+"""`slicer.app`, `slicer.mrmlScene` and `slicer.modules`: the real scene and logics, in a window with a module panel."""
+
+import sys
+import tempfile
+import traceback
+import types
+from contextlib import contextmanager
+from pathlib import Path
+
+import slicer
+import vtk
+from PyQt5 import QtCore, QtWidgets
+
+from host import scripted, views, widgets
+from host.pythonqt import native, problems, wrap, wrap_class
+
+LOGICS = {
+    "Colors": "vtkSlicerColorLogic",
+    "Cameras": "vtkSlicerCamerasModuleLogic",
+    "Data": "vtkSlicerDataModuleLogic",
+    "Markups": "vtkSlicerMarkupsLogic",
+    "Models": "vtkSlicerModelsLogic",
+    "Segmentations": "vtkSlicerSegmentationsModuleLogic",
+    "Sequences": "vtkSlicerSequencesLogic",
+    "SubjectHierarchy": "vtkSlicerSubjectHierarchyModuleLogic",
+    "Transforms": "vtkSlicerTransformLogic",
+    "Volumes": "vtkSlicerVolumesLogic",
+}
+
+
+class SlicerApp(QtWidgets.QApplication):
+    startupCompleted = QtCore.pyqtSignal()
+
+    def applicationLogic(self):
+        return self._logic
+
+    def layoutManager(self):
+        return self._layout
+
+    def testingEnabled(self):
+        return False  # so that dialogs really open
+
+
+class ModuleDescription:
+    """What a module's constructor may fill in."""
+
+    __slots__ = "acknowledgementText", "categories", "contributors", "dependencies", "helpText", "path", "title"
+
+
+class Application:
+    def __init__(self, display_server):
+        self.display_server = display_server
+        self.scratch = tempfile.TemporaryDirectory()
+        # Without a name, Qt looks for one in the arguments at every new window, and PyQt does not keep them valid.
+        self.qt = SlicerApp(["Slicer", "-name", "Slicer"])
+        self.qt.setStyle("Fusion")
+        slicer.app, slicer.qMRMLNodeComboBox = wrap(self.qt), wrap_class(widgets.qMRMLNodeComboBox)
+        scripted.install()
+        self._make_scene()
+        self.qt._layout = views.LayoutManager()
+        self.views = self.qt._layout._views
+        self.panel = QtWidgets.QScrollArea(widgetResizable=True, minimumWidth=470, frameShape=0)
+        self.window = QtWidgets.QWidget(objectName="qSlicerMainWindow")
+        row = QtWidgets.QHBoxLayout(self.window)
+        row.setContentsMargins(0, 0, 0, 0)
+        row.addWidget(self.panel)
+        row.addWidget(self.qt._layout)
+        self.window.show()
+        self.modules = {}
+
+    def _make_scene(self):
+        scene = slicer.mrmlScene = slicer.vtkMRMLScene()
+        cache, io = slicer.vtkCacheManager(), slicer.vtkDataIOManager()
+        cache.SetRemoteCacheDirectory(self.scratch.name)
+        io.SetCacheManager(cache)
+        scene.SetDataIOManager(io)
+        scene.SetCacheManager(cache)
+        scene.AddNode(slicer.vtkMRMLCrosshairNode())
+        slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(scene)
+        self.qt._logic = application_logic = slicer.vtkSlicerApplicationLogic()
+        application_logic.SetMRMLScene(scene)
+        application_logic.SetTemporaryPath(self.scratch.name)
+        application_logic.SetHomeDirectory(self.scratch.name)
+        application_logic.SetShareDirectory(".")
+        colours = Path(self.scratch.name, "ColorFiles")  # the wheel has no colour files, and labelmaps ask for this one
+        colours.mkdir()
+        (colours / "GenericColors.txt").write_text("0 background 0 0 0 0\n1 label 255 255 255 255\n")
+        application_logic.SetSliceLogics(vtk.vtkCollection())
+        slicer.modules = types.SimpleNamespace()
+        for name, kind in LOGICS.items():
+            logic = getattr(slicer, kind)()
+            logic.SetMRMLApplicationLogic(application_logic)
+            application_logic.SetModuleLogic(name, logic)
+            logic.SetMRMLScene(scene)
+            setattr(slicer.modules, name.lower(), types.SimpleNamespace(logic=lambda logic=logic: logic))
+        application_logic.SetColorLogic(slicer.modules.colors.logic())
+
+    def load_module(self, entry_file):
+        """Load a module the way Slicer does at start-up: with its own folder, and no other, added to the path."""
+        name = Path(entry_file).stem
+        if name not in self.modules:
+            sys.path.append(str(Path(entry_file).parent))
+            description = ModuleDescription()
+            description.path = str(entry_file)
+            self.modules[name] = scripted.load_source(name, entry_file)
+            setattr(slicer.modules, f"{name}Instance", getattr(self.modules[name], name)(description))
+            self.qt.startupCompleted.emit()
+        return self.modules[name]
+
+    def open_module(self, name):
+        """Make the module's widget, put it in the panel and enter it."""
+        parent = QtWidgets.QWidget()
+        QtWidgets.QVBoxLayout(parent)
+        widget = getattr(self.modules[name], f"{name}Widget")(wrap(parent))
+        widget.setup()
+        self.panel.setWidget(parent)
+        widget.enter()
+        self.qt.setActiveWindow(self.window)
+        return widget
+
+    def close_module(self, widget):
+        widget.exit()
+        widget.cleanup()
+        native(widget.parent).hide()
+
+    def open_effect(self, name, editor_logic):
+        """Do with a registered effect what a Segment Editor does, and put its options in the panel."""
+        (registered,) = (each for each in scripted.AbstractScriptedSegmentEditorEffect.registered if each.name == name)
+        self._effect = registered.self().clone()
+        native(self._effect)._editor = editor_logic
+        self._effect.self().activate()
+        self.panel.setWidget(native(self._effect)._options)
+        return self._effect.self()
+
+    @contextmanager
+    def watching_for_problems(self):
+        """Yields a list that afterwards holds what Slicer would have put in its error log."""
+
+        @vtk.calldata_type(vtk.VTK_STRING)
+        def on_message(_caller, _event, text):
+            problems.append(text)
+
+        found, output, hook = [], vtk.vtkOutputWindow.GetInstance(), sys.excepthook
+        tags = [output.AddObserver(event, on_message) for event in ("ErrorEvent", "WarningEvent")]
+        sys.excepthook = lambda *error: problems.append("".join(traceback.format_exception(*error)))
+        problems.clear()
+        try:
+            yield found
+        finally:
+            found += problems
+            sys.excepthook = hook
+            for tag in tags:
+                output.RemoveObserver(tag)

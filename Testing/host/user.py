@@ -1,0 +1,154 @@
+"""A user at the host's window: real mouse and key events, on widgets that are visible and enabled."""
+
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import slicer
+from PyQt5 import QtCore, QtGui, QtWidgets
+from PyQt5.QtTest import QTest
+
+from deepaction.geometry.transform import affine
+from host.widgets import ctkCollapsibleButton
+
+LEFT = QtCore.Qt.LeftButton
+
+
+class User:
+    def __init__(self, application):
+        self.application = application
+        self._answers = []
+
+    def find(self, name, within=None):
+        """The widget with this object name, or the button with this text."""
+        widgets = (within or self.application.panel.widget()).findChildren(QtWidgets.QWidget)
+        buttons = [widget for widget in widgets if isinstance(widget, QtWidgets.QAbstractButton)]
+        (found,) = [w for w in widgets if w.objectName() == name] or [b for b in buttons if b.text() == name]
+        return found
+
+    def reach(self, name, within=None):
+        self.settle()
+        widget = self.find(name, within)
+        assert widget.isVisible(), f"{name} is hidden"
+        assert widget.isEnabled(), f"{name} is disabled"
+        return widget
+
+    def reads(self, name):
+        self.settle()
+        return self.find(name).text()
+
+    def click(self, name, within=None):
+        widget = self.reach(name, within)
+        where = QtCore.QPoint(20, 10) if isinstance(widget, ctkCollapsibleButton) else widget.rect().center()
+        QTest.mouseClick(widget, LEFT, pos=where)
+        self.settle()
+
+    def click_row(self, name, row):
+        table = self.reach(name)
+        table.scrollTo(table.model().index(row, 0))
+        QTest.mouseClick(table.viewport(), LEFT, pos=table.visualRect(table.model().index(row, 0)).center())
+        self.settle()
+
+    def choose(self, name, text):
+        """Pick an entry of a combo box or node selector from its pop-up list."""
+        widget = self.reach(name)
+        box = widget.findChild(QtWidgets.QComboBox) or widget
+        assert box.findText(text) >= 0, f"{name} does not offer {text}"
+        box.showPopup()
+        box.view().setCurrentIndex(box.model().index(box.findText(text), 0))
+        QTest.keyClick(box.view(), QtCore.Qt.Key_Return)
+        self.settle()
+
+    def type(self, name, text):
+        widget = self.reach(name)
+        widget.selectAll()
+        QTest.keyClicks(widget, text)
+        QTest.keyClick(widget, QtCore.Qt.Key_Return)
+        self.settle()
+
+    def press(self, keys, name=None):
+        self.application.qt.setActiveWindow(self.application.window)
+        QTest.keySequence(self.reach(name) if name else self.application.window, QtGui.QKeySequence(keys))
+        self.settle()
+
+    def click_at(self, ras, view="Red"):
+        """Scroll a slice view to a world position and click on it."""
+        self.drag(ras, ras, view)
+
+    def drag(self, start, end, view="Red"):
+        widget = self.application.views[view]
+        widget._node.JumpSliceByOffsetting(*start)
+        widget.forceRender()
+        first, last = (QtCore.QPoint(*self.pixel_of(point, view)) for point in (start, end))
+        self._move(widget, first + QtCore.QPoint(1, 0), first)
+        QTest.mousePress(widget, LEFT, pos=first)
+        if first != last:
+            self._move(widget, (first + last) / 2, last)
+        QTest.mouseRelease(widget, LEFT, pos=last)
+        self.settle()
+
+    def pixel_of(self, ras, view="Red"):
+        """Column and row of a world position in a slice view."""
+        return np.rint(np.linalg.solve(self._pixel_to_ras(view), [*ras, 1])[:2]).astype(int).tolist()
+
+    def position_of(self, pixel, view="Red"):
+        return self._pixel_to_ras(view)[:3] @ [*pixel, 0, 1]
+
+    def _pixel_to_ras(self, view):
+        widget = self.application.views[view]
+        rows_run_down = affine(np.diag([1, -1, 1]), (0, widget.height() - 1, 0))
+        return slicer.util.arrayFromVTKMatrix(widget._node.GetXYToRAS()) @ rows_run_down
+
+    def _move(self, widget, *positions):
+        for position in positions:
+            no_button = QtCore.Qt.NoButton
+            event = QtGui.QMouseEvent(QtCore.QEvent.MouseMove, position, no_button, no_button, QtCore.Qt.NoModifier)
+            self.application.qt.sendEvent(widget, event)
+            self.settle()
+
+    @contextmanager
+    def answering(self, button_text):
+        """Press this button in the message boxes that open meanwhile. Yields the list of their texts."""
+        texts = []
+
+        def answer():
+            box = self.application.qt.activeModalWidget()
+            if box and self._answers[-1] is answer:
+                texts.append(box.text())
+                buttons = [button for button in box.buttons() if button.text().replace("&", "") == button_text]
+                QTest.mouseClick(buttons[0], LEFT) if buttons else box.reject()
+
+        timer = QtCore.QTimer(interval=20, timeout=answer)
+        timer.start()
+        self._answers.append(answer)
+        try:
+            yield texts
+        finally:
+            timer.stop()
+            self._answers.pop()
+
+    def once(self, condition, act):
+        """Act as soon as the condition holds, even while a click is still being handled."""
+        QtCore.QTimer.singleShot(10, lambda: act() if condition() else self.once(condition, act))
+
+    def settle(self):
+        """Let the timers that are due run, and those that they start."""
+        for _ in range(4):
+            self.application.qt.processEvents()
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + 120  # only so that a failure does not hang
+        while not condition():
+            assert time.monotonic() < deadline, "waited in vain"
+            QTest.qWait(20)
+
+    def look(self, view):
+        """The (rows, columns, RGB) picture that a view shows."""
+        self.settle()
+        self.application.views[view].forceRender()
+        return self.application.views[view]._pixels
+
+    def screenshot(self, path):
+        for view in self.application.views:
+            self.look(view)
+        assert self.application.window.grab().save(str(path))

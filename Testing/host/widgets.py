@@ -1,0 +1,95 @@
+"""Stand-ins for the CTK and qMRML widgets that the modules use, with only the members that Python can reach there."""
+
+import slicer
+from PyQt5 import QtCore, QtGui, QtWidgets
+from PyQt5.QtCore import pyqtProperty, pyqtSignal
+
+
+def stored(kind, name, default):
+    """A Qt property kept in an attribute."""
+    key = f"_{name}"
+    return pyqtProperty(kind, lambda self: getattr(self, key, default), lambda self, value: setattr(self, key, value))
+
+
+class ctkCollapsibleButton(QtWidgets.QAbstractButton):
+    contentsCollapsed = pyqtSignal(bool)
+    collapsed = pyqtProperty(bool, lambda self: not self.isChecked(), lambda self, value: self.setChecked(not value))
+    _BAR = 26
+
+    def __init__(self, parent=None):
+        super().__init__(parent, checkable=True, checked=True, toggled=self._toggled)
+        self.setContentsMargins(0, self._BAR, 0, 0)
+        self.setSizePolicy(QtWidgets.QSizePolicy.Preferred, QtWidgets.QSizePolicy.Maximum)
+
+    def _toggled(self, expanded):
+        for child in self.findChildren(QtWidgets.QWidget, options=QtCore.Qt.FindDirectChildrenOnly):
+            child.setVisible(expanded)
+        self.setMaximumHeight(QtWidgets.QWIDGETSIZE_MAX if expanded else self._BAR)
+        self.contentsCollapsed.emit(not expanded)
+
+    def hitButton(self, position):
+        return position.y() < self._BAR
+
+    def paintEvent(self, _event):
+        painter, bar = QtGui.QPainter(self), QtCore.QRect(0, 0, self.width() - 1, self._BAR - 1)
+        painter.setPen(self.palette().mid().color())
+        painter.setBrush(self.palette().button())
+        painter.drawRoundedRect(bar, 2, 2)
+        painter.setPen(self.palette().buttonText().color())
+        painter.drawText(bar, QtCore.Qt.AlignVCenter, f"  {'▾' if self.isChecked() else '▸'}  {self.text()}")
+
+
+class ctkMessageBox(QtWidgets.QMessageBox):
+    def deleteLater(self):
+        """Slicer calls this before it shows the box. With no event loop running, Qt would delete it at once."""
+        self.finished.connect(super().deleteLater)
+
+
+class qMRMLNodeComboBox(QtWidgets.QWidget):
+    _activated = pyqtSignal(object)
+    _signals = {"nodeActivated(vtkMRMLNode*)": "_activated"}  # noqa: RUF012
+    nodeTypes = stored("QStringList", "types", [])
+    showChildNodeTypes = stored(bool, "children", True)
+    noneEnabled = stored(bool, "none", False)
+    noneDisplay = stored(str, "none_text", "None")
+    addEnabled = stored(bool, "add", True)
+    removeEnabled = stored(bool, "remove", True)
+
+    def __init__(self, parent=None):
+        super().__init__(parent)
+        self._scene, self._nodes, self._current = None, [], None
+        self._box = QtWidgets.QComboBox(activated=self._choose)
+        self._box.setSizeAdjustPolicy(QtWidgets.QComboBox.AdjustToMinimumContentsLength)
+        QtWidgets.QHBoxLayout(self).addWidget(self._box)
+        self.layout().setContentsMargins(0, 0, 0, 0)
+
+    def setMRMLScene(self, scene):
+        if self._scene:
+            for tag in self._tags:
+                self._scene.RemoveObserver(tag)
+        self._scene = scene
+        if scene:
+            events = scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent
+            self._tags = [scene.AddObserver(event, lambda *_: self._fill(self._current)) for event in events]
+            self._fill(None)
+
+    def currentNode(self):
+        return self._current
+
+    def setCurrentNode(self, node):
+        self._fill(node)
+
+    def _fill(self, wanted):
+        nodes = [node for kind in self.nodeTypes for node in slicer.util.getNodesByClass(kind, self._scene)]
+        nodes = [node for node in nodes if self.showChildNodeTypes or node.GetClassName() in self.nodeTypes]
+        self._nodes = [None] * self.noneEnabled + [node for node in nodes if not node.GetHideFromEditors()]
+        if wanted not in self._nodes:  # as in a QComboBox, a neighbour takes the place of a removed item
+            wanted = self._nodes[min(max(self._box.currentIndex(), 0), len(self._nodes) - 1)] if self._nodes else None
+        self._box.clear()
+        self._box.addItems([node.GetName() if node else self.noneDisplay for node in self._nodes])
+        self._box.setCurrentIndex(self._nodes.index(wanted) if self._nodes else -1)
+        self._current = wanted
+
+    def _choose(self, index):
+        self._current = self._nodes[index]
+        self._activated.emit(self._current)

@@ -1,0 +1,64 @@
+import host
+import pytest
+
+
+@pytest.fixture(scope="session")
+def started_application():
+    if reason := host.why_unavailable():
+        pytest.skip(reason)
+    return host.start_with("DeepActionSeg")
+
+
+@pytest.fixture
+def application(started_application):
+    """An empty scene. The test fails on anything that Slicer would put in its error log."""
+    import slicer
+
+    with started_application.watching_for_problems() as problems:
+        yield started_application
+        slicer.mrmlScene.Clear()
+    assert not problems, "\n".join(problems[:5])
+
+
+@pytest.fixture(scope="session")
+def demo(demo):
+    """The generated scan alone."""
+    return demo[0]
+
+
+@pytest.fixture(scope="session")
+def engine_result(demo):
+    """What `deepaction.segment` makes of the demo scan."""
+    import deepaction
+
+    return deepaction.segment(demo, ["liver"]).organs["liver"]
+
+
+@pytest.fixture
+def volume(application, demo):
+    from slicer_modules.scenes import add_volume
+
+    return add_volume(demo)
+
+
+@pytest.fixture
+def logic(application):
+    return application.modules["DeepActionSeg"].DeepActionSegLogic()
+
+
+@pytest.fixture
+def module(application, volume):
+    """The module's widget, open on the demo scan."""
+    widget = application.open_module("DeepActionSeg")
+    yield widget
+    application.close_module(widget)
+
+
+@pytest.fixture
+def user(application, module):
+    from host.user import User
+
+    user = User(application)
+    with user.answering(None) as unexpected:
+        yield user
+    assert not unexpected

@@ -1,0 +1,155 @@
+"""Building scenes and reading them back, with Slicer's own functions and none of the module's."""
+
+from collections import Counter
+
+import numpy as np
+import slicer
+import vtk
+
+from deepaction.geometry.masks import overlap
+from deepaction.geometry.volume import Volume
+
+
+def add_volume(scan, name="CT"):
+    """Add a scan and show it, as loading a file does."""
+    node = slicer.util.addVolumeFromArray(scan.array, scan.ijk_to_ras, name)
+    node.GetDisplayNode().SetAutoWindowLevel(False)
+    node.GetDisplayNode().SetWindowLevel(400, 50)
+    slicer.util.setSliceViewerLayers(background=node, fit=True)
+    return node
+
+
+def add_phases(*scans):
+    """A multiphase sequence. Returns its browser and the volume node that shows it."""
+    sequence = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSequenceNode", "Phases")
+    for index, scan in enumerate(scans):
+        frame = slicer.vtkMRMLScalarVolumeNode()
+        frame.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(scan.ijk_to_ras))
+        slicer.util.updateVolumeFromArray(frame, scan.array)
+        sequence.SetDataNodeAtValue(frame, str(30 * index))
+    browser = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSequenceBrowserNode")
+    browser.SetAndObserveMasterSequenceNodeID(sequence.GetID())
+    browser.SetSelectedItemNumber(0)
+    slicer.util.setSliceViewerLayers(background=browser.GetProxyNode(sequence), fit=True)
+    return browser, browser.GetProxyNode(sequence)
+
+
+def add_transform(transform):
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformNode")
+    node.SetAndObserveTransformToParent(transform)
+    return node
+
+
+def turn_and_stretch():
+    transform = vtk.vtkTransform()
+    transform.Translate(40, -25, 60)
+    transform.RotateWXYZ(70, 1, 2, 3)
+    transform.Scale(1.1, 1.1, 1.1)
+    return add_transform(transform)
+
+
+def bend():
+    before, after, spline = vtk.vtkPoints(), vtk.vtkPoints(), vtk.vtkThinPlateSplineTransform()
+    for corner in np.ndindex(2, 2, 2):
+        before.InsertNextPoint(np.multiply(corner, 400) - 200)
+        after.InsertNextPoint(np.multiply(corner, 400) - 190)
+    before.InsertNextPoint(40, 0, 40)
+    after.InsertNextPoint(70, 20, 30)
+    spline.SetSourceLandmarks(before)
+    spline.SetTargetLandmarks(after)
+    spline.SetBasisToR()
+    return add_transform(spline)
+
+
+def add_segmentation(volume, **masks):
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "Mine")
+    node.CreateDefaultDisplayNodes()
+    node.SetReferenceImageGeometryParameterFromVolumeNode(volume)
+    for name, mask in masks.items():
+        node.GetSegmentation().AddEmptySegment(name, name)
+        slicer.util.updateSegmentBinaryLabelmapFromArray(mask.astype(np.uint8), node, name, volume)
+    return node
+
+
+def segment_editor(node, volume):
+    """The Segment Editor's real logic, with its undo stack."""
+    editor = slicer.vtkSlicerSegmentEditorLogic()
+    editor.SetMRMLScene(slicer.mrmlScene)
+    editor.SetSegmentEditorNode(slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentEditorNode"))
+    editor.SetSegmentationNode(node)
+    editor.SetSourceVolumeNode(volume)
+    return editor
+
+
+def paint(node, name, volume):
+    """Paint a cube in a corner of the scan, the way a brush does."""
+    editor = segment_editor(node, volume)
+    editor.SetCurrentSegmentID(segment_id(node, name))
+    editor.UpdateReferenceGeometryImage()
+    editor.ResetModifierLabelmapToDefault()
+    slicer.vtkOrientedImageDataResample.FillImage(editor.GetModifierLabelmap(), 1, [2, 21, 2, 21, 2, 11])
+    editor.ModifySegmentByLabelmap(
+        node, segment_id(node, name), editor.GetModifierLabelmap(), editor.ModificationModeAdd, False, False
+    )
+    slicer.mrmlScene.RemoveNode(editor.GetSegmentEditorNode())
+
+
+def names(node):
+    """The segments' names, less any flags."""
+    segmentation = node.GetSegmentation()
+    return [segmentation.GetSegment(each).GetName().partition(" (")[0] for each in segmentation.GetSegmentIDs()]
+
+
+def segment_id(node, name):
+    return node.GetSegmentation().GetNthSegmentID(names(node).index(name))
+
+
+def voxels(node, volume, name="Liver"):
+    """A segment on a volume's grid, through whatever transforms the two are under."""
+    return slicer.util.arrayFromSegmentBinaryLabelmap(node, segment_id(node, name), volume) > 0
+
+
+def on_grid(mask, scan):
+    whole = Volume(np.zeros(scan.array.shape, bool).view(np.uint8), scan.ijk_to_ras)
+    inside, target = overlap(mask, whole)
+    target[:] = inside
+    return whole.array > 0
+
+
+def dice(a, b):
+    return 2 * (a & b).sum() / (a.sum() + b.sum())
+
+
+def statistics_ml(node, name="Liver"):
+    """As Segment Statistics computes it: on a copy with the transform hardened, voxels times spacing."""
+    copy = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode")
+    copy.GetSegmentation().DeepCopy(node.GetSegmentation())
+    copy.SetAndObserveTransformNodeID(node.GetTransformNodeID())
+    copy.HardenTransform()
+    image = slicer.vtkOrientedImageData()
+    copy.GetBinaryLabelmapRepresentation(segment_id(node, name), image)
+    slicer.mrmlScene.RemoveNode(copy)
+    return np.count_nonzero(image.GetPointData().GetScalars()) * np.prod(image.GetSpacing()) / 1000
+
+
+def beside_the_surface(mesh, direction=(1, 0, 0), mm=7):
+    """A point just outside a mesh, where it reaches farthest in a direction."""
+    return mesh.vertices[np.argmax(mesh.vertices @ direction)] + np.multiply(direction, mm)
+
+
+def gap_mm(logic, point):
+    """From a point to the segment's surface."""
+    distance = vtk.vtkImplicitPolyDataDistance()
+    distance.SetInput(logic.output.GetClosedSurfaceInternalRepresentation(logic.result.segment_id))
+    return abs(distance.EvaluateFunction(*point))
+
+
+def census():
+    """How many nodes of each class the scene holds, the singletons aside."""
+    return Counter(node.GetClassName() for node in slicer.mrmlScene.GetNodes() if not node.GetSingletonTag())
+
+
+def save_and_reopen(folder):
+    assert slicer.mrmlScene.WriteToMRB(str(folder / "scene.mrb"))
+    slicer.mrmlScene.Clear()
+    assert slicer.mrmlScene.ReadFromMRB(str(folder / "scene.mrb"))

@@ -1,0 +1,207 @@
+"""The clinician's way through the panel, with real clicks."""
+
+import sys
+import threading
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+import slicer
+from slicer_modules import scenes
+
+import deepaction
+
+
+def test_one_click_shows_the_liver_and_its_volume(user, module, volume, engine_result):
+    assert not any(user.find(name).isVisible() for name in ("Step", "Add points", "beta", "Output"))
+    assert "Research use only" in user.reads("Notice")
+    before = {view: user.look(view).copy() for view in ("Red", "3D")}
+    user.click("Segment liver")
+    assert user.reads("Result").startswith(f"Liver: {scenes.statistics_ml(module.logic.output):.0f} ml")
+    assert user.reads("Details").startswith(f"Mean intensity: {engine_result.mean_intensity:.0f}")
+    assert user.reads("Device").startswith(("Device: CPU", "Device: GPU ("))
+    for view in "Red", "Green", "Yellow", "3D":
+        red, _, blue = np.moveaxis(user.look(view)[155:275, 160:280].astype(int), 2, 0)
+        assert (red - blue > 20).mean() > 0.4, f"the liver is not in the middle of the {view} view"
+    assert all((picture[..., 0] <= picture[..., 2] + 20).mean() > 0.9 for picture in before.values())
+
+
+def test_the_panel_takes_up_the_volume_being_shown(user, module, volume, demo):
+    user.click("Segment liver")
+    loaded = scenes.add_volume(demo, "Loaded")
+    user.settle()
+    assert module.logic.volume is loaded and user.reads("Result") == ""
+
+    user.click("Segment liver")
+    slicer.util.setSliceViewerLayers(background=volume)  # a look at the earlier scan
+    user.settle()
+    assert module.logic.volume is loaded and module.logic.history
+
+    slicer.util.setSliceViewerLayers(background=loaded)
+    user.settle()
+    module.exit()
+    slicer.util.setSliceViewerLayers(background=volume)
+    module.enter()
+    assert user.reads("Result").startswith("Liver:") and module.logic.volume is volume
+
+
+def test_the_result_can_go_into_an_existing_segmentation(user, module, volume):
+    node = scenes.add_segmentation(volume)
+    user.click("Advanced")
+    user.choose("Output", "Mine")
+    user.click("Segment liver")
+    assert scenes.names(node) == ["Liver"]
+    user.choose("Output", "A new one")
+    user.click("Segment liver")
+    assert module.logic.output not in (node, None)
+
+
+@pytest.mark.parametrize(
+    ("answer", "names", "kept"),
+    [("Keep both", ["Liver", "Liver 2"], True), ("Cancel", ["Liver"], True), ("Replace", ["Liver"], False)],
+)
+def test_the_user_is_asked_before_painted_edits_are_lost(user, module, volume, answer, names, kept):
+    user.click("Segment liver")
+    node = module.logic.output
+    scenes.paint(node, "Liver", volume)
+    painted = scenes.voxels(node, volume)
+    assert user.reads("Result").startswith(f"Liver: {scenes.statistics_ml(node):.0f} ml")
+    assert "edited by hand" in user.reads("Result")
+    with user.answering(answer) as asked:
+        user.click("Segment liver")
+    assert len(asked) == 1
+    assert scenes.names(node) == names
+    assert np.array_equal(scenes.voxels(node, volume), painted) == kept
+
+
+def test_a_segments_name_stays_text(user, module):
+    user.click("Segment liver")
+    module.logic.result.segment.SetName("<h1>Mine</h1>")
+    assert user.reads("Result").startswith("<h1>Mine</h1>")
+    assert user.find("Result").textFormat() == 0
+
+
+def test_a_scan_that_cannot_be_segmented_gets_one_message(user, module, demo):
+    scenes.add_volume(deepaction.Volume(np.full((40, 50, 60), -1000, np.int16), demo.ijk_to_ras), "Air")
+    with user.answering("OK") as messages:
+        user.click("Segment liver")
+    assert len(messages) == 1 and "unexpected" not in messages[0]
+    assert module.logic.output is None
+
+
+def test_a_volume_without_an_image_gets_a_message(user, module, volume):
+    slicer.mrmlScene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", "Empty")
+    scenes.add_segmentation(volume)
+    user.choose("Volume", "Empty")
+    user.click("Advanced")
+    user.choose("Output", "Mine")
+    with user.answering("OK") as messages:
+        user.click("Segment liver")
+    assert messages == ["Empty holds no grey-value image."]
+
+
+def test_the_frame_shown_is_segmented_and_corrections_stay_with_it(user, module, demo, engine_result, tmp_path):
+    shifted = deepaction.Volume(np.roll(demo.array, -4, axis=0), demo.ijk_to_ras)
+    browser, proxy = scenes.add_phases(shifted, demo)
+    browser.SetSelectedItemNumber(1)
+    user.click("Segment liver")
+    logic, node = module.logic, module.logic.output
+    assert np.array_equal(scenes.voxels(node, proxy, "Liver, time 30 s"), scenes.on_grid(engine_result.mask, demo))
+
+    point = scenes.beside_the_surface(engine_result.mesh)
+    logic.correct(point)
+    on_its_frame = logic.history.steps[-1].state.points
+    logic.points.RemoveAllControlPoints()
+    browser.SetSelectedItemNumber(0)
+    assert "time 30 s" in user.reads("Remark") and not logic.points.GetDisplayVisibility()
+    logic.correct(point)
+    assert np.allclose(logic.history.steps[-1].state.points, on_its_frame, atol=0.2)
+
+    scenes.save_and_reopen(tmp_path)
+    user.click("Correct")
+    user.click("Add points")
+    browser = logic.scan.browser
+    assert browser.GetSelectedItemNumber() == 1 and user.reads("Points") == "1 point"
+
+    browser.SetSelectedItemNumber(0)
+    user.click("Segment liver")
+    assert scenes.names(logic.output) == ["Liver, time 30 s", "Liver, time 0 s"]
+    assert user.reads("Points") == "0 points"
+
+
+@pytest.fixture
+def slow_engine(monkeypatch):
+    """Holds the work up until the returned event is set."""
+    go_on, make = threading.Event(), deepaction.segmentation_episode
+    monkeypatch.setattr(deepaction, "segmentation_episode", lambda *a, **k: go_on.wait(120) and make(*a, **k))
+    yield go_on
+    go_on.set()
+
+
+def test_long_work_shows_progress_and_can_be_cancelled(user, module, slow_engine):
+    before, locked = scenes.census(), []
+    user.once(user.find("Cancel").isVisible, lambda: locked.append(not user.find("Segment liver").isEnabled()))
+    user.once(lambda: locked, lambda: user.click("Cancel"))
+    user.click("Segment liver")
+    assert locked == [True] and not user.find("Cancel").isVisible()
+    assert scenes.census() == before
+    slow_engine.set()
+    user.click("Segment liver")
+    assert user.reads("Result").startswith("Liver:")
+
+
+@pytest.mark.parametrize("closing", [True, False])
+def test_taking_the_volume_away_during_the_work_leaves_nothing(user, module, volume, slow_engine, closing):
+    take_away = slicer.mrmlScene.Clear if closing else lambda: slicer.mrmlScene.RemoveNode(volume)
+    user.once(user.find("Cancel").isVisible, lambda: (take_away(), slow_engine.set()))
+    user.click("Segment liver")
+    assert not {"vtkMRMLSegmentationNode", "vtkMRMLSequenceNode"} & set(scenes.census())
+    assert not user.find("Segment liver").isEnabled()
+
+
+def test_when_the_gpu_fails_the_cpu_goes_on_and_the_panel_says_so(user, module, monkeypatch):
+    import torch
+
+    make = deepaction.segmentation_episode
+
+    def fail_on_gpu(*arguments, device, **options):
+        if str(device) == "cuda":
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+        return make(*arguments, device=device, **options)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _device: "Test GPU")
+    monkeypatch.setattr(deepaction, "segmentation_episode", fail_on_gpu)
+    user.click("Segment liver")
+    assert user.reads("Device") == "Device: CPU, because the GPU failed: CUDA out of memory"
+    assert user.reads("Result").startswith("Liver:")
+
+
+@pytest.mark.parametrize(("answer", "installs"), [("OK", 1), ("Cancel", 0)])
+def test_missing_torch_is_installed_after_asking(user, module, monkeypatch, answer, installs):
+    from deepaction.slicer_support import torch_setup
+
+    calls = []
+    installer = types.SimpleNamespace(installTorch=lambda askConfirmation, torchVersionRequirement: calls.append(1))
+    monkeypatch.setattr(torch_setup, "find_spec", lambda _name: calls or None)
+    with user.answering("OK") as messages:
+        user.click("Segment liver")
+    assert "Extensions Manager" in messages[0]
+
+    monkeypatch.setitem(sys.modules, "PyTorchUtils", types.SimpleNamespace(PyTorchUtilsLogic=lambda: installer))
+    with user.answering(answer) as messages:
+        user.click("Segment liver")
+    assert len(messages) == 1 and len(calls) == installs
+    assert bool(user.reads("Result")) == bool(installs)
+
+
+def test_the_demo_scan_is_in_sample_data(user, module, demo):
+    import SampleData
+
+    source = SampleData.SampleDataLogic.sources["DeepActionDemoCT"]
+    assert Path(source.thumbnail).is_file()
+    source.download(source)
+    user.click("Segment liver")
+    assert np.array_equal(slicer.util.arrayFromVolume(module.logic.volume), demo.array)
+    assert user.reads("Details").splitlines()[0].endswith(" HU")

@@ -1,0 +1,167 @@
+"""Saving, reopening, closing and deleting in the middle of things."""
+
+import gc
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+import slicer
+from slicer_modules import scenes
+
+import deepaction
+
+
+def begin_everything(user):
+    """An episode with a ghost, handles and a legend."""
+    for name in "Watch and step", "Step", "Step", "Handles", "Scaling":
+        user.click(name)
+
+
+def test_settings_history_and_corrections_survive_an_mrb(user, module, volume, engine_result, tmp_path):
+    logic, point = module.logic, scenes.beside_the_surface(engine_result.mesh)
+    logic.change_settings(beta=6.5)
+    user.click("Segment liver")
+    uncorrected = scenes.voxels(logic.output, volume)
+    logic.correct(point)
+    user.click("Watch and step")
+    user.click_row("Steps", 2)
+    user.click("Rotation")
+    steps, headline, ending = logic.history.steps, user.reads("Result"), user.reads("Ending")
+
+    scenes.save_and_reopen(tmp_path)
+    assert (user.reads("Result"), user.reads("Ending")) == (headline, ending)
+    assert logic.settings.beta == 6.5 and logic.history.position == 2 and logic.parameters.get("FormatVersion") == 1
+    assert not slicer.mrmlScene.GetFirstNodeByName("DeepAction preview")
+    for old, new in zip(steps, logic.history.steps, strict=True):
+        assert old is not new and (old.action, old.q_values, old.state.pins) == (
+            new.action,
+            new.q_values,
+            new.state.pins,
+        )
+        assert np.array_equal(old.state.points, new.state.points) and np.array_equal(old.state.faces, new.state.faces)
+        assert np.array_equal(old.moved_mm, new.moved_mm)
+
+    user.click("Watch and step")
+    assert logic.output.GetDisplayNode().GetSegmentVisibility3D(logic.result.segment_id)
+    user.click("Correct")
+    user.click("Remove last")
+    assert np.array_equal(scenes.voxels(logic.output, logic.volume), uncorrected)
+
+
+def test_an_episode_goes_on_after_reopening_a_left_handed_volume(logic, demo, tmp_path):
+    flip = np.diag([1.0, 1, -1, 1])
+    flip[2, 3] = len(demo.array) - 1
+    logic.volume = scenes.add_volume(deepaction.Volume(demo.array[::-1], demo.ijk_to_ras @ flip))
+    logic.place()
+    logic.step()
+    scenes.save_and_reopen(tmp_path)
+    logic.step()
+    assert len(logic.history) == 3
+
+
+def test_importing_a_scene_touches_none_of_the_users_nodes(user, module, tmp_path):
+    begin_everything(user)
+    assert slicer.mrmlScene.WriteToMRB(str(tmp_path / "scene.mrb"))
+    slicer.mrmlScene.Clear()
+    # These take the IDs that the ghost and the handles had, which were not saved.
+    kinds = ["vtkMRMLModelNode", "vtkMRMLLinearTransformNode"] * 8
+    mine = [slicer.mrmlScene.AddNewNodeByClass(kind) for kind in kinds]
+    for _ in range(2):
+        assert slicer.mrmlScene.ReadFromMRB(str(tmp_path / "scene.mrb"))
+        user.click("Rotation")
+    user.click("Run to end")
+    assert module.logic.result and all(node.GetScene() for node in mine)
+    assert not slicer.mrmlScene.GetFirstNodeByName("DeepAction preview")
+
+
+def test_a_scene_of_format_1_still_opens(user, module):
+    """The file holds a coarse copy of the generated scan. Never write it anew: it stands for users' scenes."""
+    slicer.mrmlScene.Clear()
+    assert slicer.mrmlScene.ReadFromMRB(str(Path(__file__).with_name("format_1.mrb")))
+    user.click("Watch and step")
+    logic = module.logic
+    assert [step.action == "correction" for step in logic.history.steps] == [False, False, False, True]
+    assert user.reads("Result").startswith("Liver: ") and "edited" not in user.reads("Result")
+    assert (logic.settings.t_max, logic.end_reason, user.reads("Points")) == (2, "t_max", "1 point")
+    user.click("Segment liver")
+    assert scenes.names(logic.output) == ["Liver"] and len(logic.history.steps[-1].state.pins) == 1
+
+
+def test_a_scene_of_a_newer_format_is_left_as_it_is(user, module):
+    user.click("Segment liver")
+    before, parameters = scenes.census(), module.logic.getParameterNode()
+    parameters.SetParameter("FormatVersion", "2")
+    assert "newer DeepAction" in user.reads("Remark") and not user.find("Segment liver").isEnabled()
+    with pytest.raises(deepaction.InputError, match="newer"):
+        module.logic.segment()
+    assert scenes.census() == before
+
+
+@pytest.mark.parametrize("role", ["Volume", "StepModel", "StepSequence", "StepBrowser"])
+@pytest.mark.parametrize("entered", [True, False])
+def test_deleting_a_node_mid_episode_removes_the_rest(user, module, role, entered):
+    before = scenes.census()
+    begin_everything(user)
+    if not entered:
+        module.exit()
+    slicer.mrmlScene.RemoveNode(module.logic.parameters.reference(role))
+    user.settle()
+    assert not scenes.census() - before
+
+
+def test_deleting_the_result_or_the_points_is_taken_calmly(user, module, engine_result):
+    logic = module.logic
+    user.click("Segment liver")
+    logic.correct(scenes.beside_the_surface(engine_result.mesh))
+    user.settle()
+    slicer.mrmlScene.RemoveNode(logic.points)
+    user.settle()
+    assert logic.history.steps[-1].state.pins == ()
+    mine = scenes.add_segmentation(logic.volume)
+    slicer.mrmlScene.RemoveNode(logic.output)
+    assert user.reads("Result") == ""
+    user.click("Segment liver")
+    assert logic.output not in (None, mine)
+
+
+def test_switching_volume_mid_episode_leaves_no_node(user, module, demo):
+    scenes.add_volume(demo, "Second")
+    before = scenes.census()
+    begin_everything(user)
+    user.click("Play")
+    user.choose("Volume", "CT")
+    assert scenes.census() == before and user.reads("Play") == "Play"
+
+
+def test_closing_the_scene_mid_episode_leaves_no_node_and_frees_the_scan(user, application, module, demo):
+    props = application.views["3D"].renderWindow().GetRenderers().GetFirstRenderer().GetViewProps()
+    prop_count = props.GetNumberOfItems()
+    begin_everything(user)
+    scan = weakref.ref(module.logic.compute(module.logic.case(), [], lambda episode, _: episode.agent.scan))
+    user.click("Play")
+    slicer.mrmlScene.Clear()
+    user.settle()
+    gc.collect()
+    assert not {kind for kind in scenes.census() if "Sequence" in kind or "ColorTable" in kind or "Markups" in kind}
+    assert props.GetNumberOfItems() <= prop_count and scan() is None
+
+    scenes.add_volume(demo)
+    user.click("Segment liver")
+    assert user.reads("Result").startswith("Liver:")
+
+
+def test_a_closed_module_observes_nothing(application, volume):
+    from host.user import User
+
+    from deepaction.slicer_support.nodes import Watcher
+
+    user, module = User(application), application.open_module("DeepActionSeg")
+    try:
+        for name in "Correct", "Add points", "Watch and step", "Handles":
+            user.click(name)
+    finally:
+        application.close_module(module)
+    slicer.mrmlScene.RemoveNode(volume)
+    user.settle()
+    assert not any(each._tags for each in gc.get_objects() if type(each) is Watcher)
