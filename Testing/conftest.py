@@ -12,3 +12,11 @@ def real_data():
     if not folder.is_dir():
         pytest.skip(f"needs real scans in {folder}; they are not part of the repository")
     return folder
+
+
+@pytest.fixture(scope="session")
+def demo():
+    """The generated scan and its liver. Tests must not change them."""
+    from deepaction.tasks.demo_scan import demo_scan
+
+    return demo_scan()

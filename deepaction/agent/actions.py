@@ -8,7 +8,7 @@ from torch import Tensor
 ACTIONS = ("translation", "scaling", "rotation", "non_rigid")
 
 # The range of each rigid action when β is 1 mm. They may go further than a non-rigid step, as they cannot fold a mesh.
-_TRANSLATION_MM, _LOG_SCALE, _ROTATION_RADIANS = 4.0, 0.025, math.radians(2)
+_TRANSLATION_MM, _LOG_SCALE, _ROTATION_RADIANS = 3.0, 0.02, math.radians(1.5)
 
 
 def limit_length(displacement: Tensor, beta: float | Tensor) -> Tensor:

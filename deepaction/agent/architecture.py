@@ -16,6 +16,7 @@ class LevelSpec:
     offsets_mm: tuple[float, ...] = ()  # samples at these distances along the patient's three axes
     ring_mm: tuple[float, ...] = ()  # and four around the normal, 'ring_radius_mm' from it, at each of these heights
     ring_radius_mm: float = 4.0
+    darkest: bool = False  # also the darkest voxel by each sample, so that no thin plane of fat slips between two
     intensities: Literal["window", "z-score"] = "window"
     neighbours: bool = True  # False leaves only the paper's global pooling
     pooling: Literal["mean", "max"] = "mean"

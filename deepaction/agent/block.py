@@ -1,6 +1,5 @@
 """The part of a scan that the agent looks at, at about the resolution it needs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -10,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from deepaction.agent.architecture import LevelSpec
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
 
 Window = tuple[float, float]
 CPU = torch.device("cpu")
+_THICK_MM = 4.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,19 +75,38 @@ class Block:
 
     def interpolate(self, points: Tensor) -> Tensor:
         """Trilinear values at (..., 3) RAS points; beyond the block, those at its border."""
-        return self._at(self.to_grid(points)).view(points.shape[:-1])
+        return self._at(self.values[None], self.to_grid(points)).view(points.shape[:-1])
 
     def sample(self, points: Tensor) -> Tensor:
         """Trilinear values at (..., 3) RAS points; NaN beyond the block."""
         grid = self.to_grid(points)
-        return torch.where(_within(grid), self._at(grid), torch.nan).view(points.shape[:-1])
+        return torch.where(_within(grid), self._at(self.values[None], grid), torch.nan).view(points.shape[:-1])
 
-    def _at(self, grid: Tensor) -> Tensor:
+    def sample_for(self, points: Tensor, spec: LevelSpec) -> Tensor:
+        """(channels, ...): as `sample` and, if the level asks for it, the darkest voxel nearby."""
+        if not spec.darkest:
+            return self.sample(points)[None]
+        grid = self.to_grid(points)
+        both = torch.where(_within(grid), self._at(self._with_darkest, grid), torch.nan)
+        return both.view(2, *points.shape[:-1])
+
+    @cached_property
+    def _with_darkest(self) -> Tensor:
+        both = self.values.expand(2, -1, -1, -1).contiguous()
+        for axis in np.flatnonzero(self.spacing[::-1] < _THICK_MM):
+            darkest = both[1].movedim(int(axis), 0)
+            pairs = torch.minimum(darkest[:-1], darkest[1:])
+            torch.minimum(pairs[:-1], pairs[1:], out=darkest[1:-1])
+        return both
+
+    @staticmethod
+    def _at(channels: Tensor, grid: Tensor) -> Tensor:
         # grid_sample shares its work between threads by batch entry only.
         parts = 2 if len(grid) % 2 == 0 else 1
-        values = self.values.expand(parts, 1, -1, -1, -1)
+        values = channels.expand(parts, -1, -1, -1, -1)
         grid = grid.view(parts, 1, 1, -1, 3)
-        return functional.grid_sample(values, grid, padding_mode="border", align_corners=False).view(-1)
+        samples = functional.grid_sample(values, grid, padding_mode="border", align_corners=False)
+        return samples.transpose(0, 1).flatten(1)
 
 
 def _within(grid: Tensor) -> Tensor:
@@ -101,14 +121,15 @@ class ScanBlocks:
         self.scan, self.window, self.device = scan, window, device
         self._kept: dict[float, tuple[np.ndarray, Block]] = {}
 
-    def sampler(self, points: np.ndarray, reach_mm: float, voxel_mm: float) -> Callable[[Tensor], Tensor]:
-        """Samples the scan anywhere within `reach_mm` of the points."""
-        needed = np.array([points.min(axis=0) - reach_mm, points.max(axis=0) + reach_mm])
+    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
+        """`points` lie within the level's reach of the vertices `around`."""
+        reach_mm, voxel_mm = spec.reach_mm, spec.voxel_mm
+        needed = np.array([around.min(axis=0) - reach_mm, around.max(axis=0) + reach_mm])
         kept = self._kept.get(voxel_mm)
         if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
             box = needed + 0.5 * reach_mm * np.array([[-1], [1]])
             kept = self._kept[voxel_mm] = box, Block.cut(self.scan, voxel_mm, self.window, box, self.device)
-        return kept[1].sample
+        return kept[1].sample_for(points, spec)
 
     def forget(self) -> None:
         """Where a block was cut affects rounding, so an episode that is to repeat exactly starts without any."""

@@ -70,9 +70,14 @@ class Locator(nn.Module):
         organs = out[:, 6:].unflatten(1, (-1, 5))
         return Guess(60 * organs[..., :3], organs[..., 3] + 3, organs[..., 4], out[:, :3], out[:, 3:6])
 
-    @torch.no_grad()
     def find(self, scan: Volume, organ: int) -> Sighting:
-        """Start all over the scan, follow the offsets, and keep the surest."""
+        found = self.search(scan, organ).tolist()
+        modality, flipped = dict(zip(MODALITIES, found[4:7], strict=True)), dict(zip(AXES, found[7:], strict=True))
+        return Sighting(np.array(found[:3]), found[3], modality, flipped)
+
+    @torch.no_grad()
+    def search(self, scan: Volume, organ: int) -> Tensor:
+        """Start all over the scan, follow the offsets, and keep the surest. The numbers of a Sighting, on the device."""
         overview = Block.cut(scan, self.spec.voxel_mm, self.window, device=self.pattern.device)
         counts = np.clip(np.round(scan.size * scan.spacing / _START_SPACING_MM), 2, _MOST_STARTS_PER_AXIS).astype(int)
         ijk = ((np.indices(counts).reshape(3, -1).T + 0.5) / counts) * scan.size - 0.5
@@ -84,11 +89,6 @@ class Locator(nn.Module):
             centres = (points + guess.offset[:, organ])[surest]
             points = overview.clamp(centres)  # a cut organ's centre may lie where there is nothing to see
 
-        found = torch.cat([
-            centres.median(0).values,
-            guess.present[surest, organ].mean(0, keepdim=True).sigmoid(),
-            guess.modality[surest].mean(0).softmax(0),
-            guess.flipped[surest].mean(0).sigmoid(),
-        ]).tolist()  # fmt: skip
-        modality, flipped = dict(zip(MODALITIES, found[4:7], strict=True)), dict(zip(AXES, found[7:], strict=True))
-        return Sighting(np.array(found[:3]), found[3], modality, flipped)
+        modality, flipped = guess.modality[surest].mean(0).softmax(0), guess.flipped[surest].mean(0).sigmoid()
+        present = guess.present[surest, organ].mean(0, keepdim=True).sigmoid()
+        return torch.cat([centres.median(0).values, present, modality, flipped])

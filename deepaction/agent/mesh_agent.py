@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -9,13 +10,14 @@ import torch
 from torch import Tensor
 
 from deepaction.agent.actions import ACTIONS
+from deepaction.agent.architecture import LevelSpec
 from deepaction.agent.correction import SETTLING_STEPS, drag
 from deepaction.agent.episode import Proposal, State
 from deepaction.agent.model import Model
 from deepaction.agent.networks import Intent
-from deepaction.agent.observation import Observation, Sampler, observe
+from deepaction.agent.observation import Observation, observe
 from deepaction.agent.surface import dot
-from deepaction.geometry.folds import unfold
+from deepaction.geometry.folds import unfold, untangle
 from deepaction.geometry.icosphere import Icosphere, icosphere, subdivided
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import transform_points
@@ -25,7 +27,7 @@ from deepaction.organs import require_known
 class View(Protocol):
     """What the agent looks at: a scan, or in training a distorted one."""
 
-    def sampler(self, points: np.ndarray, reach_mm: float, voxel_mm: float) -> Sampler: ...
+    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor: ...
 
 
 class MeshAgent:
@@ -53,7 +55,7 @@ class MeshAgent:
         spec = self.model.spec.levels[state.level]
         vertices = torch.tensor(state.points, dtype=torch.float32, device=self.device)
         pins = vertices.new_tensor([pin.position for pin in state.pins])
-        sample = self.view.sampler(state.points, spec.reach_mm, spec.voxel_mm)
+        sample = partial(self.view.sample, around=state.points, spec=spec)
         return observe(sample, vertices, pins, spec, self.model.spec.window)
 
     @torch.no_grad()
@@ -72,6 +74,11 @@ class MeshAgent:
         for pin in state.pins:
             points[pin.vertex] = pin.position
         return replace(state, points=unfold(points, self.sphere(state.level), [pin.vertex for pin in state.pins]))
+
+    def clean_mesh(self, state: State) -> Mesh:
+        """The state's mesh, smoothed where it passes through itself: too slow a check for every step."""
+        sphere = self.sphere(state.level)
+        return Mesh(untangle(state.points, sphere, [pin.vertex for pin in state.pins]), sphere.faces.copy())
 
     def refine(self, state: State) -> State:
         coarse, fine = (level.subdivisions for level in self.model.spec.levels[state.level : state.level + 2])

@@ -10,12 +10,11 @@ from torch.nn import functional
 from deepaction.agent.actions import limit_length, rigid_moves
 from deepaction.agent.architecture import LevelSpec
 from deepaction.agent.device import fast_dtype
-from deepaction.agent.observation import Observation, feature_count
+from deepaction.agent.observation import COVERING_VERTICES, Observation, feature_count
 from deepaction.agent.surface import dot, length, topology
 from deepaction.geometry.icosphere import icosphere, subdivided
 
 _PLACE_SUBDIVISIONS = 2  # a vertex's place on the template is a code learned on this coarse icosphere
-_VALUE_VERTICES = 642  # the first vertices of a nested mesh cover all of it
 
 
 def fast_precision(device: torch.device) -> torch.autocast:
@@ -71,7 +70,7 @@ class Trunk(nn.Module):
         weights = torch.from_numpy(subdivided(places, _PLACE_SUBDIVISIONS, spec.subdivisions))
         self.register_buffer("place_weights", weights, persistent=False)
         self.places = nn.Parameter(0.05 * torch.randn(len(places), organ_count, spec.width))
-        self.first, self.second = nn.Linear(feature_count(spec), spec.width), nn.Linear(spec.width, spec.width)
+        self.first, self.second = nn.Linear(feature_count(spec), 2 * spec.width), nn.Linear(2 * spec.width, spec.width)
         self.blocks = nn.ModuleList(_MixingBlock(spec) for _ in range(spec.blocks))
 
     def forward(self, features: Tensor, organs: Tensor) -> Tensor:
@@ -90,6 +89,7 @@ class Intent(NamedTuple):
     votes: Tensor  # (B, N, 3) the way to each vertex's final place, from which the rigid actions follow
     signed_distance: Tensor  # (B, N) to the true surface, positive outside it
     expected_error: Tensor  # (B, N)
+    inside: Tensor  # (B, N, samples) logits that each sample lies in the organ: a side task that teaches the trunk
 
     def moves(self, vertices: Tensor, beta: float | Tensor) -> Tensor:
         """(4, B, N, 3) in the order of ACTIONS."""
@@ -102,16 +102,18 @@ class Actor(nn.Module):
     def __init__(self, spec: LevelSpec, organ_count: int) -> None:
         super().__init__()
         self.unit_mm = spec.reach_mm / 15
-        self.trunk, self.head = Trunk(spec, organ_count), nn.Linear(spec.width, 10)
+        self.trunk, self.head = Trunk(spec, organ_count), nn.Linear(spec.width, 10 + spec.sample_count)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
     def forward(self, seen: Observation, organs: Tensor) -> Intent:
         with fast_precision(seen.features.device):
             out = self.head(self.trunk(seen.features.transpose(0, 1).contiguous(), organs))
-        along, free, relax, votes, signed, error = out.transpose(0, 1).float().split([1, 3, 1, 3, 1, 1], dim=2)
+        out = out.transpose(0, 1)
+        along, free, relax, votes, signed, error = out[..., :10].float().split([1, 3, 1, 3, 1, 1], dim=2)
         step = self.unit_mm * (along * seen.normals + 0.5 * free) + (relax - 1).sigmoid() * seen.laplacian
-        return Intent(step, 4 * self.unit_mm * votes, self.unit_mm * signed[..., 0], error[..., 0].clamp(-4, 5).exp())
+        error = error[..., 0].clamp(-4, 5).exp()
+        return Intent(step, 4 * self.unit_mm * votes, self.unit_mm * signed[..., 0], error, out[..., 10:])
 
 
 class Value(nn.Module):
@@ -125,9 +127,9 @@ class Value(nn.Module):
     @staticmethod
     def describe(seen: Observation, intent: Intent, moves: Tensor) -> Tensor:
         """The network's input, (B, 4, vertices, 12). It carries a gradient to the actor through `moves` alone."""
-        moves = moves[:, :, :_VALUE_VERTICES]
+        moves = moves[:, :, :COVERING_VERTICES]
         normals, in_view, step, votes, signed, error = (
-            part[:, :_VALUE_VERTICES].detach() for part in (seen.normals, seen.in_view, *intent)
+            part[:, :COVERING_VERTICES].detach() for part in (seen.normals, seen.in_view, *intent[:4])
         )
         outward = dot(moves, normals)
         of_action = [length(moves), outward, signed.abs() - (signed + outward).abs()]

@@ -13,8 +13,9 @@ from deepaction.agent.architecture import LevelSpec
 from deepaction.agent.block import Window
 from deepaction.agent.surface import dot, topology
 
-Sampler = Callable[[Tensor], Tensor]  # (..., 3) RAS points -> (...) values, NaN outside the scan
+Sampler = Callable[[Tensor], Tensor]  # (..., 3) RAS points -> values, NaN outside the scan
 
+COVERING_VERTICES = 642  # the first vertices of a nested mesh cover all of it
 _OUTSIDE = -2.0  # windowed values run from -1 to 1
 _POINT_FEATURES, _PIN_FEATURES, _ORGAN_FEATURES = 11, 4, 2
 
@@ -30,8 +31,8 @@ class Observation(NamedTuple):
 
 
 def feature_count(spec: LevelSpec) -> int:
-    image = 2 * spec.sample_count + _ORGAN_FEATURES if spec.intensities == "window" else spec.sample_count
-    return image + _POINT_FEATURES + _PIN_FEATURES
+    image = 3 * spec.sample_count + _ORGAN_FEATURES if spec.intensities == "window" else spec.sample_count
+    return image + spec.darkest * spec.sample_count + _POINT_FEATURES + _PIN_FEATURES
 
 
 def windowed(samples: Tensor, window: Window) -> Tensor:
@@ -40,10 +41,10 @@ def windowed(samples: Tensor, window: Window) -> Tensor:
 
 
 def observe(sample: Sampler, vertices: Tensor, pins: Tensor, spec: LevelSpec, window: Window) -> Observation:
-    """`pins` holds the (P, 3) positions that the user has fixed."""
+    """`sample` puts an axis of channels first. `pins` holds the (P, 3) positions that the user has fixed."""
     mesh = topology(spec.subdivisions, vertices.device)
     normals, laplacian = mesh.normals(vertices), mesh.laplacian(vertices)
-    samples = sample(_sample_positions(vertices, normals, spec))
+    samples, *darkest = sample(sample_positions(vertices, normals, spec))
 
     arms = vertices - vertices.mean(0)
     radius = arms.square().sum(1).mean().sqrt()
@@ -56,12 +57,17 @@ def observe(sample: Sampler, vertices: Tensor, pins: Tensor, spec: LevelSpec, wi
         (radius / 80).log().expand(len(arms), 1),
     ]
 
-    features = [*_image_features(samples, spec, window), *point_features, _pin_features(vertices, normals, pins)]
+    features = [
+        *_image_features(samples, spec, window),
+        *(_roughness(samples - low, spec, window) for low in darkest),
+        *point_features,
+        _pin_features(vertices, normals, pins),
+    ]
     on_surface = min(range(len(spec.profile_mm)), key=lambda n: abs(spec.profile_mm[n]))
     return Observation(torch.cat(features, dim=1), vertices, normals, laplacian, ~samples[:, on_surface].isnan())
 
 
-def _sample_positions(vertices: Tensor, normals: Tensor, spec: LevelSpec) -> Tensor:
+def sample_positions(vertices: Tensor, normals: Tensor, spec: LevelSpec) -> Tensor:
     # One tangent lies in the axial plane. It is undefined only where a normal points exactly up or down.
     x, y, z = normals.unbind(1)
     level = functional.normalize(torch.stack([-y, x + 1e-6, torch.zeros_like(z)], dim=1), dim=1)
@@ -86,13 +92,24 @@ def _image_features(samples: Tensor, spec: LevelSpec, window: Window) -> list[Te
         centred = samples - samples.nanmean()
         return [(centred / (centred.square().nanmean().sqrt() + 1e-3)).nan_to_num_(0)]
     # The organ's own brightness varies with contrast phase and fat, so each sample also enters relative to it.
-    just_inside = samples[:642, [n for n, height in enumerate(spec.profile_mm) if -16 <= height <= -4]]
+    just_inside = _just_inside(samples, spec)
     brightness = just_inside.nanmedian()
     unit = (window[1] - window[0]) / 10
     spread = ((just_inside - brightness).abs().nanmedian() / unit).nan_to_num(0)
-    relative = ((samples - brightness) / unit).tanh_().nan_to_num_(0)
+    contrast = (samples - brightness) / unit
+    alike = (1 + 6 * contrast.square()).reciprocal_().mul_(2).nan_to_num_(0) - 0.7
     organ = torch.stack([windowed(brightness, window), spread])
-    return [windowed(samples, window), relative, organ.expand(len(samples), -1)]
+    return [windowed(samples, window), contrast.tanh().nan_to_num_(0), alike, organ.expand(len(samples), -1)]
+
+
+def _roughness(above_darkest: Tensor, spec: LevelSpec, window: Window) -> Tensor:
+    """Relative to the organ's own, which takes the scan's noise out of it."""
+    roughness = (above_darkest + (window[1] - window[0]) / 50).log()
+    return (roughness - _just_inside(roughness, spec).nanmedian()).nan_to_num_(0)
+
+
+def _just_inside(samples: Tensor, spec: LevelSpec) -> Tensor:
+    return samples[:COVERING_VERTICES, [n for n, height in enumerate(spec.profile_mm) if -16 <= height <= -4]]
 
 
 def _pin_features(vertices: Tensor, normals: Tensor, pins: Tensor) -> Tensor:

@@ -74,6 +74,8 @@ def data_files(scan: Path) -> list[Path]:
     """All that a scan is read from, and that no output may replace."""
     if scan.is_dir():
         return [path for path in scan.rglob("*") if not _ending(path) and path.suffix.lower() not in _OUR_OTHER_FILES]
+    if _ending(scan) in (".mhd", ".nhdr"):
+        return [scan, *(scan.with_suffix(ending) for ending in (".raw", ".zraw", ".raw.gz"))]
     return [scan]
 
 

@@ -1,11 +1,40 @@
 """Finding and smoothing out the places where an icosphere mesh folds over or passes through itself."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from scipy.spatial import KDTree
 
 from deepaction.geometry.icosphere import Icosphere
 
 _FOLD_COSINE = -0.5  # neighbouring faces whose normals are more than 120 degrees apart
 _MOST_ROUNDS = 60
+
+
+def unfold(vertices: np.ndarray, sphere: Icosphere, held: Sequence[int] = ()) -> np.ndarray:
+    """Smooth the mesh where it is folded, and nowhere else. The `held` vertices stay."""
+    vertices = vertices.copy()
+    for attempt in range(_MOST_ROUNDS):
+        faces = folded_faces(vertices, sphere)
+        if not len(faces):
+            break
+        _smooth(vertices, sphere, faces, held, rings=attempt // 8, passes=1)
+    return vertices
+
+
+def untangle(vertices: np.ndarray, sphere: Icosphere, held: Sequence[int] = ()) -> np.ndarray:
+    """Also smooth away the places where the mesh passes through itself, which take longer to find."""
+    vertices, faces = vertices.copy(), crossing_faces(vertices, sphere)
+    for attempt in range(_MOST_ROUNDS):
+        if not len(faces):
+            break
+        before = vertices.copy()
+        _smooth(vertices, sphere, faces, held, rings=attempt // 3, passes=2 + attempt)
+        vertices = unfold(vertices, sphere, held)
+        faces = crossing_faces(
+            vertices, sphere, np.flatnonzero((vertices != before).any(axis=1)[sphere.faces].any(axis=1))
+        )
+    return vertices
 
 
 def folded_faces(vertices: np.ndarray, sphere: Icosphere) -> np.ndarray:
@@ -16,45 +45,50 @@ def folded_faces(vertices: np.ndarray, sphere: Icosphere) -> np.ndarray:
     return sphere.edge_faces[_dot(*normals.take(sphere.edge_faces.T, axis=0)) < _FOLD_COSINE].ravel()
 
 
-def crossing_faces(vertices: np.ndarray, sphere: Icosphere) -> np.ndarray:
-    """The numbers of the faces that pass through another one."""
-    from scipy.spatial import KDTree
-
-    corners = vertices.take(sphere.faces, axis=0).astype(float)
-    centres = corners.mean(axis=1)
-    radii = np.linalg.norm(corners - centres[:, None], axis=2).max(axis=1)
-    pairs = KDTree(centres).query_pairs(2 * radii.max(), output_type="ndarray").T
-    apart = np.subtract(*centres.take(pairs, axis=0))
-    pairs = pairs[:, _dot(apart, apart) < radii.take(pairs).sum(axis=0) ** 2]
-    first, second = sphere.faces.take(pairs, axis=0)
-    pairs = pairs[:, ~(first[:, :, None] == second[:, None]).any(axis=(1, 2))]
-    first, second = corners.take(pairs, axis=0)
+def crossing_faces(vertices: np.ndarray, sphere: Icosphere, suspects: np.ndarray | None = None) -> np.ndarray:
+    """The numbers of the faces that pass through another; given `suspects`, only the crossings that involve those."""
+    corners = vertices.take(sphere.faces.T, axis=0)
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    pairs = _near_pairs((low + high) / 2, (high - low).max(axis=1), suspects)
+    for axis in range(3):
+        pairs = pairs[:, low[:, axis].take(pairs).max(axis=0) <= high[:, axis].take(pairs).min(axis=0)]
+    first, second = (sphere.faces.T.take(side, axis=1) for side in pairs)
+    pairs = pairs[:, ~(first[:, None] == second).any(axis=(0, 1))]  # neighbours touch by right
+    first, second = (corners.take(side, axis=1).astype(float) for side in pairs)
     return pairs[:, _pierces(first, second) | _pierces(second, first)].ravel()
 
 
+def _near_pairs(centres: np.ndarray, sizes: np.ndarray, suspects: np.ndarray | None) -> np.ndarray:
+    """(2, P) pairs that include all whose boxes overlap. The few large boxes are looked up apart from the rest."""
+    tree = KDTree(centres, balanced_tree=False, compact_nodes=False)
+    pairs, reach = np.empty((2, 0), int), sizes.max()
+    if suspects is None:
+        usual = np.quantile(sizes, 0.9)
+        pairs, suspects = tree.query_pairs(usual, p=np.inf, output_type="ndarray").T, np.flatnonzero(sizes > usual)
+    found = KDTree(centres[suspects]).sparse_distance_matrix(tree, reach, p=np.inf, output_type="ndarray")
+    return np.hstack([pairs, [suspects[found["i"]], found["j"]]])
+
+
 def _pierces(triangles: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Whether an edge of each of (P, 3, 3) triangles passes through its counterpart."""
-    a, b, c = (others[:, n, None] - triangles for n in range(3))
-    direction = np.roll(triangles, -1, axis=1) - triangles
-    normal = np.cross(b - a, c - a)
-    height = _dot(a, normal)
-    straddles = height * np.roll(height, -1, axis=1) < 0
-    sides = np.stack([_dot(direction, np.cross(p, q)) for p, q in ((a, b), (b, c), (c, a))])
-    return (straddles & ((sides > 0).all(axis=0) | (sides < 0).all(axis=0))).any(axis=1)
+    """Whether an edge of each of (3, P, 3) triangles passes through its counterpart."""
+    height = _dot(triangles - others[0], np.cross(others[1] - others[0], others[2] - others[0]))
+    edge, pair = np.nonzero(height * np.roll(height, -1, axis=0) < 0)
+    start, end = triangles[edge, pair], triangles[(edge + 1) % 3, pair]
+    arms = others[:, pair] - start
+    sides = _dot(end - start, np.cross(arms, np.roll(arms, -1, axis=0)))
+    return np.isin(np.arange(triangles.shape[1]), pair[(sides > 0).all(axis=0) | (sides < 0).all(axis=0)])
 
 
-def unfold(vertices: np.ndarray, sphere: Icosphere, held: list[int]) -> np.ndarray:
-    """Smooth the mesh where it is folded, and nowhere else. The `held` vertices stay."""
-    vertices = vertices.copy()
-    for attempt in range(_MOST_ROUNDS):
-        loose = sphere.faces[folded_faces(vertices, sphere)]
-        if not len(loose):
-            break
-        for _ in range(attempt // 8):  # a stubborn fold needs more room
-            loose = sphere.neighbours[np.unique(loose)]
-        loose = np.setdiff1d(loose, held)
+def _smooth(
+    vertices: np.ndarray, sphere: Icosphere, faces: np.ndarray, held: Sequence[int], rings: int, passes: int
+) -> None:
+    """Move the vertices of `faces`, and of as many rings around them, towards their neighbours."""
+    loose = sphere.faces[faces]
+    for _ in range(rings):
+        loose = sphere.neighbours[np.unique(loose)]
+    loose = np.setdiff1d(loose, held)
+    for _ in range(passes):
         vertices[loose] += 0.5 * (vertices[sphere.neighbours[loose]].mean(axis=1) - vertices[loose])
-    return vertices
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from deepaction.geometry.volume import Volume
 
 _SIZE, _SPACING = np.array([256, 216, 132]), np.array([1.5, 1.5, 2.5])
 _AIR, _LUNG, _FAT, _FLUID, _MUSCLE, _LIVER, _BLOOD, _BONE = -1000, -820, -100, 12, 52, 112, 185, 620
-_LIVER_CENTRE = (42, 8, 42)
+_LIVER_CENTRE = (49, 19, 44)
 
 
 def demo_scan(seed: int = 0) -> tuple[Volume, Volume]:
@@ -78,7 +78,7 @@ def _liver_mesh(rng: np.random.Generator) -> Mesh:
     vertices, coarse = arrays["templates"][0].astype(float), header["levels"][0]["subdivisions"]
     for _ in range(4):
         vertices += rng.normal(0, 2.5, 3) * np.sin(vertices @ rng.normal(0, 0.02, 3) + rng.uniform(0, 6))[:, None]
-    vertices, fine = icosphere(coarse).subdivide(vertices * (1.02, 1.05, 1.12)), icosphere(coarse + 1)
+    vertices, fine = icosphere(coarse).subdivide(vertices * (1.0, 0.97, 1.08)), icosphere(coarse + 1)
     return Mesh(vertices[fine.neighbours].mean(axis=1) + _LIVER_CENTRE, fine.faces)
 
 

@@ -41,6 +41,11 @@ class OrganResult:
         """Of the voxels in the labelmap."""
         return int(np.count_nonzero(self.mask.array)) * self.mask.voxel_ml
 
+    @property
+    def in_view(self) -> bool:
+        """False if the agent has followed the organ out of the scan altogether."""
+        return self.volume_ml >= _LEAST_IN_VIEW * self.mesh.volume_ml
+
     @cached_property
     def mean_intensity(self) -> float:
         values = voxels_under(self.mask, self.scan)
@@ -114,10 +119,7 @@ def segment(
 
     if found:
         result = Segmentation.from_episodes(found, missing)
-        # The agent may follow an organ out of the scan altogether.
-        gone = [
-            name for name, organ in result.organs.items() if organ.volume_ml < _LEAST_IN_VIEW * organ.mesh.volume_ml
-        ]
+        gone = [name for name, organ in result.organs.items() if not organ.in_view]
         if len(gone) < len(found):
             kept = [episode for episode in found if episode.agent.organ not in gone]
             return Segmentation.from_episodes(kept, missing + gone) if gone else result
@@ -141,7 +143,7 @@ def segmentation_episode(
 
 def _result(episode: Episode[ScanAgent], taken: Sequence[Volume]) -> OrganResult:
     agent, last = episode.agent, episode.propose()
-    mesh, errors = last.state.mesh, last.expected_error_mm
+    mesh, errors = agent.clean_mesh(last.state), last.expected_error_mm
     mask = rasterise(mesh, agent.scan)
     for other in taken:
         ours, theirs = overlap(mask, other)

@@ -15,11 +15,11 @@ from deepaction.training.segment_recipe import Augmentation
 def vary_organ(block: Block, distance: Tensor, rng: np.random.Generator, amount: Augmentation) -> Block:
     """A copy with another contrast phase or with disease. `distance` is each voxel's signed distance to the organ."""
     values = block.values.clone()
-    unenhanced, shifted, tumours, fluid = rng.random(4) < (
-        amount.unenhanced, amount.organ_contrast, amount.tumours, amount.fluid,
+    unenhanced, shifted, tumours, look_alikes, fluid = rng.random(5) < (
+        amount.unenhanced, amount.organ_contrast, amount.tumours, amount.look_alikes, amount.fluid,
     )  # fmt: skip
     within = values[::2, ::3, ::3][distance[::2, ::3, ::3] < 0]
-    if not len(within) or not (unenhanced or shifted or tumours or fluid):
+    if not len(within) or not (unenhanced or shifted or tumours or look_alikes or fluid):
         return Block(values, block.ijk_to_ras)
     brightness = float(within.median())
     # Labels are not exact, so neither is the edge of what is painted: it must not give them away.
@@ -37,6 +37,8 @@ def vary_organ(block: Block, distance: Tensor, rng: np.random.Generator, amount:
         brightness += change
     for _ in range(rng.integers(1, 5) if tumours else 0):
         _paint_tumour(values, inside, distance, block.spacing[::-1], brightness, rng)
+    for _ in range(rng.integers(1, 4) if look_alikes else 0):
+        _paint_look_alike(values, distance, block.spacing[::-1], brightness, rng)
     if fluid:
         around = (distance < rng.uniform(6, 30)) & (distance > 0) & (values < 0) & (values > values.min() + 2)
         values = torch.where(around, rng.uniform(0, 20) + 0.1 * (values + 80), values)
@@ -112,20 +114,43 @@ def _thicken(block: Block, slice_mm: float) -> Block:
 def _paint_tumour(
     values: Tensor, inside: Tensor, distance: Tensor, spacing: np.ndarray, brightness: float, rng: np.random.Generator
 ) -> None:
-    """A lumpy lesion near the surface, which is where it can mislead."""
+    """A lesion near the surface, which is where it can mislead."""
     radius = np.exp(rng.uniform(np.log(8), np.log(55)))
-    candidates = ((distance[::3, ::3, ::3] + radius / 2).abs() < radius / 2).nonzero()
-    if not len(candidates):
-        return
-    centre = 3 * candidates[int(rng.integers(len(candidates)))].numpy()
-    half = np.ceil(1.6 * radius / spacing).astype(int)
-    box = tuple(map(slice, np.maximum(centre - half, 0), np.minimum(centre + half + 1, values.shape)))
+    box, share, lumps = _blob((distance[::3, ::3, ::3] + radius / 2).abs() < radius / 2, radius, values, spacing, rng)
+    level = brightness + rng.uniform(15, 60) if rng.random() < 0.15 else rng.uniform(5, max(brightness - 10, 30))
+    values[box].add_(share * inside[box] * (level - brightness + rng.uniform(0, 15) * lumps))
+
+
+def _paint_look_alike(
+    values: Tensor, distance: Tensor, spacing: np.ndarray, brightness: float, rng: np.random.Generator
+) -> None:
+    """A neighbour, such as a full stomach, that differs from the organ by little but its texture and a thin gap."""
+    radius, coarse = rng.uniform(25, 60), (slice(None, None, 3),) * 3
+    beside = ((distance[coarse] - radius / 3).abs() < radius / 4) & (values[coarse] > 0)
+    box, share, lumps = _blob(beside, radius, values, spacing, rng)
+    old = values[box]
+    share = share * (distance[box] - rng.uniform(1, 3.5)).div_(0.7).clamp_(-20, 20).sigmoid_()
+    if rng.random() < 0.6:  # only what is soft tissue already, so that the real planes of fat stay
+        share *= ((old + 10) / 40).clamp_(0, 1)
+    texture = rng.uniform(0, 8) * lumps + rng.uniform(3, 14) * noise_like(old, rng)
+    level = (
+        brightness + rng.normal(0, 14) if rng.random() < 0.7 else rng.uniform(5, 90)
+    )  # or a mass that is not its own
+    old.lerp_(level + rng.uniform(0, 0.25) * (old - 60) + texture, share)
+
+
+def _blob(
+    allowed: Tensor, radius: float, like: Tensor, spacing: np.ndarray, rng: np.random.Generator
+) -> tuple[tuple[slice, ...], Tensor, Tensor]:
+    """A lumpy ball centred where `allowed`, given for every third voxel: its box, its soft mask, and the lumps."""
+    candidates = allowed.nonzero()
+    centre = 3 * candidates[int(rng.integers(len(candidates)))].numpy() if len(candidates) else np.zeros(3, int)
+    half = np.ceil(1.4 * radius / spacing).astype(int)
+    box = tuple(map(slice, np.maximum(centre - half, 0), np.minimum(centre + half + 1, like.shape)))
     k, j, i = (
-        ((torch.arange(side.start, side.stop) - middle) * (mm / radius * rng.uniform(0.85, 1.25))).square()
+        ((torch.arange(side.start, side.stop) - middle) * (mm / radius * rng.uniform(0.9, 1.3))).square()
         for side, middle, mm in zip(box, centre, spacing, strict=True)
     )
     from_centre = (k[:, None, None] + j[:, None] + i).sqrt()
     lumps = functional.interpolate(torch.randn(1, 1, 7, 7, 7), from_centre.shape, mode="trilinear")[0, 0]
-    share = ((1 - from_centre + 0.15 * lumps) * (radius / rng.uniform(1, 3))).clamp_(-20, 20).sigmoid_() * inside[box]
-    level = brightness + rng.uniform(15, 60) if rng.random() < 0.15 else rng.uniform(5, max(brightness - 10, 30))
-    values[box].add_(share * (level - brightness + rng.uniform(0, 15) * lumps))
+    return box, ((1 - from_centre + 0.15 * lumps) * (radius / rng.uniform(1, 3))).clamp_(-20, 20).sigmoid_(), lumps

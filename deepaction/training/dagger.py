@@ -5,9 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from deepaction.agent.actions import ACTIONS
+from deepaction.agent.episode import Proposal
 from deepaction.agent.model import Model
+from deepaction.agent.observation import COVERING_VERTICES, sample_positions
 from deepaction.agent.surface import dot, gather, length
 from deepaction.training.demonstrator import demonstrated_moves, optimal_field
 from deepaction.training.distances import Gaps, irregularity
@@ -16,7 +19,6 @@ from deepaction.training.practice import Attempt, Practice
 from deepaction.training.segment_recipe import ActorTraining
 
 POOL_PER_BATCH = 12
-_RIGID_STEPS = 2  # how far into an episode rigid actions are tried often
 
 
 def dagger(model: Model, lessons: Lessons, rng: np.random.Generator, progress: Sequence[float]) -> Iterator[Tensor]:
@@ -36,10 +38,18 @@ def dagger(model: Model, lessons: Lessons, rng: np.random.Generator, progress: S
         for exercise, proposal in zip(exercises, attempt.proposals(moves), strict=True):
             episode = exercise.episode
             if proposal.state is episode.state:
-                rigid_share = 0.5 if lessons.level == 0 and len(episode.steps) <= _RIGID_STEPS else 0.03
-                is_rigid = not proposal.state.pins and rng.random() < rigid_share
-                episode.take(proposal, ACTIONS[rng.choice(3, p=(0.6, 0.2, 0.2)) if is_rigid else 3])
+                episode.take(proposal, _explore(proposal, episode.settings.beta, rng))
         yield loss
+
+
+def _explore(proposal: Proposal, beta: float, rng: np.random.Generator) -> str:
+    """Stands in for the value network, which is trained later: translate while far off, and try the rest at times."""
+    if not proposal.state.pins:
+        if np.linalg.norm(proposal.moves["translation"][0]) > 1.3 * beta and rng.random() < 0.7:
+            return "translation"
+        if rng.random() < 0.05:
+            return ACTIONS[rng.integers(3)]
+    return "non_rigid"
 
 
 def actor_loss(attempt: Attempt, training: ActorTraining, is_near: bool) -> tuple[Tensor, Tensor]:
@@ -67,8 +77,19 @@ def actor_loss(attempt: Attempt, training: ActorTraining, is_near: bool) -> tupl
         own = own + 0.1 * (intent.signed_distance[n] - lesson.signed_distance(vertices[n])).abs().mean()
         expected = intent.expected_error[n]  # the likelihood of an exponential distribution, whose best fit is the mean
         own = own + 0.1 * ((_vertex_errors(lesson, gap) + 0.05) / expected + expected.log()).mean()
+        own = own + (training.inside and training.inside * _inside_loss(attempt, n))
         loss = loss + own / len(lessons)
     return loss, targets
+
+
+def _inside_loss(attempt: Attempt, n: int) -> Tensor:
+    """Every sample has a label, which says far more about the image than one distance for each vertex does."""
+    some = slice(attempt.exercises[n].steps_left % 2, COVERING_VERTICES, 2)  # looking up the labels takes time
+    exercise, logits = attempt.exercises[n], attempt.intent.inside[n, some].float()
+    spec = exercise.episode.agent.model.spec.levels[attempt.states[n].level]
+    positions = sample_positions(attempt.seen.vertices[n, some], attempt.seen.normals[n, some], spec)
+    inside = (0.5 - exercise.lesson.signed_distance(positions) / (2 * spec.voxel_mm)).clamp(0, 1)
+    return functional.binary_cross_entropy_with_logits(2 * logits, inside, exercise.lesson.weight(positions))
 
 
 @torch.no_grad()

@@ -25,14 +25,18 @@ def gaps(vertices: Tensor, mesh: Topology, signed_distance: Callable[[Tensor], T
     signed = signed_distance(torch.cat([vertices, centres]))
     normals = mesh.face_normals(vertices.detach())
     areas = length(normals)
+    normals = normals / areas[:, None]
+    # A face inside the organ is pushed outwards, not to the nearest boundary, which may be the one behind it.
+    at_vertices, at_faces = signed.split([len(vertices), len(centres)])
+    at_faces = torch.where(at_faces < 0, at_faces.detach() + dot(centres - centres.detach(), normals), at_faces)
 
     tree = KDTree(centres.detach().numpy(), balanced_tree=False, compact_nodes=False)
     nearest = torch.from_numpy(tree.query(surface.numpy())[1])
     offsets = surface - centres.index_select(0, nearest)
     # A face counts as a disc: the distance is along its normal, or to its rim for a point that lies beside it.
-    height = dot(offsets, (normals / areas[:, None])[nearest]).abs()
+    height = dot(offsets, normals[nearest]).abs()
     from_truth = torch.maximum(height, length(offsets) - 0.6 * areas[nearest].sqrt())
-    return Gaps(signed[: len(vertices)], signed[len(vertices) :], from_truth, nearest, centres, areas / areas.mean())
+    return Gaps(at_vertices, at_faces, from_truth, nearest, centres, areas / areas.mean())
 
 
 def irregularity(vertices: Tensor, mesh: Topology) -> Tensor:

@@ -1,6 +1,6 @@
 """Geometric augmentation. It moves the sampling positions, never the volume."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -32,6 +32,7 @@ class Distortion:
     wave_vectors: Tensor  # (3, W)
     phases: Tensor  # (W,)
     amplitudes: Tensor  # (W, 3)
+    bumps: tuple[tuple[Tensor, float, Tensor], ...] = ()  # Gaussian ones: centre, width and displacement
 
     @classmethod
     def random(cls, rng: np.random.Generator, centre: Tensor, amount: Augmentation) -> "Distortion":
@@ -44,15 +45,30 @@ class Distortion:
         phases = rng.uniform(0, 2 * np.pi, _WAVES)
         return cls(tensor(linear), centre, tensor(waves), tensor(phases), tensor(slopes / wave_numbers[:, None]))
 
+    def with_lobe(self, organ: Tensor, rng: np.random.Generator) -> "Distortion":
+        """Draw out or push in one end of the organ with these (N, 3) vertices: waves alone never make a long lobe."""
+        arms = self.from_scan(organ)
+        direction = tensor(rng.normal(size=3))
+        end = arms[(arms @ direction).argmax()]
+        width, way = rng.uniform(30, 60), end / end.norm() + tensor(rng.normal(0, 0.5, 3))
+        return self.with_bump(end, width, way / way.norm() * width * rng.uniform(-0.5, 0.85))
+
+    def with_bump(self, at: Tensor, width: float, pull: Tensor) -> "Distortion":
+        """What is `at` a point moves by `pull`, which must be shorter than `width` for the map to have an inverse."""
+        return replace(self, bumps=(*self.bumps, ((at + pull)[:, None], width, pull[:, None])))
+
     def to_scan(self, points: Tensor) -> Tensor:
         rows = points.reshape(-1, 3).T
         return torch.addmm(self.centre[:, None], self.linear, self._bend(rows) + rows).T.view(points.shape)
 
     def from_scan(self, points: Tensor) -> Tensor:
         bent = guess = self.linear.inverse() @ (points - self.centre).T
-        for _ in range(10):
+        for _ in range(16):
             guess = bent - self._bend(guess)
         return guess.T.contiguous()
 
     def _bend(self, rows: Tensor) -> Tensor:
-        return self.amplitudes.T @ torch.addmm(self.phases[:, None], self.wave_vectors.T, rows).sin()
+        bend = self.amplitudes.T @ torch.addmm(self.phases[:, None], self.wave_vectors.T, rows).sin()
+        for centre, width, pull in self.bumps:
+            bend = bend - pull * ((rows - centre).square().sum(0) / (-2 * width**2)).clamp_min(-20).exp()
+        return bend

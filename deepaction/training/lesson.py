@@ -1,15 +1,15 @@
 """A lesson is one training episode's world: a patient in disguise, with the truth to match."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from deepaction.agent.architecture import LevelSpec
 from deepaction.agent.block import CPU, Block
-from deepaction.agent.observation import Sampler
 from deepaction.agent.surface import Topology, length, topology
 from deepaction.geometry.icosphere import subdivided
 from deepaction.training.appearance import crop_between, vary_organ, vary_scanner
@@ -29,15 +29,16 @@ class Lesson:
     organ: str
     block: Block
     distortion: Distortion
+    truth_distortion: Distortion  # the same, until a user overrules the image
     mesh: Topology
     surface: Tensor  # (M, 3) true surface points
     fit: Tensor  # (N, 3) where each vertex of the template belongs
 
-    def sampler(self, points: np.ndarray, reach_mm: float, voxel_mm: float) -> Sampler:
-        return lambda at: self.block.sample(self.distortion.to_scan(at.cpu())).to(at.device)
+    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
+        return self.block.sample_for(self.distortion.to_scan(points.cpu()), spec).to(points.device)
 
     def signed_distance(self, points: Tensor) -> Tensor:
-        return self.patient.truths[self.organ].distance.interpolate(self.distortion.to_scan(points))
+        return self.patient.truths[self.organ].distance.interpolate(self.truth_distortion.to_scan(points))
 
     def weight(self, points: Tensor) -> Tensor:
         return torch.where(self.block.contains(self.distortion.to_scan(points.detach())), 1.0, _UNSEEN_WEIGHT)
@@ -45,6 +46,12 @@ class Lesson:
     @cached_property
     def surface_weight(self) -> Tensor:
         return self.weight(self.surface)
+
+    def overruled(self, at: Tensor, width: float, pull: Tensor) -> "Lesson":
+        """The truth bulges where the image does not, so that only a pin can tell."""
+        before, after = self.truth_distortion, self.truth_distortion.with_bump(at, width, pull)
+        surface, fit = (after.from_scan(before.to_scan(points)) for points in (self.surface, self.fit))
+        return replace(self, truth_distortion=after, surface=surface, fit=fit)
 
     def gaps(self, vertices: Tensor) -> Gaps:
         return gaps(vertices, self.mesh, self.signed_distance, self.surface)
@@ -87,10 +94,12 @@ class Lessons:
             block = _cut(block, truth.surface, rng)
 
         distortion = Distortion.random(rng, fit.mean(0), amount)
+        if rng.random() < amount.lobes:
+            distortion = distortion.with_lobe(fit, rng)
         count = min(len(self.mesh.faces) * 3 // 4, 4000)
         surface = truth.surface.roll(int(rng.integers(len(truth.surface))), 0)[:count]
         fit = distortion.from_scan(self._on_this_level(fit, 0))
-        lesson = Lesson(patient, organ, block, distortion, self.mesh, distortion.from_scan(surface), fit)
+        lesson = Lesson(patient, organ, block, distortion, distortion, self.mesh, distortion.from_scan(surface), fit)
         if not self.level:
             return lesson, self._first_start(lesson, rng)
         earlier = self.handed_over[case][int(rng.integers(len(self.handed_over[case])))]
@@ -114,7 +123,7 @@ class Lessons:
         return vertices + centre + tensor(offset)
 
     def _dented(self, vertices: Tensor, rng: np.random.Generator) -> Tensor:
-        """The level before errs more on new patients than on those it learnt from. Dents and bulges make up for that."""
+        """The level before errs more on new patients than on those it learnt from. Dents make up for that."""
         normals = self.mesh.normals(vertices)
         for vertex in rng.integers(len(vertices), size=rng.integers(0, 7)):
             radius = rng.uniform(8, 24)

@@ -26,18 +26,25 @@ class Exercise:
     steps_left: int
     pins_left: int = 0
 
-    def click_worst_spot(self) -> None:
-        """Correct the mesh as a user would: on the true surface, where the two are furthest apart."""
-        lesson, state = self.lesson, self.episode.state
-        gap = lesson.gaps(tensor(state.points))
-        missed, stray = gap.from_truth * lesson.surface_weight, gap.at_faces.abs() * lesson.weight(gap.centres)
-        spot = (
-            missed.argmax()
-            if missed.max() > stray.max()
-            else (lesson.surface - gap.centres[stray.argmax()]).norm(dim=1).argmin()
-        )
-        self.episode.start_from(drag(state, lesson.surface[spot].numpy())[0])
+    def correct(self, rng: np.random.Generator) -> None:
+        """Click as a user would: where the mesh is furthest from the truth, or against what the image suggests."""
+        state = self.episode.state
+        vertices = tensor(state.points)
+        if rng.random() < 0.5:
+            vertex, width = int(rng.integers(len(vertices))), rng.uniform(9, 20)
+            at = self._nearest_truth(vertices[vertex])
+            pull = self.lesson.mesh.normals(vertices)[vertex] * width * rng.uniform(0.3, 0.9) * rng.choice((-1, 1))
+            self.lesson, click = self.lesson.overruled(at, width, pull), at + pull
+        else:
+            gap = self.lesson.gaps(vertices)
+            missed = gap.from_truth * self.lesson.surface_weight
+            stray = gap.at_faces.abs() * self.lesson.weight(gap.centres)
+            click = self.lesson.surface[missed.argmax()] if missed.max() > stray.max() else gap.centres[stray.argmax()]
+        self.episode.start_from(drag(state, self._nearest_truth(click).numpy())[0])
         self.pins_left -= 1
+
+    def _nearest_truth(self, point: Tensor) -> Tensor:
+        return self.lesson.surface[(self.lesson.surface - point).norm(dim=1).argmin()]
 
 
 class Attempt(NamedTuple):
@@ -79,9 +86,9 @@ class Practice:
             exercise = self._pool[slot]
             if exercise is None or not (exercise.steps_left or exercise.pins_left):
                 exercise = self._pool[slot] = self.begin()
-                exercise.pins_left = int(self.rng.integers(1, 3)) if self.rng.random() < self.training.pinned else 0
+                exercise.pins_left = int(self.rng.integers(1, 4)) if self.rng.random() < self.training.pinned else 0
             if not exercise.steps_left:
-                exercise.click_worst_spot()
+                exercise.correct(self.rng)
                 exercise.steps_left = 2
             exercise.steps_left -= 1
             picked.append(exercise)

@@ -73,6 +73,7 @@ class Run:
                     group["lr"] = rate * min(1, (done + 1 / steps) / 0.02, (1 - done) / 0.8)  # warm up, hold, decay
                 total += _descend(loss, network, optimisers, name)
             seconds, scores = time.monotonic() - began, {"loss": total / len(shares), **validate()}
+            scores = {key: round(float(value), 4) for key, value in scores.items()}
             curve.append({"stage": name, "step": stop, "seconds": round(seconds, 1), **scores})
             _save(([holder.state_dict() for holder in stateful], curve), path)
             figures = ", ".join(f"{key} {value:.4g}" for key, value in scores.items())

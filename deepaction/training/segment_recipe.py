@@ -16,10 +16,12 @@ class Augmentation:
     affine: float = 1.0
     bending: float = 1.0
     noise: float = 1.0
+    lobes: float = 0.5  # one end of the organ drawn out or pushed in
     contrast: float = 0.8
     unenhanced: float = 0.12
     organ_contrast: float = 0.15  # arterial phase, fat, iron
     tumours: float = 0.25
+    look_alikes: float = 0.3  # neighbours as bright as the organ
     fluid: float = 0.05
     thick_slices: float = 0.15
     narrow_window: float = 0.3
@@ -30,8 +32,8 @@ class Augmentation:
 class ActorTraining:
     steps: int
     batch: int = 4
-    learning_rate: float = 3e-3
-    weight_decay: float = 0.05
+    learning_rate: float = 2e-3
+    weight_decay: float = 0.1
     episode_steps: int = 10
     demonstrated: float = 0.03  # DAGGER: the demonstrator's share of the moves falls to 0 over this share of the steps
     revisited: float = 0.0  # DAGGER: the share of examples that are drawn from the states gathered before
@@ -43,6 +45,7 @@ class ActorTraining:
     norm: float = 0.0  # Eq. 10, λ1
     distance: float = 1.0  # Eq. 11, λ2
     correspondence: float = 0.0
+    inside: float = 6.0
     regularity: float = 6.0
 
 

@@ -16,6 +16,7 @@ from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
 
 _MARGIN_MM = 40.0
+_TUNNEL_RADIUS_MM = 3.5
 _SURFACE_POINTS = 12_000
 
 
@@ -31,9 +32,9 @@ def truth_of(mask: Volume, rng: np.random.Generator) -> Truth:
     spacing = mask.spacing[::-1]
     (box,) = ndimage.find_objects((mask.array > 0).astype(np.uint8))
     margin = np.ceil(_MARGIN_MM / spacing).astype(int)
-    start, stop = np.array([[side.start, side.stop] for side in box]).T + [-margin, margin]
+    start, stop = np.array([[side.start - n, side.stop + n] for side, n in zip(box, margin, strict=True)]).T
     within_start, within_stop = np.maximum(start, 0), np.minimum(stop, mask.array.shape)
-    inside = _solid(mask.crop(within_start[::-1], within_stop[::-1]).array > 0)
+    inside = _solid(mask.crop(within_start[::-1], within_stop[::-1]).array > 0, spacing)
 
     # The transform takes the array's edge for no boundary, which is right for a cut organ.
     distance = ndimage.distance_transform_edt(~inside, spacing) - ndimage.distance_transform_edt(inside, spacing)
@@ -49,8 +50,10 @@ def truth_of(mask: Volume, rng: np.random.Generator) -> Truth:
     return Truth(Block(torch.from_numpy(values), ijk_to_ras), torch.from_numpy(surface).float(), is_cut(mask, mask))
 
 
-def _solid(mask: np.ndarray) -> np.ndarray:
-    """The largest piece with its cavities filled: all that one closed surface can describe."""
+def _solid(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """The largest piece, without cavities or the tunnels that vessels leave: what one closed surface can describe."""
+    widened = ndimage.distance_transform_edt(~mask, spacing) <= _TUNNEL_RADIUS_MM
+    mask = mask | (ndimage.distance_transform_edt(widened, spacing) > _TUNNEL_RADIUS_MM)
     pieces, _ = ndimage.label(mask, np.ones((3, 3, 3)))
     return ndimage.binary_fill_holes(pieces == 1 + np.bincount(pieces.ravel())[1:].argmax())
 

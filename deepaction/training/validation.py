@@ -29,7 +29,7 @@ def agent_scores(
 ) -> dict[str, float]:
     """Dice from starts beside the organ, after the given number of steps on each level."""
     scores = []
-    for patient, organ in ((patient, organ) for patient in patients for organ in patient.fits):
+    for patient, organ in ((one, name) for one in patients for name in one.fits):
         agent = ScanAgent(model, organ, patient.scan)
         for offset in _OFFSETS_MM:
             episode = Episode(agent)

@@ -1,0 +1,92 @@
+import json
+import shutil
+
+import pytest
+from PIL import Image
+
+from deepaction.cli import main
+from deepaction.files.images import read_volume, write_image
+from deepaction.geometry.metrics import dice
+
+
+def run(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+@pytest.fixture(scope="module")
+def data(demo, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    write_image(demo[0].to_image(), folder / "images" / "Jane Doe.nii")
+    write_image(demo[1].to_image(), folder / "labels" / "Jane Doe.nii.gz")
+    return folder
+
+
+@pytest.fixture
+def scan(data):
+    return data / "images" / "Jane Doe.nii"
+
+
+def test_segment_writes_all_that_is_asked_for(demo, scan, tmp_path, capsys):
+    extras = ("--mesh", tmp_path / "a.ply", "--report", tmp_path / "a.json", "--picture", tmp_path / "a.png")
+    assert run("segment", scan, "-o", tmp_path / "a.nrrd", "--organ", "liver", "--t-max", 12, *extras) == 0
+    assert dice(read_volume(tmp_path / "a.nrrd"), demo[1]) > 96
+    assert b"SPACE=LPS" in (tmp_path / "a.ply").read_bytes()
+    assert (221, 130, 101) in {colour for _, colour in Image.open(tmp_path / "a.png").getcolors(2**24)}
+    text = (tmp_path / "a.json").read_text()
+    liver = json.loads(text)["organs"]["liver"]
+    assert "Doe" not in text
+    assert 2 < len(liver["steps"]) <= 13
+    assert capsys.readouterr().out == f"liver: {liver['volume_ml']:.0f} ml\n"
+
+
+def test_the_demo_segments_the_scan_it_writes(demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run("demo") == 0
+    assert dice(read_volume("deepaction-demo/demo_liver.nii.gz"), demo[1]) > 96
+    assert (read_volume("deepaction-demo/demo_scan.nii.gz").array == demo[0].array).all()
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.mha", "a.jpg", "missing.nii", "."])
+def test_an_unreadable_scan_gets_one_line_and_status_2(tmp_path, capfd, name):
+    if name.startswith("a."):
+        (tmp_path / name).write_bytes(b"this is no image\n" * 40)
+    assert run("segment", tmp_path / name, "-o", tmp_path / "out.nii") == 2
+    out, err = capfd.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert err.startswith("deepaction: Cannot read")
+    assert not (tmp_path / "out.nii").exists()
+
+
+def test_no_liver_gets_status_3_and_no_file(demo, tmp_path, capsys):
+    write_image(demo[0].to_image()[:, :, :28], tmp_path / "pelvis.nii")
+    assert run("segment", tmp_path / "pelvis.nii", "-o", tmp_path / "out.nii") == 3
+    assert "No liver found" in capsys.readouterr().err
+    assert not (tmp_path / "out.nii").exists()
+
+
+def test_bad_outputs_are_refused_before_anything_is_written(scan, tmp_path, capsys):
+    before, good = scan.read_bytes(), tmp_path / "out.nii"
+    for outputs, complaint in (
+        (["-o", scan], "also an input"),
+        (["-o", tmp_path / "out.txt"], "must end in"),
+        (["-o", good, "--mesh", tmp_path / "out.obj"], "must end in"),
+        (["-o", good, "--report", good], "both named"),
+    ):
+        assert run("segment", scan, *outputs) == 2
+        assert complaint in capsys.readouterr().err
+    assert scan.read_bytes() == before
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_data_file_of_a_detached_header_is_an_input_too(demo, tmp_path, capsys):
+    write_image(demo[1].to_image(), tmp_path / "scan.mhd")
+    assert run("segment", tmp_path / "scan.mhd", "-o", tmp_path / "a.nii", "--report", tmp_path / "scan.zraw") == 2
+    assert "also an input" in capsys.readouterr().err
+
+
+def test_evaluate_scores_the_model_or_given_results(data, tmp_path, capsys):
+    assert run("evaluate", data) == 0
+    assert float(capsys.readouterr().out.splitlines()[-1].split()[2]) > 96
+    shutil.copytree(data / "labels", tmp_path / "results")
+    assert run("evaluate", data, "--results", tmp_path / "results") == 0
+    assert capsys.readouterr().out.splitlines()[-1].split() == ["worst", "liver", "100.00", "0.00", "0.00", "0.00"]

@@ -1,0 +1,59 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+import deepaction
+from deepaction.agent.episode import Pin
+from deepaction.agent.model import load_model
+from deepaction.agent.scan_agent import ScanAgent
+from deepaction.geometry.metrics import dice
+from deepaction.geometry.transform import affine
+
+META = torch.device("meta")
+
+
+class OneDevice(TorchFunctionMode):
+    """As strict as CUDA about mixing devices, which some of the meta device's own kernels are not."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        devices = {x.device for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and x.ndim}
+        assert len(devices) < 2, f"{function} mixes {devices}"
+        return function(*args, **kwargs or {})
+
+
+def test_the_guard_catches_a_tensor_on_the_wrong_device():
+    with OneDevice(), pytest.raises(AssertionError, match="mixes"):
+        torch.ones(3, device=META)[torch.arange(2)]
+
+
+def test_no_tensor_is_made_on_the_wrong_device(demo):
+    """The meta device stands in for a GPU: it has shapes but no numbers."""
+    model, cpu_agent = load_model(None, META), deepaction.segmentation_episode(demo[0], device="cpu").agent
+    agent, coarse = ScanAgent(model, "liver", demo[0]), cpu_agent.start(affine())
+    pinned = replace(cpu_agent.refine(coarse), pins=(Pin(0, (1.0, 2.0, 3.0)),))
+    with OneDevice():
+        outputs = [model.locator.search(demo[0], 0), *agent.think(coarse, 8), *agent.think(pinned, 8)]
+    assert {output.device for output in outputs} == {META}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_cuda_is_the_default_and_agrees_with_the_cpu(demo):
+    on_gpu, on_cpu = deepaction.segment(demo[0]), deepaction.segment(demo[0], device="cpu")
+    assert on_gpu.device.startswith("cuda")
+    assert dice(on_gpu.organs["liver"].mask, on_cpu.organs["liver"].mask) > 99.5
+
+
+def test_float32_agrees_with_the_default_precision(demo, monkeypatch):
+    default = deepaction.segment(demo[0], device="cpu").organs["liver"]
+    monkeypatch.setenv("DEEPACTION_FLOAT32", "1")
+    assert dice(deepaction.segment(demo[0], device="cpu").organs["liver"].mask, default.mask) > 99.5
+
+
+@pytest.mark.parametrize("device", ["tpu", "cuda:99", "cuda:x"])
+def test_a_device_that_is_not_there_is_refused(device):
+    with pytest.raises(deepaction.InputError, match=device):
+        deepaction.segment(deepaction.Volume(np.zeros((2, 3, 4)), np.eye(4)), device=device)

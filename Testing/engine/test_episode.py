@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import deepaction
+from deepaction.geometry.metrics import dice
+from deepaction.geometry.rasterise import rasterise
+
+ACTIONS = ["translation", "scaling", "rotation", "non_rigid"]
+
+
+@pytest.fixture
+def episode(demo):
+    return deepaction.segmentation_episode(demo[0], device="cpu")
+
+
+def test_stepping_to_the_end_gives_exactly_the_one_click_result(demo, episode):
+    episode.step("rotation")
+    episode.back()
+    while episode.step():
+        pass
+    stepped = deepaction.Segmentation.from_episodes([episode]).organs["liver"]
+    at_once = deepaction.segment(demo[0], device="cpu").organs["liver"]
+    assert np.array_equal(stepped.mesh.vertices, at_once.mesh.vertices)
+
+
+def test_every_step_takes_the_action_with_the_highest_q(episode):
+    episode.run()
+    placement, *steps = episode.steps
+    assert placement.action == "placement"
+    assert all(list(step.q_values) == ACTIONS for step in steps)
+    assert all(step.action == max(step.q_values, key=step.q_values.get) for step in steps)
+    assert [len(step.mesh.vertices) for step in (steps[0], steps[-1])] == [642, 2562]
+
+
+def test_the_value_network_translates_from_afar_and_then_bends(demo, episode):
+    episode.place(episode.agent.locate()[:3, 3] + (-35, 35, -35))
+    episode.run()
+    assert episode.steps[1].action == "translation"
+    assert episode.steps[-1].action == "non_rigid"
+    assert dice(rasterise(episode.state.mesh, demo[0]), demo[1]) > 96
+
+
+def test_an_episode_ends_at_t_max_or_q_min(episode):
+    episode.settings = replace(episode.settings, t_max=3)
+    episode.run()
+    assert (episode.t, episode.end_reason, episode.step()) == (3, "t_max", None)
+    episode.settings = replace(episode.settings, t_max=100, q_min=0.2)
+    episode.run()
+    assert episode.end_reason == "q_min"
+    assert max(episode.propose().q_values.values()) < 0.2
+
+
+def test_beta_bounds_a_non_rigid_step(episode):
+    episode.settings = replace(episode.settings, beta=2)
+    assert 1.5 < np.linalg.norm(episode.propose().moves["non_rigid"], axis=1).max() <= 2
+
+
+def test_back_stops_at_the_placement(episode):
+    placed = episode.place((1, 2, 3))
+    step = episode.step("scaling")
+    assert (episode.back(), episode.back(), episode.steps) == (step, None, [placed])
+    assert placed.mesh.vertices.mean(axis=0) == pytest.approx((1, 2, 3), abs=0.05)
+
+
+def test_a_pin_is_met_leaves_distant_parts_alone_and_can_be_undone(episode):
+    before = episode.run().points
+    first, second = before[before[:, 0].argmax()] + (9, 0, 0), before[before[:, 2].argmax()] - (0, 0, 6)
+    after = episode.pin(first).state.points
+    assert np.linalg.norm(after - first, axis=1).min() < 1e-3
+    far = np.linalg.norm(before - first, axis=1) > 90
+    assert np.array_equal(after[far], before[far])
+
+    episode.pin(second)
+    episode.unpin(0)
+    assert [np.linalg.norm(episode.state.points - pin, axis=1).min() < 1e-3 for pin in (first, second)] == [False, True]
+    episode.unpin(0)
+    assert np.array_equal(episode.state.points, before)
+
+
+def test_a_pin_holds_through_later_steps_and_levels(episode):
+    point = episode.step().mesh.vertices[7] + 3
+    episode.pin(point)
+    assert np.linalg.norm(episode.run().points - point, axis=1).min() < 1e-3
+    assert episode.state.level == 1
+
+
+@pytest.mark.parametrize(
+    ("misuse", "complaint"),
+    [
+        (lambda episode: episode.step("jump"), "Unknown action 'jump'"),
+        (lambda episode: episode.place((1, 2)), "three RAS coordinates"),
+        (lambda episode: episode.place(np.diag([-1, 1, 1, 1])), "mirror"),
+        (lambda episode: episode.pin((0, np.nan, 0)), "three RAS coordinates"),
+        (lambda episode: replace(episode.settings, beta=0), "beta must be above 0"),
+    ],
+)
+def test_misuse_gets_a_clear_error(episode, misuse, complaint):
+    with pytest.raises(deepaction.InputError, match=complaint):
+        misuse(episode)
