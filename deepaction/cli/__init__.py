@@ -14,7 +14,7 @@ _COMMANDS = (demo, segment, register, train, evaluate)
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="deepaction",
-        description="A learned agent that segments organs and corrects brain shift, one visible action at a time. Research use only.",
+        description="Segment organs and correct brain shift, one visible action at a time. Research use only.",
         epilog="Exit status: 0 done, 2 bad input, 3 organ not found or no match.",
     )
     parser.add_argument("--version", action="version", version=f"deepaction {__version__}")

@@ -41,7 +41,7 @@ def grow_tissue(
 
     ras = transformed(ijk_to_ras, grid_positions(shape))
     from_tumour = ras - ras.new_tensor(tumour_centre)
-    radius, solid = between(7, 24), chance.happens(0.3)
+    radius, solid = between(7, 24), chance.happens(0.35)
     stretch = ras.new_tensor(chance.rotation() * chance.rng.uniform(0.75, 1.3, 3))
     distance = (from_tumour @ stretch).norm(dim=-1)
     tumour_mm = (

@@ -112,14 +112,14 @@ def _echoes(tissue: Tissue, probe: Probe, chance: Chance) -> torch.Tensor:
     )
     texture = between(-0.25, 0.25) * tissue.tumour_texture + between(0.03, 0.22) * noise(between(0.8, 3))
     tumour = inside(border, between(1, 3) if tissue.solid_tumour else between(3, 14))
-    echo = paint(echo, tumour * between(0.6, 1), between(1.1, 2.8) * torch.exp(texture))
+    echo = paint(echo, tumour * between(0.6, 1), between(1.1, 3.2) * torch.exp(texture))
     echo = paint(echo, tissue.fluid, between(0.5, 2))
-    echo = paint(echo, torch.maximum(tissue.ventricle, tissue.cyst), between(0.1, 0.6))
+    echo = paint(echo, torch.maximum(tissue.ventricle, tissue.cyst), between(0.1, 0.8))
 
     patchy = torch.exp(between(0.1, 0.4) * noise(between(2, 5))) * inside(noise(12) - between(0.6, 2.5), 1.5)
     sheets = between(0.9, 2.2) ** 2 * tissue.sulcus.square() * patchy * (1 - between(0, 0.7) * tumour)
     sheets += between(1, 4) * tissue.membrane + between(0, 3) * tissue.vessel
-    sheets += between(1, 8) * tissue.ventricle * (1 - tissue.ventricle) + between(1, 5) * bell(tissue.skull_mm + 0.5, 1)
+    sheets += between(0, 7) * tissue.ventricle * (1 - tissue.ventricle) + between(1, 5) * bell(tissue.skull_mm + 0.5, 1)
     if tissue.solid_tumour:
         sheets += between(0, 1.5) * bell(border, 0.9)
     # A sheet reflects best where it faces the probe.

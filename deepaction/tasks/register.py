@@ -99,7 +99,7 @@ class Registration:
 
     @property
     def transform(self) -> sitk.Transform:
-        """As ITK expects it: in LPS, from the ultrasound (fixed) to the MRI (moving). Slicer calls that "from parent"."""
+        """As ITK expects it: LPS, from the ultrasound (fixed) to the MRI (moving); Slicer's "from parent"."""
         return sitk.DisplacementFieldTransform(sitk.Image(self.displacement_field))  # it takes the image over
 
     def warped_mri(self) -> sitk.Image:
@@ -184,8 +184,8 @@ def _trusted_match(model: ShiftModel, mri: Volume, ultrasound: Volume) -> Match:
         raise NoMatch("The MRI and the ultrasound are swapped: they match the other way round.")
     raise NoMatch(
         f"The match is not to be trusted: no fit within {REACH_MM} mm stands out (confidence "
-        f"{np.floor(100 * match.placement.lead / least) / 100:.2f}, and 1 is needed). Check that both images are of this "
-        "patient, not swapped or mirrored, and that the sweep shows sulci."
+        f"{np.floor(100 * match.placement.lead / least) / 100:.2f}, and 1 is needed). Check that both images are of "
+        "this patient, not swapped or mirrored, and that the sweep shows sulci."
     )
 
 

@@ -72,7 +72,7 @@ def match_images(descriptors: Descriptors, mri: Volume, ultrasound: Volume) -> M
     seen = Described.of(sweep, descriptors.ultrasound, low, high)
     if int(seen.known.sum()) * _POINT_ML < _LEAST_ML / 2:
         raise NoMatch("The ultrasound is full of gaps: reconstruct the sweep with hole filling.")
-    known = Described.of(brain, descriptors.mri, points.min(0), points.max(0) + DESCRIPTOR_MM).centred()
+    known = Described.of(brain, descriptors.mri, points.min(0), points.max(0) + DESCRIPTOR_MM)
 
     placement = search(seen, known)
     around = known.around(seen, _TABLE_RADIUS, placement.ultrasound_to_mri)

@@ -7,9 +7,11 @@ import torch
 from torch.nn import functional
 
 from deepaction.agent.brain_shift.descriptors import DESCRIPTOR_MM, SCORE_RANGE, Describer
-from deepaction.agent.brain_shift.grids import grid_positions, sample, transformed
+from deepaction.agent.brain_shift.grids import blur, grid_positions, sample, transformed
 from deepaction.agent.brain_shift.picture import Picture
 from deepaction.geometry.transform import affine, transform_points
+
+_SURROUNDINGS = 2.0  # in descriptors
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,11 @@ class Described:
         origin = np.floor(low / 4) * 4
         image = picture.cube(origin, np.maximum(np.ceil((high - origin) / 4).astype(int), 1) * 4)
         known = functional.avg_pool3d((image > 0).float()[None], DESCRIPTOR_MM)[0] > 0.5
-        return cls(describer(image[None])[0] * known[..., None], origin + 0.5)
+        values = describer(image[None])[0].movedim(-1, 0) * known
+        # Only what differs from the surroundings counts. Thousands of voxels that all say "white matter" would drown
+        # the sulci in a sum. It also makes a place without data score like an average wrong one.
+        surroundings = blur(values, _SURROUNDINGS) / (blur(known.float(), _SURROUNDINGS) + 1e-4)
+        return cls(((values - surroundings) * known).movedim(0, -1).contiguous(), origin + 0.5)
 
     @property
     def ijk_to_ras(self) -> np.ndarray:
@@ -34,11 +40,6 @@ class Described:
     @property
     def known(self) -> torch.Tensor:
         return self.values[..., 0] != 0
-
-    def centred(self) -> "Described":
-        """Less the mean, so that a place without data scores like an average wrong place: it neither draws nor repels."""
-        known = self.known[..., None]
-        return Described((self.values - self.values.sum((0, 1, 2)) / known.sum().clamp(min=1)) * known, self.origin)
 
     def around(self, other: "Described", margin: int, other_to_self: np.ndarray | None = None) -> torch.Tensor:
         """The values on another's grid, widened by `margin` voxels, optionally through an RAS matrix."""

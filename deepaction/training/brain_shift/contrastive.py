@@ -15,7 +15,8 @@ from deepaction.training.brain_shift.crops import MRI_CROP, SWEEP_CROP, WINDOW, 
 QUERIES = 256  # for each pair of a batch
 RIVAL_WEIGHT = 2.0  # the other patient stands for all the places further off
 LABEL_MM = 0.9  # the width of the soft label; it makes a score's peak a parabola, with its top between voxels
-TISSUE_WEIGHT = 2.0
+TISSUE_WEIGHT = 1.5
+GROUP_WEIGHT, GROUP_SHARPNESS = 0.5, 0.15
 
 
 def contrastive_loss(descriptors: Descriptors, batch: Sequence[torch.Tensor], chance: Chance) -> torch.Tensor:
@@ -33,7 +34,7 @@ def contrastive_loss(descriptors: Descriptors, batch: Sequence[torch.Tensor], ch
     known = torch.stack(mris)[:, ::2, ::2, ::2].flatten(1) > 0
     side = MRI_CROP // 2
     strides, steps = torch.tensor([1, side, side**2]), torch.arange(-WINDOW, WINDOW + 1)
-    losses, fast_keys = [], keys.to(fast_dtype(device)).unbind()
+    losses, group_losses, fast_keys = [], [], keys.to(fast_dtype(device)).unbind()
     for n, (sweep, matrix, offset) in enumerate(zip(sweeps, matrices, offsets, strict=True)):
         truth = (transformed(matrix, descriptor_centres(SWEEP_CROP)) - 0.5) / 2
         usable = (sweep[::2, ::2, ::2].flatten() > 0) & ((truth > 0) & (truth < side - 1)).all(1)
@@ -48,8 +49,22 @@ def contrastive_loss(descriptors: Descriptors, batch: Sequence[torch.Tensor], ch
         own, other = ((asked @ fast_keys[m].T).gather(1, window.to(device)).float() for m in (n, (n + 1) % len(batch)))
         scores = torch.cat([own, other + np.log(RIVAL_WEIGHT)], 1) + (beyond.clamp(min=-30).repeat(1, 2)).to(device)
         losses.append(scores.logsumexp(1) - (labels.to(device) * own).sum(1))
+        if len(chosen):
+            group_losses.append(_group_loss(own, (beyond == 0).to(own), truth[..., 0], offset))
     naming = _naming_loss(keys, mri_tissues, mris) + _naming_loss(queries, sweep_tissues, sweeps)
-    return torch.cat(losses).sum() / (QUERIES * len(batch)) + TISSUE_WEIGHT * naming
+    return (torch.cat(losses).sum() / QUERIES + GROUP_WEIGHT * sum(group_losses)) / len(batch) + TISSUE_WEIGHT * naming
+
+
+def _group_loss(scores: torch.Tensor, valid: torch.Tensor, places: torch.Tensor, offset: np.ndarray) -> torch.Tensor:
+    """The same task for the summed scores of each octant's queries, since the agent reads sums.
+
+    What all the neighbours say alike, such as the depth below the surface, would otherwise be counted many times.
+    """
+    octants = functional.one_hot((places > places.median(0).values).long() @ torch.tensor([1, 2, 4]), 8).T.to(scores)
+    mean = (scores * valid).sum(1, keepdim=True) / valid.sum(1, keepdim=True).clamp(min=1)
+    steps = 2 * torch.arange(-WINDOW, WINDOW + 1) - torch.tensor(offset[None, :, None])
+    labels = _outer_sum(-0.5 * (steps / LABEL_MM).square()).clamp(min=-30).softmax(1).to(scores)
+    return -(labels * (GROUP_SHARPNESS * octants @ ((scores - mean) * valid)).log_softmax(1)).sum(1).mean()
 
 
 def _naming_loss(
@@ -58,7 +73,7 @@ def _naming_loss(
     """The first entries of a descriptor also name the tissue. That gives both networks a common language early."""
     truth = torch.stack(list(tissues)).to(descriptors)
     known = (torch.stack(list(images))[:, ::2, ::2, ::2].flatten(1) > 0).to(truth) * (truth.amin(-1) < 0.99)
-    logits = 12 * descriptors[..., :3] - descriptors.new_tensor([2, 1, 4])
+    logits = 12 * descriptors[..., :4] - descriptors.new_tensor([2, 1, 4, 2])
     misses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
     return (misses.sum(-1) * known).sum() / known.sum().clamp(min=1)
 

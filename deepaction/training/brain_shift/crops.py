@@ -11,7 +11,7 @@ from deepaction.agent.brain_shift.grids import blur, grid_positions, sample, tra
 from deepaction.agent.brain_shift.picture import Picture
 from deepaction.geometry.transform import affine
 from deepaction.simulation.anatomy import Anatomy
-from deepaction.simulation.chance import Chance
+from deepaction.simulation.chance import Chance, inside
 from deepaction.simulation.mri import scan_mri
 from deepaction.simulation.pair import SEQUENCE_MIX, Pair, open_skull, tissue_under
 from deepaction.simulation.ultrasound import scan_ultrasound
@@ -23,14 +23,16 @@ WINDOW = 4  # descriptors to each side
 class Crops(NamedTuple):
     mri: torch.Tensor
     sweep: torch.Tensor
-    mri_tissues: torch.Tensor  # (descriptors, 3): the shares of sheet, cortex and ventricle; all 1 where unknown
+    mri_tissues: (
+        torch.Tensor
+    )  # (descriptors, 4): the shares of sheet, cortex, ventricle and tumour; all 1 where unknown
     sweep_tissues: torch.Tensor
     sweep_to_mri: np.ndarray  # between voxel indices
     offset: np.ndarray  # the random part of its translation
 
 
 def simulate_aligned(anatomy: Anatomy, textures: Sequence[torch.Tensor], chance: Chance) -> torch.Tensor:
-    """(6, K, J, I) bytes: two MRIs, a sweep and three tissues. But for a slight misfit, the shift comes later."""
+    """(7, K, J, I) bytes: two MRIs, a sweep and four tissues. But for a slight misfit, the shift comes later."""
     anatomy, probe = open_skull(anatomy, chance)
     tissue = tissue_under(anatomy, probe, probe.below(0.42 * probe.depth), [BOX] * 3, chance)
     mris = [scan_mri(tissue, SEQUENCE_MIX[chance.index(len(SEQUENCE_MIX))], chance) for _ in range(2)]
@@ -38,7 +40,9 @@ def simulate_aligned(anatomy: Anatomy, textures: Sequence[torch.Tensor], chance:
     shown = transformed(tissue.ijk_to_ras, grid_positions([BOX] * 3) + misfit)
     sweep = scan_ultrasound(tissue, probe, shown, chance, chance.happens(0.15), textures)
     sheets = torch.maximum(tissue.sulcus, tissue.membrane)
-    tissues = blur(torch.stack([sheets, tissue.grey * (1 - tissue.fluid), tissue.ventricle]), 0.5)
+    tissues = blur(
+        torch.stack([sheets, tissue.grey * (1 - tissue.fluid), tissue.ventricle, inside(tissue.tumour_mm, 3)]), 0.5
+    )
     return torch.stack([*mris, sweep, *(255 * tissues)]).byte()
 
 
@@ -49,11 +53,11 @@ def align_real(pair: Pair) -> torch.Tensor:
     in_mri = torch.from_numpy(pair.shift.grid_to_mri(origin, 1, size)).float()
     images = torch.stack([*[mri.at(in_mri)] * 2, sweep.cube(origin, size)])
     tops = torch.stack([image[image > 0].quantile(0.999) for image in images])[:, None, None, None]
-    return torch.cat([(255 * images / tops).ceil().clamp(max=255), torch.full_like(images, 255)]).byte()
+    return torch.cat([(255 * images / tops).ceil().clamp(max=255), torch.full((4, *size), 255.0)]).byte()
 
 
 def augmented(aligned: torch.Tensor, chance: Chance) -> Crops:
-    layers = aligned[[chance.index(2), 2, 3, 4, 5]].permute(0, *(1 + chance.rng.permutation(3)).tolist())
+    layers = aligned[[chance.index(2), 2, 3, 4, 5, 6]].permute(0, *(1 + chance.rng.permutation(3)).tolist())
     layers = layers.flip([axis for axis in (1, 2, 3) if chance.happens(0.5)]).float()
     filled = layers[1, ::4, ::4, ::4].nonzero().flip(1).numpy() * 4
     aim = (filled[chance.index(len(filled))] + filled.mean(0)) / 2
