@@ -82,7 +82,7 @@ def test_a_new_organ_is_learnt_from_a_recipe_and_labels(data, tmp_path):
     assert main(["train", str(data / "recipe.toml"), "--data", str(data), "-o", str(model)]) == 0
     scan, mask = bean(99)
     episode = deepaction.segmentation_episode(scan, "bean", model=model)
-    start = episode.place((12, -10, 8)).mesh
+    start = episode.place((-14, 12, -12)).mesh
     episode.run()
     result = deepaction.Segmentation.from_episodes([episode]).organs["bean"]
     assert dice(rasterise(start, scan), mask) < 70

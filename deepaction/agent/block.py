@@ -1,5 +1,6 @@
 """The part of a scan that the agent looks at, at about the resolution it needs."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -16,6 +17,7 @@ from deepaction.geometry.volume import Volume
 Window = tuple[float, float]
 CPU = torch.device("cpu")
 _THICK_MM = 4.5
+_SLAB = 4  # slices: few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +44,11 @@ class Block:
 
         # Where voxels are skipped, the mean of two from each cell takes out some of a fine scan's noise.
         taps = [stride // 4, stride - 1 - stride // 4] if stride.max() > 1 else [stride // 4]
-        layers = []
-        for tap in taps:
-            i, j, k = map(slice, first + tap + start * stride, first + stop * stride, stride)
-            layer = torch.from_numpy(scan.array[k, j, i].astype(np.float32, order="C")).to(device)
-            layers.append(layer.nan_to_num_(window[0]).clamp_(*window))
-        values = layers[0].lerp_(layers[1], 0.5) if len(layers) > 1 else layers[0]
+        views = [
+            scan.array[tuple(map(slice, first + tap + start * stride, first + stop * stride, stride))[::-1]]
+            for tap in taps
+        ]
+        values = torch.from_numpy(_clamped_mean(views, window)).to(device)
         return cls(values, scan.ijk_to_ras @ affine(np.diag(stride), first + start * stride + (stride - 1) / 2))
 
     @property
@@ -109,6 +110,25 @@ class Block:
         return samples.transpose(0, 1).flatten(1)
 
 
+def _clamped_mean(views: list[np.ndarray], window: Window) -> np.ndarray:
+    """NaN counts as the window's floor. Reading strided memory is the cost, so threads share it, slab by slab."""
+    mean = np.empty(views[0].shape, np.float32)
+
+    def fill(start: int) -> None:
+        slab = slice(start, start + _SLAB)
+        layers = [view[slab].astype(np.float32) for view in views]
+        for layer in layers:
+            if views[0].dtype.kind == "f":
+                layer[np.isnan(layer)] = window[0]
+            layer.clip(*window, out=layer)
+        np.add(layers[0], layers[-1], out=mean[slab])
+        mean[slab] *= 0.5
+
+    with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:
+        list(pool.map(fill, range(0, len(mean), _SLAB)))
+    return mean
+
+
 def _within(grid: Tensor) -> Tensor:
     x, y, z = grid.abs().unbind(1)
     return torch.maximum(torch.maximum(x, y), z) <= 1
@@ -127,7 +147,7 @@ class ScanBlocks:
         needed = np.array([around.min(axis=0) - reach_mm, around.max(axis=0) + reach_mm])
         kept = self._kept.get(voxel_mm)
         if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
-            box = needed + 0.5 * reach_mm * np.array([[-1], [1]])
+            box = needed + 0.3 * reach_mm * np.array([[-1], [1]])
             kept = self._kept[voxel_mm] = box, Block.cut(self.scan, voxel_mm, self.window, box, self.device)
         return kept[1].sample_for(points, spec)
 

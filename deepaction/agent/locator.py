@@ -77,7 +77,7 @@ class Locator(nn.Module):
 
     @torch.no_grad()
     def search(self, scan: Volume, organ: int) -> Tensor:
-        """Start all over the scan, follow the offsets, and keep the surest. The numbers of a Sighting, on the device."""
+        """Start all over the scan, follow the offsets, and keep the surest. Gives a Sighting's numbers."""
         overview = Block.cut(scan, self.spec.voxel_mm, self.window, device=self.pattern.device)
         counts = np.clip(np.round(scan.size * scan.spacing / _START_SPACING_MM), 2, _MOST_STARTS_PER_AXIS).astype(int)
         ijk = ((np.indices(counts).reshape(3, -1).T + 0.5) / counts) * scan.size - 0.5

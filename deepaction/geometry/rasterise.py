@@ -27,12 +27,13 @@ def rasterise(mesh: Mesh, grid: Volume) -> Volume:
 
 def _crossings(triangles: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cast a ray along every row. Per crossing: the flat index of the next voxel, and +1 going in or -1 going out."""
-    turns = np.where(np.cross(*(triangles[:, n] - triangles[:, 0] for n in (1, 2)))[:, 0] < 0, 1, -1)
-    low, middle, high = np.take_along_axis(triangles, np.argsort(triangles[:, :, 2])[:, :, None], axis=1).swapaxes(0, 1)
+    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    turns = np.where(normals[:, 0] < 0, 1, -1)
+    upwards = np.take_along_axis(triangles, np.argsort(triangles[:, :, 2])[:, :, None], axis=1)
 
     # Each slice cuts a triangle in a segment. Edges are always followed upwards, so two faces agree to the last bit.
-    face, k = _integers_between(low[:, 2], high[:, 2], size[2])
-    low, middle, high = low[face], middle[face], high[face]
+    face, k = _integers_between(upwards[:, 0, 2], upwards[:, 2, 2], size[2])
+    low, middle, high = upwards[face, 0], upwards[face, 1], upwards[face, 2]
     below = (k < middle[:, 2])[:, None]
     a, b = _at_slice(low, high, k), _at_slice(np.where(below, low, middle), np.where(below, middle, high), k)
 

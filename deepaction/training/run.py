@@ -57,8 +57,7 @@ class Run:
         """Train `network`. Each part between checkpoints starts afresh, so resuming changes nothing in the result."""
         path, curve = self._path(name, depends_on), []
         stateful: list[Any] = [network, *optimisers]
-        rates = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
-        groups = lambda: [group for optimiser in optimisers for group in optimiser.param_groups]  # noqa: E731
+        rates = [group["lr"] for group in _groups(optimisers)]
         if path.exists():
             states, curve = torch.load(path, map_location="cpu", weights_only=True)
             for holder, state in zip(stateful, states, strict=True):
@@ -69,7 +68,7 @@ class Run:
         for start, stop in list(pairwise(np.linspace(0, steps, parts + 1).astype(int).tolist()))[len(curve) :]:
             began, total, shares = time.monotonic(), 0.0, [step / steps for step in range(start, stop)]
             for done, loss in zip(shares, losses(self.rng(name, start), shares), strict=True):
-                for group, (_, rate) in zip(groups(), rates, strict=True):
+                for group, rate in zip(_groups(optimisers), rates, strict=True):
                     group["lr"] = rate * min(1, (done + 1 / steps) / 0.02, (1 - done) / 0.8)  # warm up, hold, decay
                 total += _descend(loss, network, optimisers, name)
             seconds, scores = time.monotonic() - began, {"loss": total / len(shares), **validate()}
@@ -110,13 +109,18 @@ def optimisers_for(network: nn.Module, rate: float, decay: float = 0.05) -> list
     """Muon for the hidden layers' matrices, and AdamW for the rest."""
     if not hasattr(torch.optim, "Muon"):
         raise InputError(f"Training needs torch 2.9 or newer, and this is {torch.__version__}.")
-    hidden, rest = [], []
+    hidden: list[Tensor] = []
+    rest: list[Tensor] = []
     for name, parameter in network.named_parameters():
         (hidden if parameter.ndim == 2 and "head" not in name else rest).append(parameter)
     return [
         torch.optim.Muon(hidden, rate, weight_decay=decay, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(rest, rate / 2, betas=(0.9, 0.98), weight_decay=0.01, fused=True),
     ]
+
+
+def _groups(optimisers: Sequence[torch.optim.Optimizer]) -> list[dict[str, Any]]:
+    return [group for optimiser in optimisers for group in optimiser.param_groups]
 
 
 def _descend(loss: Tensor, network: nn.Module, optimisers: Sequence[torch.optim.Optimizer], name: str) -> float:

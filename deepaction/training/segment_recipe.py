@@ -11,7 +11,7 @@ from deepaction.errors import InputError
 
 @dataclass(frozen=True)
 class Augmentation:
-    """The first three scale their random ranges; the rest are the share of episodes that get each."""
+    """`affine`, `bending` and `noise` scale their random ranges; the rest are the share of episodes that get each."""
 
     affine: float = 1.0
     bending: float = 1.0

@@ -69,7 +69,8 @@ class SegmentTraining:
         recipe, model, run = self.recipe, self.model, self.run
         basis: list[object] = [self.data, recipe.organs, recipe.template_rounds, recipe.window, recipe.augmentation]
         basis.append(recipe.settings.beta)
-        handed_over, schedule = [], []
+        handed_over: list[torch.Tensor] = []
+        schedule = []
         for number, level in enumerate(recipe.levels):
             name, networks = f"level {number + 1}", model.level(number)
             run.rng(name)
