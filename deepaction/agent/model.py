@@ -1,8 +1,6 @@
 """A trained segmentation model: templates, locator, the networks of each level, and a card."""
 
 from dataclasses import asdict, dataclass
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,11 +10,10 @@ from deepaction.agent.architecture import LevelSpec, LocatorSpec
 from deepaction.agent.episode import Settings
 from deepaction.agent.locator import Locator
 from deepaction.agent.networks import Level
-from deepaction.errors import InputError
-from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, read_model, write_model
+from deepaction.agent.stored import load_stored
+from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, write_model
 from deepaction.files.output import PathLike
 from deepaction.geometry.icosphere import icosphere
-from deepaction.schema import build
 
 
 @dataclass(frozen=True)
@@ -53,20 +50,5 @@ class Model(nn.Module):
 
 
 def load_model(path: PathLike | None, device: torch.device) -> Model:
-    """The model at `path`, or the shipped one. It is read once for as long as the file stays the same."""
-    path = Path(path or DEFAULT_SEGMENTATION_MODEL).absolute()
-    return _load(path, path.stat().st_mtime_ns if path.exists() else None, device)
-
-
-@lru_cache(maxsize=8)
-def _load(path: Path, modified: int | None, device: torch.device) -> Model:
-    header, arrays = read_model(path, "segment")
-    spec = build(ModelSpec, {key: header.get(key) for key in ModelSpec.__annotations__}, f"the model {path}")
-    with torch.random.fork_rng(devices=[]):  # making layers draws random numbers, which are the caller's
-        model = Model(spec)
-    try:
-        model.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
-    except RuntimeError as error:
-        raise InputError(f"Cannot read the model {path}: its weights do not fit its header.") from error
-    model.card = header.get("card", {})
-    return model.requires_grad_(False).to(device)
+    """The model at `path`, or the shipped one."""
+    return load_stored(path or DEFAULT_SEGMENTATION_MODEL, "segment", ModelSpec, Model, device)

@@ -1,8 +1,6 @@
 """A trained brain-shift model: descriptors, actor, calibration, and a card."""
 
 from dataclasses import asdict, dataclass
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,10 +9,9 @@ from torch import nn
 from deepaction.agent.brain_shift.actor import Actor
 from deepaction.agent.brain_shift.descriptors import Descriptors
 from deepaction.agent.episode import Settings
-from deepaction.errors import InputError
-from deepaction.files.model_file import SHIPPED_MODELS, read_model, write_model
+from deepaction.agent.stored import load_stored
+from deepaction.files.model_file import SHIPPED_MODELS, write_model
 from deepaction.files.output import PathLike
-from deepaction.schema import build
 
 DEFAULT_MODEL = SHIPPED_MODELS / "brain_shift.npz"
 
@@ -56,20 +53,5 @@ class ShiftModel(nn.Module):
 
 
 def load_shift_model(path: PathLike | None, device: torch.device) -> ShiftModel:
-    """The model at `path`, or the shipped one. It is read once for as long as the file stays the same."""
-    path = Path(path or DEFAULT_MODEL).absolute()
-    return _load(path, path.stat().st_mtime_ns if path.exists() else None, device)
-
-
-@lru_cache(maxsize=4)
-def _load(path: Path, modified: int | None, device: torch.device) -> ShiftModel:
-    header, arrays = read_model(path, "register")
-    spec = build(ShiftSpec, {key: header.get(key) for key in ShiftSpec.__annotations__}, f"the model {path}")
-    with torch.random.fork_rng(devices=[]):  # making layers draws random numbers, which are the caller's
-        model = ShiftModel(spec)
-    try:
-        model.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
-    except RuntimeError as error:
-        raise InputError(f"Cannot read the model {path}: its weights do not fit its header.") from error
-    model.card = header.get("card", {})
-    return model.requires_grad_(False).eval().to(device)
+    """The model at `path`, or the shipped one."""
+    return load_stored(path or DEFAULT_MODEL, "register", ShiftSpec, ShiftModel, device)
