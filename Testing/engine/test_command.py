@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+import SimpleITK as sitk
 from PIL import Image
 
 from deepaction.cli import main
@@ -79,8 +80,9 @@ def test_bad_outputs_are_refused_before_anything_is_written(scan, tmp_path, caps
 
 
 def test_the_data_file_of_a_detached_header_is_an_input_too(demo, tmp_path, capsys):
-    write_image(demo[1].to_image(), tmp_path / "scan.mhd")
-    assert run("segment", tmp_path / "scan.mhd", "-o", tmp_path / "a.nii", "--report", tmp_path / "scan.zraw") == 2
+    sitk.WriteImage(demo[1].to_image(), tmp_path / "voxels.mhd")
+    (tmp_path / "voxels.mhd").rename(tmp_path / "scan.mhd")
+    assert run("segment", tmp_path / "scan.mhd", "-o", tmp_path / "a.nii", "--report", tmp_path / "voxels.raw") == 2
     assert "also an input" in capsys.readouterr().err
 
 
@@ -90,3 +92,12 @@ def test_evaluate_scores_the_model_or_given_results(data, tmp_path, capsys):
     shutil.copytree(data / "labels", tmp_path / "results")
     assert run("evaluate", data, "--results", tmp_path / "results") == 0
     assert capsys.readouterr().out.splitlines()[-1].split() == ["worst", "liver", "100.00", "0.00", "0.00", "0.00"]
+
+
+def test_results_must_name_their_label_values_where_the_data_set_has_others(data, tmp_path, capsys):
+    shutil.copytree(data, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "dataset.json").write_text('{"labels": {"background": 0, "liver": 1, "tumor": 2}}')
+    assert run("evaluate", tmp_path, "--results", tmp_path / "labels") == 2
+    assert "liver 1+2, and ours are liver 1" in capsys.readouterr().err
+    shutil.copy(tmp_path / "dataset.json", tmp_path / "labels")
+    assert run("evaluate", tmp_path, "--results", tmp_path / "labels") == 0

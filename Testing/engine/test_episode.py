@@ -52,6 +52,11 @@ def test_an_episode_ends_at_t_max_or_q_min(episode):
     assert max(episode.propose().q_values.values()) < 0.2
 
 
+def test_a_caller_cannot_spoil_the_faces_that_all_episodes_share(episode):
+    with pytest.raises(ValueError, match="read-only"):
+        episode.place().mesh.faces[0] += 1
+
+
 def test_beta_bounds_a_non_rigid_step(episode):
     episode.settings = replace(episode.settings, beta=2)
     assert 1.5 < np.linalg.norm(episode.propose().moves["non_rigid"], axis=1).max() <= 2
@@ -93,6 +98,9 @@ def test_a_pin_holds_through_later_steps_and_levels(episode):
         (lambda episode: episode.place((1, 2)), "three RAS coordinates"),
         (lambda episode: episode.place(np.diag([-1, 1, 1, 1])), "mirror"),
         (lambda episode: episode.pin((0, np.nan, 0)), "three RAS coordinates"),
+        (lambda episode: episode.pin((0, 2000, 0)), "outside the scan"),
+        (lambda episode: episode.pin((0, 0, 0), 642), "no vertex 642"),
+        (lambda episode: episode.unpin(0), "no correction 0"),
         (lambda episode: replace(episode.settings, beta=0), "beta must be above 0"),
     ],
 )

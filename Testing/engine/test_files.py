@@ -18,7 +18,7 @@ from deepaction.files.output import whole_file
 from deepaction.geometry.transform import affine
 
 CPU = torch.device("cpu")
-ENDINGS = [".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd"]
+ENDINGS = [".nii", ".nii.gz", ".nrrd", ".mha"]
 
 
 @pytest.fixture
@@ -36,13 +36,37 @@ def test_an_image_comes_back_as_written(tmp_path, volume, ending):
     assert read.ijk_to_ras == pytest.approx(volume.ijk_to_ras, abs=1e-4)
 
 
-@pytest.mark.parametrize("ending", [".nii", ".nii.gz", ".nrrd", ".mha"])
+@pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("share", [0, 0.002, 0.7])
 def test_a_file_that_was_cut_short_is_refused(tmp_path, volume, ending, share):
     path = tmp_path / f"scan{ending}"
     write_image(volume.to_image(), path)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(InputError, match="incomplete"):
+        read_volume(path)
+
+
+@pytest.mark.parametrize("ending", [".nhdr", ".mhd"])
+def test_a_detached_header_is_read_but_not_written(tmp_path, volume, ending):
+    sitk.WriteImage(volume.to_image(), tmp_path / f"scan{ending}")
+    assert np.array_equal(read_volume(tmp_path / f"scan{ending}").array, volume.array)
+    with pytest.raises(InputError, match="must end in"):
+        write_image(volume.to_image(), tmp_path / f"out{ending}")
+
+
+def test_a_packed_nifti_is_not_mistaken_for_an_unpacked_one_beside_it(tmp_path, volume):
+    write_image(volume.to_image(), tmp_path / "scan.nii.gz")
+    write_image(volume.to_image() * 0, tmp_path / "scan.nii")
+    assert np.array_equal(read_volume(tmp_path / "scan.nii.gz").array, volume.array)
+    assert not read_volume(tmp_path / "scan.nii").array.any()
+
+
+def test_a_packed_nifti_damaged_in_the_middle_is_refused(tmp_path, volume):
+    path = tmp_path / "scan.nii.gz"
+    write_image(volume.to_image(), path)
+    content = path.read_bytes()
+    path.write_bytes(content[:30_000] + bytes(64) + content[30_064:])
+    with pytest.raises(InputError, match="damaged"):
         read_volume(path)
 
 
@@ -135,6 +159,7 @@ def test_scans_are_paired_with_labels_in_each_layout(tmp_path, image, label):
     ("names", "liver", "kidney"),
     [
         ({"0": "background", "1": "liver", "2": "cancer"}, (1, 2), ()),
+        ({"background": 0, "liver": 1, "metastases": 2, "hepatic tumor": 3, "ignore": 4}, (1, 2, 3), ()),
         ({"background": 0, "kidney_right": 2, "Liver": 6, "kidney tumor": 7, "liver_tumor": 8}, (6, 8), (2,)),
         ({"background": 0, "liver": [1, 2], "right kidney": 3, "tumor": 4}, (1, 2), (3,)),
     ],

@@ -72,8 +72,9 @@ def test_a_scan_below_the_liver_has_none(demo):
         lambda ct: np.random.default_rng(0).normal(50, 100, ct.shape),
         lambda ct: ct + 1024,
         lambda ct: np.interp(ct, (-125, 275), (0, 1)),
+        lambda ct: np.interp(ct, (-1000, 1000), (0, 255)),
     ],
-    ids=["constant", "noise", "offset by 1024", "0 to 1"],
+    ids=["constant", "noise", "offset by 1024", "0 to 1", "0 to 255"],
 )
 def test_what_is_not_a_ct_in_hounsfield_units_is_refused(demo, change):
     with pytest.raises(InputError, match="Hounsfield"):

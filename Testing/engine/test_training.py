@@ -137,6 +137,7 @@ def test_the_shipped_model_was_made_by_the_shipped_recipe():
         ("steps = 120", 'steps = "many"', "levels 1, actor, steps: expected a whole number, got 'many'"),
         ("steps = 120, ", "", "'steps' is missing"),
         ("[-125, 275]", "[275, -125]", "low to high"),
+        ("batch = 2", "batch = 0", "must be above 0"),
         ("[5]", "[6]", "No training scan"),
         ('task = "segment"', "task = ", "Cannot read the recipe"),
     ],

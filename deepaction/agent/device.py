@@ -1,6 +1,7 @@
 """Where the networks run, and in which precision."""
 
 import os
+import re
 from functools import cache
 
 import torch
@@ -13,7 +14,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     if name is None or name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, number = str(name).partition(":")
-    if kind not in ("cpu", "cuda") or not (number or "0").isdigit():
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", str(name)):
         raise InputError(f"Unknown device {name!r}: choose cpu, cuda or cuda:N.")
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise InputError(f"The device {name!r} is not available: torch finds no such GPU. Choose cpu.")

@@ -162,7 +162,7 @@ class Episode(Generic[AgentT]):
         """Every action and its Q-value, without taking one. Goes on to a finer level when this one is spent."""
         state, settings, handovers = self.state, self.settings, self.agent.handovers
         if self._proposed is None or self._proposed[:2] != (self.steps[-1], settings):
-            while state.level < len(handovers) and self.t >= handovers[state.level] * settings.t_max:
+            while state.level < len(handovers) and self.t + 1 > handovers[state.level] * settings.t_max:
                 state = self.agent.refine(state)
             proposal = self.agent.propose(state, settings.beta)
             while proposal.state.level < len(handovers) and proposal.promise < settings.q_min:
@@ -195,12 +195,17 @@ class Episode(Generic[AgentT]):
 
     def pin(self, position: ArrayLike, vertex: int | None = None) -> Step:
         """Make the estimate pass through an RAS point, from now on. The agent picks the vertex unless it is given."""
+        if vertex is not None and not 0 <= vertex < len(self.state.points):
+            raise InputError(f"There is no vertex {vertex}: the estimate has {len(self.state.points)}.")
         corrected = self.agent.correct(self.state, _position(position), vertex, self.settings.beta)
         return self._record(CORRECTION, self.state, corrected)
 
     def unpin(self, index: int) -> None:
         """Undo the index-th correction, and redo what followed it."""
-        at = [n for n, step in enumerate(self.steps) if step.action == CORRECTION][index]
+        corrections = [n for n, step in enumerate(self.steps) if step.action == CORRECTION]
+        if not -len(corrections) <= index < len(corrections):
+            raise InputError(f"There is no correction {index}: the episode has {len(corrections)}.")
+        at = corrections[index]
         self.steps, later = self.steps[:at], self.steps[at + 1 :]
         for step in later:
             if step.action == CORRECTION:

@@ -90,5 +90,7 @@ class Locator(nn.Module):
             points = overview.clamp(centres)  # a cut organ's centre may lie where there is nothing to see
 
         modality, flipped = guess.modality[surest].mean(0).softmax(0), guess.flipped[surest].mean(0).sigmoid()
+        # Fat and air are negative in Hounsfield units, so a scan without a negative value is none.
+        modality = torch.cat([modality[:1] * (overview.values.min() < 0), modality[1:]])
         present = guess.present[surest, organ].mean(0, keepdim=True).sigmoid()
         return torch.cat([centres.median(0).values, present, modality, flipped])

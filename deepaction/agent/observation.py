@@ -71,7 +71,7 @@ def sample_positions(vertices: Tensor, normals: Tensor, spec: LevelSpec) -> Tens
     # One tangent lies in the axial plane. It is undefined only where a normal points exactly up or down.
     x, y, z = normals.unbind(1)
     level = functional.normalize(torch.stack([-y, x + 1e-6, torch.zeros_like(z)], dim=1), dim=1)
-    axes = torch.eye(3, device=vertices.device)[:, None].expand(3, len(vertices), 3)
+    axes = torch.eye(3, dtype=vertices.dtype, device=vertices.device)[:, None].expand(3, len(vertices), 3)
     frame = torch.stack([vertices.T, level.T, torch.linalg.cross(normals, level).T, normals.T], dim=2)
     return (torch.cat([frame, axes], dim=2) @ _pattern(spec, vertices.device)).permute(1, 2, 0)
 

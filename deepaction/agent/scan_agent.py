@@ -49,6 +49,11 @@ class ScanAgent(MeshAgent):
             raise not_found([self.organ])
         return affine(offset=seen.centre)
 
+    def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
+        if self.scan.mm_outside(position) > 0:
+            raise InputError("The point lies outside the scan. Put it on the organ's boundary.")
+        return super().correct(state, position, vertex, beta)
+
     def start(self, placement: np.ndarray | None) -> State:
         self._blocks.forget()
         return super().start(self.locate() if placement is None else placement)

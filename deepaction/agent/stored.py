@@ -35,4 +35,4 @@ def _load(path: Path, modified: int | None, task: str, types: tuple[Any, Any], d
     except RuntimeError as error:
         raise InputError(f"Cannot read the model {path}: its weights do not fit its header.") from error
     model.card = header.get("card", {})
-    return model.requires_grad_(False).eval().to(device)
+    return model.requires_grad_(False).eval().to(device, torch.float32)

@@ -15,7 +15,8 @@ from deepaction.geometry.volume import Volume
 
 Labels = Mapping[str, tuple[int, ...]]  # organ -> its values in a labelmap
 
-_LESIONS = {"cancer", "cyst", "lesion", "lesions", "mass", "tumor", "tumors", "tumour", "tumours"}
+_LESION = re.compile(r"(cancer|carcinoma|cyst|hcc|lesion|mass|metasta.*|neoplasm|tumou?r)s?")
+_ADJECTIVES = {"hepatic": "liver", "renal": "kidney", "splenic": "spleen"}
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,19 @@ def label_values(folder: PathLike, default: Labels) -> Labels:
         named = [(_words(name), np.ravel(values).astype(int).tolist()) for name, values in pairs]
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"Cannot read the label names in {path}: {error}.") from error
-    anatomy = [words for words, values in named if values != [0] and not words & _LESIONS]
+    anatomy = [words for words, values in named if values != [0] and not words & {"lesion", "ignore"}]
 
     def belongs(words: set[str], organ: set[str]) -> bool:
-        return words - _LESIONS == organ or (words <= _LESIONS and anatomy == [organ])
+        return words - {"lesion"} == organ or (words == {"lesion"} and anatomy == [organ])
 
     return {
         organ: tuple(sorted({v for words, values in named if belongs(words, _words(organ)) for v in values}))
         for organ in default
     }
+
+
+def describe_labels(labels: Labels) -> str:
+    return ", ".join(f"{organ} {'+'.join(map(str, values)) or 'none'}" for organ, values in labels.items())
 
 
 def organ_mask(labels: Volume, values: tuple[int, ...]) -> Volume:
@@ -81,4 +86,6 @@ def require_same_grid(a: Volume, b: Volume, names: str) -> None:
 
 
 def _words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", name.lower()))
+    """With one word for every kind of lesion, and an organ's name for its adjective."""
+    words = re.findall(r"[^\W_]+", name.lower())
+    return {"lesion" if _LESION.fullmatch(word) else _ADJECTIVES.get(word, word) for word in words}

@@ -20,6 +20,7 @@ from deepaction.geometry.volume import Volume, require_readable_size
 _GEOMETRY_TAGS = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "Rows", "Columns")
 _REPEAT_TAGS = ("EchoNumbers", "EchoTime", "TemporalPositionIdentifier", "AcquisitionNumber", "ImageType")
 _NAME_TAGS = ("SeriesInstanceUID", "SOPInstanceUID", "SeriesNumber", "SeriesDescription", "Modality", "NumberOfFrames")
+_PREAMBLE_BYTES = 132
 _JITTER = 0.2  # of the gap between slices: positions are often rounded
 
 
@@ -74,8 +75,10 @@ def _read_header(path: Path) -> _Slice | None:
             return None
         directions = np.array(header.ImageOrientationPatient, float).reshape(2, 3)
         axes = directions * np.array(header.PixelSpacing, float)[::-1, None]
-        return _Slice(path, header, np.array(header.ImagePositionPatient, float), axes)
-    except InvalidDicomError:
+        return _Slice(path, header, np.array(header.ImagePositionPatient, float).reshape(3), axes)
+    except InvalidDicomError as error:
+        if path.suffix.lower() == ".dcm" and not path.name.startswith(".") and path.stat().st_size < _PREAMBLE_BYTES:
+            raise InputError(f"Cannot read {path}: the file is damaged or incomplete.") from error
         return None
     except Exception as error:  # pydicom has no one error for a damaged file
         raise InputError(f"Cannot read {path}: the file is damaged or incomplete.") from error

@@ -3,6 +3,8 @@
 import gzip
 import math
 import os
+import re
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +24,7 @@ _FORMATS = {
     ".nii.gz": _NIFTI, ".nii": _NIFTI, ".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO",
     ".mha": "MetaImageIO", ".mhd": "MetaImageIO",
 }  # fmt: skip
+_DETACHED = (".nhdr", ".mhd")  # read only: a second file beside the output might be someone's scan
 _OUR_OTHER_FILES = (".json", ".png", ".stl", ".ply", ".vtp")
 
 
@@ -29,7 +32,7 @@ def read_volume(scan: Scan, series: str | int | None = None) -> Volume:
     """An image in memory is not copied. `series` chooses among those in a DICOM folder."""
     if not isinstance(scan, Volume | sitk.Image | str | os.PathLike):
         raise InputError(f"Expected a path, a SimpleITK image or a deepaction.Volume, got {type(scan).__name__}.")
-    if not isinstance(scan, Volume | sitk.Image) and Path(scan).is_dir():
+    if not isinstance(scan, Volume | sitk.Image) and os.path.isdir(scan):
         from deepaction.files.dicom import read_series
 
         return read_series(Path(scan), series)
@@ -51,7 +54,7 @@ def write_image(image: sitk.Image, path: PathLike) -> None:
     if _FORMATS[ending] == _NIFTI and not np.allclose(direction.T @ direction, np.eye(len(direction)), atol=1e-3):
         raise InputError(f"Cannot write {path}: NIfTI would lose the scan's gantry tilt. Use .nrrd or .mha.")
     with whole_file(path) as scratch, itk_errors(f"Cannot write {path}: the disk may be full."):
-        # ITK knows endings in lower case only. A detached header names its data file, so that one keeps its name.
+        # ITK knows endings in lower case only.
         lower = scratch.with_name(scratch.name[: -len(ending)] + ending)
         sitk.WriteImage(image, os.fspath(lower), useCompression=True, compressionLevel=1)
         lower.rename(scratch)
@@ -59,8 +62,8 @@ def write_image(image: sitk.Image, path: PathLike) -> None:
 
 def writable_ending(path: PathLike) -> str:
     ending = _ending(Path(path))
-    if ending is None:
-        raise InputError(f"Cannot write {path}: an image's name must end in one of {', '.join(_FORMATS)}.")
+    if ending is None or ending in _DETACHED:
+        raise InputError(f"Cannot write {path}: an image's name must end in .nii.gz, .nii, .nrrd or .mha.")
     return ending
 
 
@@ -72,10 +75,11 @@ def image_stem(path: Path) -> str | None:
 
 def data_files(scan: Path) -> list[Path]:
     """All that a scan is read from, and that no output may replace."""
-    if scan.is_dir():
+    if os.path.isdir(scan):
         return [path for path in scan.rglob("*") if not _ending(path) and path.suffix.lower() not in _OUR_OTHER_FILES]
-    if _ending(scan) in (".mhd", ".nhdr"):
-        return [scan, *(scan.with_suffix(ending) for ending in (".raw", ".zraw", ".raw.gz"))]
+    if _ending(scan) in _DETACHED and os.access(scan, os.R_OK):
+        names = re.findall(rb"^(?:ElementDataFile *=|data ?file:) *(.*?)\s*$", scan.read_bytes(), re.MULTILINE)
+        return [scan, *(scan.parent / os.fsdecode(name) for name in names)]
     return [scan]
 
 
@@ -95,7 +99,7 @@ def _ending(path: Path) -> str | None:
 
 
 def _read_file(path: Path) -> sitk.Image:
-    if not path.exists():
+    if not os.path.exists(path):
         raise InputError("there is no such file or folder.")
     ending = _ending(path)
     if ending is None:
@@ -106,25 +110,30 @@ def _read_file(path: Path) -> sitk.Image:
     with itk_errors("the file is damaged, incomplete or not what its ending says."):
         reader.ReadImageInformation()
         require_readable_size(reader.GetSize())
-        if _FORMATS[ending] == _NIFTI:
-            _require_whole_nifti(path, reader)
-        image = reader.Execute()
+        image = _read_nifti(path, reader) if _FORMATS[ending] == _NIFTI else reader.Execute()
     return image[:, :, :, 0] if image.GetSize()[3:] == (1,) else image
 
 
-def _require_whole_nifti(path: Path, header: sitk.ImageFileReader) -> None:
-    """ITK reads a NIfTI file that was cut short without complaint, and makes up the missing voxels."""
-    voxel_bytes = math.prod(header.GetSize()) * int(header.GetMetaData("bitpix")) // 8
-    expected, length = int(float(header.GetMetaData("vox_offset"))) + voxel_bytes, path.stat().st_size
-    if path.suffix.lower() == ".gz":
-        with path.open("rb") as file:
-            file.seek(-4, os.SEEK_END)
-            if int.from_bytes(file.read(), "little") == expected % 2**32:  # gzip's own record of the length
-                return
-        try:
-            with gzip.open(path) as unpacked:
-                length = unpacked.seek(0, os.SEEK_END)
-        except (OSError, EOFError, zlib.error):
-            length = 0
-    if length < expected:
-        raise InputError("the file is incomplete. Copy or download it again.")
+def _read_nifti(path: Path, reader: sitk.ImageFileReader) -> sitk.Image:
+    """ITK makes up the voxels that a file lacks, overlooks damage in a .nii.gz, and reads X.nii in its place."""
+    voxel_bytes = math.prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) // 8
+    expected = int(float(reader.GetMetaData("vox_offset"))) + voxel_bytes
+    with tempfile.TemporaryDirectory() as folder:
+        if path.suffix.lower() == ".gz":
+            path = _unpacked(path, Path(folder, "scan.nii"), expected)
+        if path.stat().st_size < expected:
+            raise InputError("the file is incomplete. Copy or download it again.")
+        reader.SetFileName(os.fspath(path))
+        return reader.Execute()
+
+
+def _unpacked(packed: Path, target: Path, length: int) -> Path:
+    try:
+        with gzip.open(packed) as source, target.open("wb") as file:
+            while file.tell() <= length and (chunk := source.read(1 << 22)):  # reading past the end checks the CRC
+                file.write(chunk)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError("the file is damaged or incomplete. Copy or download it again.") from error
+    except OSError as error:
+        raise InputError(f"it could not be unpacked into the temporary folder: {error.strerror}.") from error
+    return target

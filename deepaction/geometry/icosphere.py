@@ -55,6 +55,7 @@ def icosphere(subdivisions: int) -> Icosphere:
         midpoints[coarse._half_edge_pairs] = np.arange(len(coarse.vertices), len(vertices))[:, None]
         corners_and_midpoints = np.hstack([coarse.faces, midpoints.reshape(-1, 3)])
         faces = corners_and_midpoints[:, [0, 3, 5, 1, 4, 3, 2, 5, 4, 3, 4, 5]].reshape(-1, 3)
+    faces.flags.writeable = False  # every mesh shares them
     return Icosphere(vertices / np.linalg.norm(vertices, axis=1, keepdims=True), faces)
 
 

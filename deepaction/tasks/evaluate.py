@@ -9,7 +9,7 @@ import numpy as np
 from deepaction.agent.device import choose_device
 from deepaction.agent.model import load_model
 from deepaction.errors import InputError, OrganNotFound
-from deepaction.files.dataset import Case, find_cases, images_in, label_values, organ_mask
+from deepaction.files.dataset import Case, Labels, describe_labels, find_cases, images_in, label_values, organ_mask
 from deepaction.files.output import PathLike
 from deepaction.geometry.metrics import Scores, score
 from deepaction.geometry.volume import Volume
@@ -37,8 +37,15 @@ def evaluate(
     organs = organs or known
     for organ in organs:
         require_known(organ, [*known, *ORGANS] if results else known)
-    ours = {organ: (label_of(organ, known),) for organ in organs}
+    ours: Labels = {organ: (label_of(organ, known),) for organ in organs}
     theirs, ready = label_values(folder, ours), images_in(Path(results)) if results else {}
+    if results:
+        if theirs != ours and not Path(results, "dataset.json").exists():
+            raise InputError(
+                f"The labels in {folder} are {describe_labels(theirs)}, and ours are {describe_labels(ours)}. "
+                f"Put a dataset.json that names the results' values into {results}."
+            )
+        ours = label_values(results, ours)
     for case in find_cases(folder):
         if (case.name not in ready) if results else (case.image is None):
             yield Row(case.name, "", None, f"skipped: no {'result' if results else 'scan'} of this name")

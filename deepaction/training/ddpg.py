@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepaction.agent.actions import ACTIONS
+from deepaction.agent.actions import ACTIONS, TRANSLATION_MM
 from deepaction.agent.model import Model
 from deepaction.agent.networks import Value
 from deepaction.training.dagger import POOL_PER_BATCH, actor_loss
@@ -18,7 +18,7 @@ from deepaction.training.distortion import tensor
 from deepaction.training.lesson import Lessons
 from deepaction.training.practice import Exercise, Practice
 
-_REPLAY_SIZE = 4000
+_REPLAY_SIZE = 2000
 
 
 class Experience(NamedTuple):
@@ -27,7 +27,7 @@ class Experience(NamedTuple):
     taken: Tensor  # (vertices, features) the state with the action taken in it
     reward: Tensor
     following: Tensor  # (4, vertices, features) the next state with each of its actions
-    reach: Tensor  # the longest that any action could be: the bound r+ on a reward
+    beta: Tensor
     distance: Tensor  # before the action: d_max, as no more than that can be gained
 
 
@@ -54,7 +54,7 @@ def ddpg(model: Model, lessons: Lessons, rng: np.random.Generator, progress: Seq
             if exercise in last_action:
                 taken, before = last_action.pop(exercise)
                 reward = before - distance  # Eq. 12, with the sign that rewards coming nearer
-                replay.append(Experience(taken, reward, seen.half(), 4 * beta.squeeze(), before))
+                replay.append(Experience(taken, reward, seen.half(), beta.squeeze(), before))
             action = int(rng.integers(4)) if rng.random() < training.epsilon else ACTIONS.index(proposal.best)
             exercise.episode.take(proposal, ACTIONS[action])
             if exercise.steps_left:
@@ -77,8 +77,9 @@ def value_loss(value: Value, target: Value, experience: Experience, gamma: float
         best = value(experience.following).argmax(1)
         future = target(experience.following[torch.arange(len(best), device=best.device), best])
         goal = experience.reward + gamma * future.relu()  # the episode ends rather than take a losing action
-        bound = experience.reach / (1 - gamma)
-        goal = goal.clamp(-bound, torch.minimum(bound, experience.distance))
+        # r- is the paper's outer bound -β, and r+ is the length of the longest action.
+        bound = experience.beta / (1 - gamma)
+        goal = goal.clamp(-bound, torch.minimum(TRANSLATION_MM * bound, experience.distance))
     # Relative to the size of the moves: the last hundredths of a millimetre decide when to stop.
     scale = 0.1 + Value.move_lengths(experience.taken).sum(-1).mean(-1)
     return functional.smooth_l1_loss(value(experience.taken) / scale, goal / scale, beta=0.3) * 10

@@ -26,9 +26,7 @@ def gaps(vertices: Tensor, mesh: Topology, signed_distance: Callable[[Tensor], T
     normals = mesh.face_normals(vertices.detach())
     areas = length(normals)
     normals = normals / areas[:, None]
-    # A face inside the organ is pushed outwards, not to the nearest boundary, which may be the one behind it.
     at_vertices, at_faces = signed.split([len(vertices), len(centres)])
-    at_faces = torch.where(at_faces < 0, at_faces.detach() + dot(centres - centres.detach(), normals), at_faces)
 
     tree = KDTree(centres.detach().numpy(), balanced_tree=False, compact_nodes=False)
     nearest = torch.from_numpy(tree.query(surface.numpy())[1])

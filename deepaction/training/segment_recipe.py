@@ -98,6 +98,23 @@ class SegmentRecipe:
     def __post_init__(self) -> None:
         subdivisions = [level.network.subdivisions for level in self.levels]
         steps = [self.locator.steps, *(part.steps for level in self.levels for part in (level.actor, level.value))]
+        locator = self.locator
+        positive = [
+            locator.scans,
+            locator.points,
+            locator.learning_rate,
+            locator.network.voxel_mm,
+            locator.network.width,
+        ]
+        for level in self.levels:
+            positive += [
+                level.network.voxel_mm,
+                level.network.width,
+                level.network.beta_share,
+                level.actor.episode_steps,
+            ]
+            positive += [level.actor.batch, level.actor.learning_rate, level.value.batch, level.value.learning_rate]
+            positive += [level.value.target_every, level.value.actor_learning_rate]
         for holds, rule in (
             (self.organs and self.labels.keys() >= set(self.organs), "each of `organs` needs an entry in `labels`"),
             (self.window[0] < self.window[1], "`window` must go from low to high"),
@@ -105,6 +122,11 @@ class SegmentRecipe:
             (all(2 <= count <= 6 for count in subdivisions), "`subdivisions` must be from 2 to 6"),
             (min(*steps, self.template_rounds) >= 1, "`steps` and `template_rounds` must be at least 1"),
             (all(0 <= level.value.gamma < 1 for level in self.levels), "`gamma` must be from 0 to below 1"),
+            (min(positive) > 0, "sizes, batches, learning rates, `episode_steps` and `target_every` must be above 0"),
+            (
+                all(any(-16 <= mm <= -4 for mm in level.network.profile_mm) for level in self.levels),
+                "`profile_mm` needs a sample from -16 to -4",
+            ),
             (self.seed >= 0, "`seed` must not be negative"),
         ):
             if not holds:

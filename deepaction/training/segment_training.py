@@ -16,7 +16,7 @@ from deepaction.agent.locator import Locator
 from deepaction.agent.model import Model
 from deepaction.agent.networks import Level
 from deepaction.errors import InputError
-from deepaction.files.dataset import Case, Labels, find_cases, label_values, organ_mask
+from deepaction.files.dataset import Case, Labels, describe_labels, find_cases, label_values, organ_mask
 from deepaction.geometry.volume import Volume
 from deepaction.training.dagger import dagger
 from deepaction.training.ddpg import ddpg
@@ -48,7 +48,7 @@ class SegmentTraining:
         self.recipe, self.run = recipe, run
         self.model = Model(recipe.model_spec).to(choose_device(device))
         cases, labels = find_cases(data), label_values(data, recipe.labels)
-        log.info("Reading %d scans", len(cases))
+        log.info("Reading %d scans; label values: %s", len(cases), describe_labels(labels))
         self.sources = {case.name: _fingerprint(case, labels) for case in cases}
         patients = [self._read(case, labels) for case in cases]
         patients = [patient for patient in patients if patient.masks]
@@ -108,6 +108,8 @@ class SegmentTraining:
 
     def card(self) -> dict[str, Any]:
         recipe, names = self.recipe, [patient.name for patient in self.patients]
+        schedule = [level.actor.episode_steps for level in recipe.levels]
+        scores = agent_scores(self.model, self.validation, schedule, True) | locator_scores(self.model, self.validation)
         return {
             **recipe.card,
             "deepaction_version": __version__,
@@ -117,7 +119,7 @@ class SegmentTraining:
             ],
             "validation_patients": [patient.name for patient in self.validation],
             "validation_patients_were_trained_on": recipe.train_on_validation,
-            "validation_scores": list({row["stage"]: row for row in self.run.curve}.values()),
+            "validation_scores": {name: round(float(value), 2) for name, value in scores.items()},
             "training_minutes": round(sum(row["seconds"] for row in self.run.curve) / 60, 1),
             "recipe": asdict(recipe),
         }
