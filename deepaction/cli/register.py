@@ -1,6 +1,7 @@
 """`deepaction register`."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -69,7 +70,8 @@ def run(options: argparse.Namespace) -> None:
         write_linear(result.rigid, options.rigid)
     if not wants_image:
         write_landmarks(options.output, Landmarks(result.points, labels), result.columns())
-    print(_summary(result, labels))
+    encoding = sys.stdout.encoding or "utf-8"  # a console may lack the labels' letters
+    print(_summary(result, labels).encode(encoding, "replace").decode(encoding))
 
 
 def _check_endings(options: argparse.Namespace, wants_image: bool) -> None:

@@ -8,6 +8,7 @@ from deepaction.errors import InputError
 
 _AXES = {"RAS": ("r", "a", "s"), "LPS": ("l", "p", "s"), None: ("x", "y", "z")}
 _LABEL_HEADINGS = ("label", "name", "landmark", "point", "id")
+_SUMMARY_LABELS = ("total", "sum", "mean", "average")
 _OLD_SYSTEMS = {"0": "RAS", "1": "LPS", "2": "IJK"}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 
@@ -29,7 +30,8 @@ def read_table(text: str, default_header: str | None) -> tuple[list[list[float]]
     systems = {_OLD_SYSTEMS.get(named[1], named[1].upper())} if named else set()
     text = re.sub(r"^(\"?)#\s*columns\s*=\s*", r"\1", text, flags=re.IGNORECASE | re.MULTILINE)
     # The right separator is the one that yields the most numbers; a comma may also be a decimal mark.
-    rows = max((_rows(text, separator) for separator in ";\t,|"), key=_rows_with_a_point)
+    splits = [_rows(text, separator) for separator in ";\t,|"]
+    rows = max(splits, key=lambda rows: (_rows_with_a_point(rows), max((len(row[1]) for row in rows), default=0)))
     header = next((row for row in rows if _axis_columns(row[1])), None)
     if header:
         headings, rows = header[1], rows[rows.index(header) + 1 :]
@@ -56,6 +58,8 @@ def read_table(text: str, default_header: str | None) -> tuple[list[list[float]]
             raise InputError(f"the point in line {line} has not been placed: place it or delete it.")
         points.append([_number(cells[n], line, names[n]) for n in axes])
         label = "" if label_at is None else cells[label_at]
+        if label.lower() in _SUMMARY_LABELS:
+            raise InputError(f"line {line} looks like a {label} row and not a landmark: delete or rename it.")
         labels.append(label if default_header else label.removeprefix("'"))
     return points, labels, next(iter(systems), None)
 

@@ -128,8 +128,8 @@ def _read_markups(text: str) -> tuple[list[list[float]], list[str], str | None]:
             if (unit if isinstance(unit, str) else unit[0]) != "mm":
                 raise InputError(f"its unit must be mm, got {unit}.")
             for point in markup.get("controlPoints", []):
-                labels.append(str(point.get("label", "")))
-                if point.get("positionStatus", "defined") != "defined":
+                labels.append(str(point.get("label") or ""))
+                if point.get("positionStatus", "").lower() in ("undefined", "preview", "missing"):
                     raise InputError(f"the point {labels[-1]!r} has not been placed: place it or delete it.")
                 x, y, z = map(float, point["position"])
                 rows.append([x, y, z])

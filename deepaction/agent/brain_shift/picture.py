@@ -22,9 +22,8 @@ class Picture:
         values = torch.from_numpy(volume.array.astype(np.float32)).to(device)
         values = values.nan_to_num_(0, 0, 0)
         # Scanners and reconstruction software pad with 0, or with the lowest value there is.
-        lowest = values.min()
-        mask = ((values != 0) & (values > lowest)).float()
-        values = (values - lowest.clamp(max=0)).mul_(mask)
+        mask = ((values != 0) & (values > values.min())).float()
+        values = values.mul_(mask).sub_(1.01 * values.min().clamp(max=0)).mul_(mask)  # brightness must be positive
         matrices, coarse_to_ijk = [], np.eye(4)
         for axis, (n, spacing) in enumerate(zip(volume.size, volume.spacing, strict=True)):
             step = max(1.0, 0.5 / spacing)

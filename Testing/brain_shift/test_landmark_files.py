@@ -1,0 +1,92 @@
+import json
+
+import numpy as np
+import pytest
+
+from deepaction import InputError
+from deepaction.files.landmarks import Landmarks, UnknownCoordinateSystem, read_landmarks, write_landmarks
+
+RAS = [[1.5, -2.25, 3.0], [-40.0, 5.0, 6.125]]
+FCSV = "# Markups fiducial file version = 4.6\n# CoordinateSystem = {}\n" + (
+    "# columns = id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID\n"
+    "1,{}1.5,{}2.25,3,0,0,0,1,1,1,0,A,,,2,0\n2,{}40,{}5,6.125,0,0,0,1,1,1,0,B,,,2,0\n"
+)
+
+
+def read(tmp_path, name, text, **options):
+    (tmp_path / name).write_bytes(text.encode())
+    return read_landmarks(tmp_path / name, **options)
+
+
+@pytest.mark.parametrize("ending", [".mrk.json", ".fcsv", ".tag", ".csv"])
+def test_points_and_labels_survive_every_format(tmp_path, ending):
+    labels = ["sulcus, left", "=1+1", "007", "Gefäß; 50 % #2", "", "'quoted", "sulcus, left"]
+    points = np.random.default_rng(0).normal(0, 50, (len(labels), 3))
+    write_landmarks(tmp_path / f"a{ending}", Landmarks(points, labels), {"shift_mm": [1.5] * len(labels)})
+    back = read_landmarks(tmp_path / f"a{ending}")
+    np.testing.assert_allclose(back.points, points, atol=1e-6)
+    assert back.labels == labels
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.fcsv", FCSV.format("RAS", "", "-", "-", "")),
+        ("a.fcsv", FCSV.format("0", "", "-", "-", "")),
+        ("a.FCSV", FCSV.format("LPS", "-", "", "", "-").replace("\n", "\r\n")),
+        ("a.fcsv", FCSV.format("1", "-", "", "", "-")),
+        ("a.csv", "label,l,p,s,defined\nA,-1.5,2.25,3,1\nB,40,-5,6.125,1\n"),
+        ("a.csv", "\ufeffPatient 7;;;\r\n\r\nLabel;R (mm);A (mm);S (mm)\r\nA;1,5;-2,25;3\r\n;;;\r\nB;-40;5;6,125\r\n"),
+        ("a.csv", "# Coordinate system: RAS\nZ\tname\tX\tY\n3\tA\t1.5\t-2.25\n6.125\tB\t-40\t5\n"),
+        ("a.csv", 'name,x_ras,y_ras,z_ras\nA,"1,5","-2,25",3\nB,-40,5,"6,125"\n'),
+        (
+            "a.tag",
+            'MNI Tag Point File\nVolumes = 2;\n% x\nPoints =\n 1.5 -2.25 3 9 9 9 "A"\n\n -40 5 6.125 8 8 8 1 2 3 B;',
+        ),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_landmarks(tmp_path, name, text):
+    found = read(tmp_path, name, text)
+    assert (found.points.tolist(), found.labels) == (RAS, ["A", "B"])
+
+
+@pytest.mark.parametrize("text", ["x,y,z\n1.5,-2.25,3\n-40,5,6.125\n", "A,1.5,-2.25,3\nB,-40,5,6.125\n"])
+def test_a_csv_that_does_not_name_its_system_is_asked_about(tmp_path, text):
+    with pytest.raises(UnknownCoordinateSystem, match="RAS or LPS"):
+        read(tmp_path, "a.csv", text)
+    assert read(tmp_path, "a.csv", text, coordinates="ras").points.tolist() == RAS
+    assert read(tmp_path, "a.csv", text, coordinates="LPS").points[1].tolist() == [40, -5, 6.125]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "label,l,p,s\nA,1,2,3\n", "says that it is in LPS"),
+        ("a.csv", "label,r,a,s\nA,1,,3\n", "line 2 should have a number for a"),
+        ("a.csv", "label,r,a,s\nA,1,5,2,5,3,5\n", "more cells"),
+        ("a.csv", "label,r (cm),a (cm),s (cm)\nA,1,2,3\n", "must be mm"),
+        ("a.csv", "label,r,a,s\nA,1,2,3\nTotal,1,2,3\n", "Total row"),
+        ("a.csv", "1,2,3,4\n", "expected a header"),
+        ("a.csv", "label,r,a,s\n", "no landmarks"),
+        ("a.fcsv", FCSV.format("2", "", "", "", ""), "IJK"),
+        ("a.tag", "MNI Tag Point File\nVolumes = 1;\nPoints =\n 1 2 3", "cut short"),
+        ("a.mrk.json", '{"markups": [{"controlPoints": [{"label": "A", "positionStatus": "undefined"}]}]}', "placed"),
+        ("a.mrk.json", "[1, 2", "JSON"),
+        ("a.xlsx", "", "must end in"),
+    ],
+)
+def test_a_doubtful_file_is_refused_by_cause(tmp_path, name, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, name, text, coordinates="RAS")
+
+
+def test_labels_stay_text_in_a_spreadsheet_and_markups_are_lps(tmp_path):
+    landmarks = Landmarks(np.array(RAS), ["=HYPERLINK(1)", "1-2"])
+    write_landmarks(tmp_path / "a.csv", landmarks)
+    assert [line.split(",")[0] for line in (tmp_path / "a.csv").read_text().splitlines()[1:]] == [
+        "'=HYPERLINK(1)",
+        "'1-2",
+    ]
+    write_landmarks(tmp_path / "a.mrk.json", landmarks)
+    markup = json.loads((tmp_path / "a.mrk.json").read_text())["markups"][0]
+    assert (markup["coordinateSystem"], markup["controlPoints"][0]["position"]) == ("LPS", [-1.5, 2.25, 3])

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import torch
+
+from deepaction.agent.brain_shift.model import DEFAULT_MODEL, load_shift_model
+from deepaction.cli import main
+from deepaction.files.resect import find_pairs
+from deepaction.geometry.transform import transform_points
+from deepaction.simulation.chance import Chance
+from deepaction.simulation.sample import generated_head
+from deepaction.training.brain_shift.crops import align_real, augmented
+from deepaction.training.brain_shift.evaluation import score_folder
+from deepaction.training.recipe import load_recipe
+
+CPU = torch.device("cpu")
+RECIPE = """task = "register"
+validation_pairs = 2
+{}
+settings = {{beta = 1, q_min = 0.05, t_max = 3}}
+descriptors = {{steps = 3, learning_rate = 0.0001, pairs = 2}}
+actor = {{steps = 3, learning_rate = 0.0001, pairs = 1}}
+"""
+
+
+@pytest.fixture(scope="module")
+def resect(tmp_path_factory, pair):
+    """Four copies of the sample's surroundings, in RESECT's layout."""
+    folder = tmp_path_factory.mktemp("RESECT")
+    middle = transform_points(pair.mri.ras_to_ijk, pair.mri_points.mean(0)).astype(int)
+    mri = pair.mri.crop(np.maximum(middle - 28, 0), middle + 28)
+    middle = transform_points(pair.ultrasound.ras_to_ijk, pair.ultrasound_points.mean(0)).astype(int)
+    sweep = pair.ultrasound.crop(np.maximum(middle - 22, 0), middle + 22)
+    rows = "\n".join(" ".join(map(str, row)) + ' ""' for row in np.hstack([pair.mri_points, pair.ultrasound_points]))
+    for case in ("Case1", "Case2", "Case12", "Case13"):
+        for part in ("MRI", "US", "Landmarks"):
+            (folder / "NIFTI" / case / part).mkdir(parents=True)
+        sitk.WriteImage(mri.to_image(), folder / f"NIFTI/{case}/MRI/{case}-T1.nii.gz")
+        sitk.WriteImage(sweep.to_image(), folder / f"NIFTI/{case}/US/{case}-US-before.nii.gz")
+        (folder / f"NIFTI/{case}/US/{case}-US-after.nii.gz").touch()
+        tag = f"MNI Tag Point File\nVolumes = 2;\nPoints =\n{rows};\n"
+        (folder / f"NIFTI/{case}/Landmarks/{case}-MRI-beforeUS.tag").write_text(tag)
+    return folder
+
+
+def test_resects_layout_is_found(resect):
+    pairs = find_pairs(resect)
+    assert [files.name for files in pairs] == ["case01 t1", "case02 t1", "case12 t1", "case13 t1"]
+    assert pairs[2].ultrasound.name == "Case12-US-before.nii.gz"
+
+
+def test_cross_validation_scores_each_patient_with_a_model_that_never_saw_them(resect, tmp_path, capsys):
+    sizes = ", ".join(f"{name} = {value}" for name, value in load_recipe("brain_shift_resect")["sizes"].items())
+    (tmp_path / "r.toml").write_text(RECIPE.format(f'start_from = "shipped"\nreal_share = 1\nsizes = {{{sizes}}}'))
+    options = ["--folds", "2", "--recipe", str(tmp_path / "r.toml"), "--models", str(tmp_path), "--device", "cpu"]
+    assert main(["evaluate", str(resect), *options]) == 0
+    printed = capsys.readouterr().out
+    before, after = map(float, next(line for line in printed.splitlines() if "mean of 4" in line).split()[-2:])
+    assert after < 2 < before
+    assert "trained on" not in printed
+    seen = [load_shift_model(tmp_path / f"fold-{n}.npz", CPU).card["real_patients"] for n in (1, 2)]
+    assert seen == [["case02", "case13"], ["case01", "case12"]]
+
+
+def test_a_model_is_trained_from_label_maps_alone(tmp_path):
+    (tmp_path / "label_maps").mkdir()
+    head = generated_head(Chance(1)).to_image()
+    for name in ("a", "b"):
+        sitk.WriteImage(head, tmp_path / "label_maps" / f"{name}.nrrd")
+    (tmp_path / "r.toml").write_text(
+        RECIPE.format("sizes = {descriptor_width = 4, descriptor_length = 6, actor_width = 4}")
+    )
+    assert main(["train", str(tmp_path / "r.toml"), "--data", str(tmp_path), "-o", str(tmp_path / "m.npz")]) == 0
+    model = load_shift_model(tmp_path / "m.npz", CPU)
+    assert (model.card["training_label_maps"], model.card["validation_label_maps"]) == (["a"], ["b"])
+    assert model.spec.calibration.least_lead > 0
+
+
+def test_an_augmented_crop_knows_where_its_voxels_went(pair):
+    aligned = align_real(pair)
+    aligned[2] = aligned[0]  # the "sweep" is the MRI itself, so the true match is plain to see
+    crops = augmented(aligned, Chance(3))
+    ijk = np.argwhere(crops.sweep.numpy() > 0)[::7, ::-1]
+    there = transform_points(crops.sweep_to_mri, ijk).round().astype(int)
+    kept = ((there >= 0) & (there < len(crops.mri))).all(1)
+    values = np.stack([crops.sweep.numpy()[tuple(ijk[kept].T[::-1])], crops.mri.numpy()[tuple(there[kept].T[::-1])]])
+    assert np.corrcoef(values[:, values[1] > 0])[0, 1] > 0.85
+
+
+def test_the_shipped_model_is_small_and_was_made_by_the_shipped_recipe():
+    card, recipe = load_shift_model(None, CPU).card, load_recipe("brain_shift")
+    assert DEFAULT_MODEL.stat().st_size < 6e6
+    assert {key: card["recipe"][key] for key in recipe} == recipe
+    assert card["real_patients"] == []
+    assert not set(recipe["unused_maps"]) & {*card["training_label_maps"], *card["validation_label_maps"]}
+
+
+def test_the_real_runs_are_corrected(real_data):
+    scores = list(score_folder(real_data / "brain" / "pairs", None, "cpu"))
+    assert [score.refusal for score in scores] == [""] * 4
+    assert np.mean([score.after for score in scores]) < 2.2
