@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-import slicer
-
 from deepaction.slicer_support import markups, views
-from deepaction.slicer_support.nodes import Node, Watcher
+from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from DeepActionSegLib.logic import DeepActionSegLogic
@@ -15,9 +13,7 @@ class CorrectionControls:
     def __init__(self, logic: DeepActionSegLogic, activity: Activity) -> None:
         self._logic, self._activity = logic, activity
         self._followed: object = None  # the points when the surface last followed them
-        self._dragging = False
-        self._drag_begins = Watcher(lambda: setattr(self, "_dragging", True))
-        self._drag_ends = Watcher(lambda: setattr(self, "_dragging", False))
+        self._drags = markups.DragWatcher()
         button, command = controls.button, activity.command
         tip = "Then click on the true boundary in a slice view."
         self._add = button("Add points", tip, command(self._toggle_adding), checkable=True)
@@ -30,19 +26,14 @@ class CorrectionControls:
         )
 
     def events(self) -> Iterator[tuple[Node | None, int]]:
-        kind = slicer.vtkMRMLMarkupsNode
-        for event in kind.PointPositionDefinedEvent, kind.PointPositionUndefinedEvent, kind.PointRemovedEvent:
-            yield self._logic.points, event
-        yield self._logic.points, kind.PointEndInteractionEvent
-        if not markups.is_placing(self._logic.points):  # or every move of the mouse would count
-            yield self._logic.points, kind.PointModifiedEvent
+        return markups.point_events(self._logic.points)
 
     def follow_user(self) -> None:
         """Act on changed points, once: a failure is not reported over and over."""
         node = self._logic.points
         points = [tuple(point) for point in markups.placed_points(node).values()]
-        self._watch_drags(node)
-        if not self._dragging and (node, points) != self._followed:
+        self._drags.watch(node)
+        if not self._drags.dragging and (node, points) != self._followed:
             self._followed = node, points
             self._activity.perform(self._logic.apply_corrections)
 
@@ -60,12 +51,7 @@ class CorrectionControls:
     def hide(self) -> None:
         """Elsewhere the points would be in the way of a brush."""
         self._set_visible(False)
-        self._watch_drags(None)
-
-    def _watch_drags(self, node: Node | None) -> None:
-        self._dragging = self._dragging and node is not None
-        self._drag_begins.watch([(node, slicer.vtkMRMLMarkupsNode.PointStartInteractionEvent)])
-        self._drag_ends.watch([(node, slicer.vtkMRMLMarkupsNode.PointEndInteractionEvent)])
+        self._drags.watch()
 
     def _set_visible(self, visible: bool) -> None:
         if not visible:

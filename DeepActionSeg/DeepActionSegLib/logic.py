@@ -1,19 +1,16 @@
 """What DeepActionSeg does, without its panel."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 import deepaction
-from deepaction.agent.episode import Episode, Settings, Step
+from deepaction.agent.episode import Episode, Step
 from deepaction.errors import InputError, OrganNotFound
-from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, read_model
+from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL
 from deepaction.organs import ORGANS
-from deepaction.schema import build
 from deepaction.slicer_support.background import Progress
 from deepaction.slicer_support.markups import placed_points, stop_placing
 from deepaction.slicer_support.nodes import Node, points_between, share_transform
@@ -32,6 +29,7 @@ class DeepActionSegLogic(SteppingLogic):
     """Positions are in the volume's own RAS coordinates, which are the world's unless it is under a transform."""
 
     INPUT_ROLES = ("Volume", "Output")
+    TASK, DEFAULT_MODEL = "segment", DEFAULT_SEGMENTATION_MODEL
     organ = "liver"
 
     def __init__(self) -> None:
@@ -179,15 +177,6 @@ class DeepActionSegLogic(SteppingLogic):
             self.parameters.set(name, None)
         super().discard_episode()
 
-    def model_settings(self) -> Settings:
-        return _settings_in(*self._model_file)
-
-    @property
-    def _model_file(self) -> tuple[Path, int | None]:
-        """With the time it was written, because training may replace it."""
-        path = Path(self.model_path or DEFAULT_SEGMENTATION_MODEL)
-        return path, path.stat().st_mtime_ns if path.is_file() else None
-
     def case(self) -> Case:
         had_episode = bool(self.history)
         self.tidy()
@@ -197,7 +186,7 @@ class DeepActionSegLogic(SteppingLogic):
 
     def _case_for(self, scan: Scan, steps: Sequence[Step] = ()) -> Case:
         volume, organ, model = scan.volume, self.organ, self.model_path
-        key = scan.fingerprint, scan.node.GetImageData().GetMTime(), organ, self._model_file
+        key = scan.fingerprint, scan.node.GetImageData().GetMTime(), organ, self.model_file
 
         def make_episode(device: str) -> Episode:
             episode = deepaction.segmentation_episode(volume, organ, model=model, device=device)
@@ -262,8 +251,3 @@ class DeepActionSegLogic(SteppingLogic):
             if node and any(np.array_equal(position, points[other]) for other in refused):
                 node.RemoveNthControlPoint(index)
         return list(refused.values())
-
-
-@lru_cache(maxsize=4)
-def _settings_in(model: Path, modified: int | None) -> Settings:
-    return build(Settings, read_model(model, "segment")[0].get("settings"), f"the model {model}")

@@ -2,10 +2,7 @@
 
 import math
 
-import qt
-import slicer
-
-from deepaction.slicer_support.background import Cancelled
+from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.scan import Scan
 from DeepActionSegLib.organ_segment import OrganSegment
 from DeepActionSegLib.segment_writer import Edits
@@ -28,18 +25,7 @@ def describe(result: OrganSegment, scan: Scan) -> tuple[str, str]:
 
 
 def ask_about_edits(name: str) -> Edits:
-    box = qt.QMessageBox(slicer.util.mainWindow())
-    box.windowTitle, box.textFormat = "DeepAction", qt.Qt.PlainText
-    box.text = f"You have edited “{name}” since DeepAction made it."
-    box.informativeText = "Keep both puts the new result in a new segment. Replace discards your edits."
-    box.setIcon(qt.QMessageBox.Question)
-    box.setStandardButtons(qt.QMessageBox.Save | qt.QMessageBox.Discard | qt.QMessageBox.Cancel)
-    box.button(qt.QMessageBox.Save).text = "Keep both"
-    box.button(qt.QMessageBox.Discard).text = "Replace"
-    answer = box.exec_()
-    box.deleteLater()
-    if answer == qt.QMessageBox.Save:
-        return Edits.KEEP
-    if answer == qt.QMessageBox.Discard:
-        return Edits.REPLACE
-    raise Cancelled
+    question = f"You have edited “{name}” since DeepAction made it."
+    explanation = "Keep both puts the new result in a new segment. Replace discards your edits."
+    answer = controls.ask(question, explanation, "Keep both", "Replace", second_discards=True)
+    return Edits.KEEP if answer == "Keep both" else Edits.REPLACE

@@ -4,21 +4,13 @@ from typing import Any
 
 import slicer
 
+from deepaction.slicer_support.sample_data import register_generated
+
 NAME = "DeepActionDemoCT"
 
 
 def register_sample(thumbnail: str) -> None:
-    import SampleData
-
-    SampleData.SampleDataLogic.registerCustomSampleDataSource(
-        category="DeepAction",
-        sampleName=NAME,
-        uris="generated:",  # required, but never fetched
-        fileNames=f"{NAME}.nrrd",
-        nodeNames=NAME,
-        customDownloader=lambda _source: load_sample(),
-        thumbnailFileName=thumbnail,
-    )
+    register_generated(NAME, thumbnail, load_sample)
 
 
 def load_sample() -> Any:

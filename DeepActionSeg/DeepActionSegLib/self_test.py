@@ -1,12 +1,11 @@
 """The checks behind the module's self-test. They need no download and no main window."""
 
-import tempfile
-from pathlib import Path
 from unittest import TestCase
 
 import numpy as np
 import slicer
 
+from deepaction.slicer_support.self_testing import save_and_reopen
 from deepaction.tasks.demo_scan import demo_scan
 from DeepActionSegLib.logic import DeepActionSegLogic
 from DeepActionSegLib.sample import load_sample
@@ -32,11 +31,7 @@ def steps_corrections_and_saving(test: TestCase) -> None:
 
     point = one_click_result[one_click_result[:, 0].argmax()] + (6, 0, 0)
     logic.correct(point)
-    with tempfile.TemporaryDirectory() as folder:
-        scene_file = str(Path(folder) / "scene.mrb")
-        test.assertTrue(slicer.mrmlScene.WriteToMRB(scene_file), "saving the scene")
-        slicer.mrmlScene.Clear()
-        test.assertTrue(slicer.mrmlScene.ReadFromMRB(scene_file), "opening the scene")
+    save_and_reopen(test)
     logic.tidy()
     gap = np.linalg.norm(logic.history.steps[-1].state.points - point, axis=1).min()
     test.assertLess(gap, 1, "mm from the correction point to the surface")

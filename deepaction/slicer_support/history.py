@@ -1,6 +1,7 @@
 """An episode's steps in the scene: a sequence of models, with its own browser."""
 
 import json
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import slicer
@@ -16,6 +17,9 @@ MOVED = "Moved (mm)"
 _STEP = "DeepAction.Step"
 # The display node has a role of its own, because Slicer leaves it behind when a model with a legend is deleted.
 _ROLES = _BROWSER, _SEQUENCE, _MODEL, _ = "StepBrowser", "StepSequence", "StepModel", "StepDisplay"
+
+# The mean in mm after each step, for the agents that show it. It is saved with the step.
+expected_errors: WeakKeyDictionary[Step, float] = WeakKeyDictionary()
 
 
 class StepHistory:
@@ -118,9 +122,10 @@ def _node_from_step(step: Step) -> Node:
     node.SetAndObservePolyData(surface)
     pins = [[int(pin.vertex), *map(float, pin.position)] for pin in step.state.pins]
     q_values = {action: float(q) for action, q in step.q_values.items()}
-    node.SetAttribute(
-        _STEP, json.dumps({"action": step.action, "q": q_values, "level": step.state.level, "pins": pins})
-    )
+    record = {"action": step.action, "q": q_values, "level": step.state.level, "pins": pins}
+    if step in expected_errors:
+        record["error"] = expected_errors[step]
+    node.SetAttribute(_STEP, json.dumps(record))
     return node
 
 
@@ -130,6 +135,8 @@ def _step_from_node(node: Node) -> Step:
     faces = vtk_to_numpy(surface.GetPolys().GetConnectivityArray()).astype(int).reshape(-1, 3)
     pins = tuple(Pin(vertex, (r, a, s)) for vertex, r, a, s in record["pins"])
     moved = vtk_to_numpy(surface.GetPointData().GetArray(MOVED)).copy()
-    return Step(
-        record["action"], State(points, faces if len(faces) else None, record["level"], pins), moved, record["q"]
-    )
+    state = State(points, faces if len(faces) else None, record["level"], pins)
+    step = Step(record["action"], state, moved, record["q"])
+    if "error" in record:
+        expected_errors[step] = record["error"]
+    return step

@@ -1,9 +1,11 @@
 """Points that the user clicks."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import slicer
 
-from deepaction.slicer_support.nodes import Node
+from deepaction.slicer_support.nodes import Node, Watcher
 
 
 def placed_points(node: Node | None) -> dict[int, np.ndarray]:
@@ -34,3 +36,27 @@ def start_placing(node: Node, *, many: bool) -> None:
 def stop_placing(node: Node | None) -> None:
     if is_placing(node):
         interaction_node().SwitchToViewTransformMode()
+
+
+class DragWatcher:
+    """Knows whether the user is in the middle of dragging a point."""
+
+    def __init__(self) -> None:
+        self.dragging = False
+        self._begins = Watcher(lambda: setattr(self, "dragging", True))
+        self._ends = Watcher(lambda: setattr(self, "dragging", False))
+
+    def watch(self, *nodes: Node | None) -> None:
+        self.dragging = self.dragging and any(node is not None for node in nodes)
+        self._begins.watch((node, slicer.vtkMRMLMarkupsNode.PointStartInteractionEvent) for node in nodes)
+        self._ends.watch((node, slicer.vtkMRMLMarkupsNode.PointEndInteractionEvent) for node in nodes)
+
+
+def point_events(node: Node | None) -> Iterator[tuple[Node | None, int]]:
+    """The events that tell of a changed point."""
+    kind = slicer.vtkMRMLMarkupsNode
+    for event in kind.PointPositionDefinedEvent, kind.PointPositionUndefinedEvent, kind.PointRemovedEvent:
+        yield node, event
+    yield node, kind.PointEndInteractionEvent
+    if not is_placing(node):  # or every move of the mouse would count
+        yield node, kind.PointModifiedEvent

@@ -1,6 +1,6 @@
 """Adding, filing, following and removing MRML nodes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +28,18 @@ def add_node(class_name: str, name: str, *, temporary: bool = False) -> Node:
     return node
 
 
+def add_colour_ramp(name: str, stops: Sequence[Sequence[int]], size: int = 64) -> Node:
+    """A colour table that runs evenly through RGBA stops."""
+    colours = slicer.vtkMRMLColorTableNode()
+    colours.SetName(name)
+    colours.SetTypeToUser()
+    colours.SetNumberOfColors(size)
+    channels = np.transpose(stops) / 255
+    for n, along in enumerate(np.linspace(0, len(stops) - 1, size)):
+        colours.SetColor(n, str(n), *(np.interp(along, range(len(stops)), channel) for channel in channels))
+    return slicer.mrmlScene.AddNode(colours)
+
+
 def remove_node(node: Node | None) -> None:
     """Remove a node with its display and storage nodes."""
     if node is not None:
@@ -43,8 +55,12 @@ def _parts(node: Node) -> list[Node]:
 
 def share_transform(node: Node | None, leader: Node) -> None:
     """Put `node` under the same parent transform as `leader`, so that their own coordinates mean the same."""
-    if node is not None and node.GetTransformNodeID() != leader.GetTransformNodeID():
-        node.SetAndObserveTransformNodeID(leader.GetTransformNodeID())
+    put_under(node, leader.GetParentTransformNode())
+
+
+def put_under(node: Node | None, transform: Node | None) -> None:
+    if node is not None and node.GetParentTransformNode() is not transform:
+        node.SetAndObserveTransformNodeID(transform.GetID() if transform else None)
 
 
 def file_beside(node: Node, leader: Node) -> None:
@@ -60,9 +76,19 @@ def file_beside(node: Node, leader: Node) -> None:
 
 def points_between(points: np.ndarray, source: Node, target: Node | None = None) -> np.ndarray:
     """(N, 3) points from the coordinates of `source` to those of `target` or the world, through any transforms."""
-    transform, before, after = vtk.vtkGeneralTransform(), vtk.vtkPoints(), vtk.vtkPoints()
     parents = source.GetParentTransformNode(), target.GetParentTransformNode() if target else None
-    slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(*parents, transform)
+    return transformed(points, transform_between(*parents))
+
+
+def transform_between(source: Node | None, target: Node | None) -> vtk.vtkGeneralTransform:
+    """From the coordinates below one transform node to those below another. None is the world."""
+    transform = vtk.vtkGeneralTransform()
+    slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(source, target, transform)
+    return transform
+
+
+def transformed(points: np.ndarray, transform: vtk.vtkAbstractTransform) -> np.ndarray:
+    before, after = vtk.vtkPoints(), vtk.vtkPoints()
     before.SetData(numpy_to_vtk(np.ascontiguousarray(points, float), deep=True))
     after.SetDataTypeToDouble()
     transform.TransformPoints(before, after)

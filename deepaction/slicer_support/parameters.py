@@ -46,6 +46,17 @@ class Parameters:
         if node is not self.reference(role):
             self.node.SetNodeReferenceID(role, node.GetID() if node else None)
 
+    def references(self, role: str) -> list[Node]:
+        nodes = (self.node.GetNthNodeReference(role, n) for n in range(self.node.GetNumberOfNodeReferences(role)))
+        return [node for node in nodes if node is not None]
+
+    def set_references(self, role: str, nodes: list[Node]) -> None:
+        self._stamp()
+        if nodes != self.references(role):
+            self.node.RemoveNodeReferenceIDs(role)
+            for node in nodes:
+                self.node.AddNodeReferenceID(role, node.GetID())
+
     def remove(self, role: str) -> None:
         """Remove the node in this role from the scene."""
         node = self.reference(role)

@@ -21,6 +21,7 @@ class Case:
     make_episode: Callable[[Any], Episode]  # given a torch device
     device: str  # "auto", "cpu" or "cuda"
     settings: dict[str, Any]  # those that differ from the model's
+    preparing: str = "Reading the model…"  # shown while the episode is made
 
 
 class Runner:
@@ -59,7 +60,7 @@ class Runner:
 
     def _episode(self, case: Case, device: Any, steps: Sequence[Step], progress: Progress) -> Episode:
         kept, key = self._kept, (case.key, str(device))
-        progress.report("Reading the model…")
+        progress.report(case.preparing)
         # The copy keeps the last proposal, so that a step costs one look at the images and not two.
         episode = copy.copy(kept[1]) if kept and kept[0] == key else case.make_episode(device)
         episode.steps = list(steps)

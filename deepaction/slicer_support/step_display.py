@@ -5,10 +5,10 @@ import slicer
 
 from deepaction.geometry.mesh import Mesh
 from deepaction.slicer_support.history import MOVED, StepHistory, surface_of
-from deepaction.slicer_support.nodes import Node, add_node, share_transform
+from deepaction.slicer_support.nodes import Node, add_colour_ramp, add_node, share_transform
 
 _COLOURS, _GHOST = "StepColours", "Ghost"
-_RAMP = np.array([(110, 175, 255), (255, 240, 130), (240, 60, 40)]) / 255  # bright throughout, to show on a CT
+_RAMP = (110, 175, 255, 255), (255, 240, 130, 255), (240, 60, 40, 255)  # bright throughout, to show on a CT
 _SCALES_MM = (1, 2, 4, 8, 12, 20, 40, 80, 200)
 
 
@@ -16,6 +16,8 @@ def show_step(history: StepHistory) -> None:
     display = history.model.GetDisplayNode()
     if history.parameters.reference(_COLOURS) is None:
         _style(history)
+    if slicer.modules.colors.logic().GetColorLegendDisplayNode(history.model) is None:
+        _add_legend(history.model)
     longest = history.steps[history.position].moved_mm.max() - 0.01  # a move of β may be a rounding error longer
     display.SetScalarRange(0, next((scale for scale in _SCALES_MM if scale >= longest), longest))
     history.model.SetDisplayVisibility(True)
@@ -56,13 +58,8 @@ def remove_display(history: StepHistory) -> None:
 
 
 def _style(history: StepHistory) -> None:
-    colours = slicer.vtkMRMLColorTableNode()
-    colours.SetName("DeepAction movement")
-    colours.SetTypeToUser()
-    colours.SetNumberOfColors(64)
-    for n, along in enumerate(np.linspace(0, len(_RAMP) - 1, 64)):
-        colours.SetColor(n, str(n), *(np.interp(along, range(len(_RAMP)), channel) for channel in _RAMP.T), 1)
-    history.parameters.set_reference(_COLOURS, slicer.mrmlScene.AddNode(colours))
+    colours = add_colour_ramp("DeepAction movement", _RAMP)
+    history.parameters.set_reference(_COLOURS, colours)
     display = history.model.GetDisplayNode()
     display.SetAndObserveColorNodeID(colours.GetID())
     display.SetActiveScalarName(MOVED)
@@ -71,8 +68,10 @@ def _style(history: StepHistory) -> None:
     display.SetAmbient(0.15)
     _outline(display)
 
-    logic = slicer.modules.colors.logic()
-    legend = logic.GetColorLegendDisplayNode(history.model) or logic.AddDefaultColorLegendDisplayNode(history.model)
+
+def _add_legend(model: Node) -> None:
+    legend = slicer.modules.colors.logic().AddDefaultColorLegendDisplayNode(model)
+    legend.SaveWithSceneOff()  # Slicer logs an error when it imports one into a scene that has other models
     legend.SetTitleText(MOVED)
     legend.SetLabelFormat("%.1f")
     legend.SetNumberOfLabels(3)
@@ -86,4 +85,4 @@ def _style(history: StepHistory) -> None:
 def _outline(display: Node) -> None:
     display.Visibility2DOn()
     display.SetSliceIntersectionThickness(2)
-    display.SetPointSize(6)
+    display.SetPointSize(3)

@@ -2,13 +2,17 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from deepaction.agent.episode import Episode, Proposal, Settings, Step
 from deepaction.errors import InputError
+from deepaction.files.model_file import read_model
 from deepaction.geometry.mesh import Mesh
+from deepaction.schema import build
 from deepaction.slicer_support import step_display
 from deepaction.slicer_support.background import Cancelled, Progress
 from deepaction.slicer_support.history import StepHistory
@@ -33,6 +37,8 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
     """
 
     INPUT_ROLES: ClassVar[tuple[str, ...]] = ()  # work is abandoned when one of these nodes changes under it
+    TASK: ClassVar[str]  # as model files name it
+    DEFAULT_MODEL: ClassVar[Path]
 
     def __init__(self) -> None:
         super().__init__()
@@ -46,16 +52,16 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
         """The images and model of the current episode."""
         raise NotImplementedError
 
-    def model_settings(self) -> Settings:
-        """The chosen model's own settings. Must work without torch."""
-        raise NotImplementedError
-
     def place(self) -> None:
         """Begin an episode automatically."""
         raise NotImplementedError
 
     def deliver(self) -> None:
         """Turn the last step into the module's result."""
+        raise NotImplementedError
+
+    def tidy(self) -> None:
+        """Make up for what has changed in the scene, such as a deleted node."""
         raise NotImplementedError
 
     # State
@@ -81,6 +87,13 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
     @property
     def settings(self) -> Settings:
         return replace(self.model_settings(), **self.changed_settings)
+
+    @property
+    def q_min_to_show(self) -> float:
+        try:
+            return self.settings.q_min
+        except InputError:  # the scene's model is not on this computer; its steps can still be shown
+            return 0
 
     @property
     def changed_settings(self) -> dict[str, Any]:
@@ -123,6 +136,16 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
                 raise
             self.discard_episode()  # another model has another template
 
+    @property
+    def model_file(self) -> tuple[Path, int | None]:
+        """With the time it was written, because training may replace it."""
+        path = Path(self.model_path or self.DEFAULT_MODEL)
+        return path, path.stat().st_mtime_ns if path.is_file() else None
+
+    def model_settings(self) -> Settings:
+        """The chosen model's own settings. Works without torch."""
+        return _settings_in(*self.model_file, self.TASK)
+
     # Stepping
 
     def step(self, action: str | None = None) -> None:
@@ -151,7 +174,7 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
     def stop_here(self) -> None:
         """Drop the later steps, and make the selected one the result."""
         if self.history:
-            self.record(self._steps_so_far(), STOPPED)
+            self.record(self.steps_so_far(), STOPPED)
             self.deliver()
 
     def reset(self) -> None:
@@ -168,18 +191,18 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
     @property
     def viewpoint(self) -> Hashable:
         """Changes whenever the outlook does."""
-        return tuple(self._steps_so_far()[-1:]), tuple(self.changed_settings.items())
+        return tuple(self.steps_so_far()[-1:]), tuple(self.changed_settings.items())
 
     def look_ahead(self) -> Proposal:
         """Every action that could follow the selected step, with its Q-value."""
         viewpoint = self.viewpoint
-        self._outlook = viewpoint, self.compute(self.case(), self._steps_so_far(), lambda episode, _: episode.propose())
+        self._outlook = viewpoint, self.compute(self.case(), self.steps_so_far(), lambda episode, _: episode.propose())
         return self._outlook[1]
 
     def preview(self, action: str) -> Mesh:
         """Where an action would lead from the selected step."""
         return self.compute(
-            self.case(), self._steps_so_far(), lambda episode, _: episode.take(episode.propose(), action)
+            self.case(), self.steps_so_far(), lambda episode, _: episode.take(episode.propose(), action)
         ).mesh
 
     def discard_episode(self) -> None:
@@ -213,14 +236,14 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
             job(episode, progress)
             return episode.steps, episode.end_reason
 
-        self.record(*self.compute(self.case(), self._steps_so_far(), advance))
+        self.record(*self.compute(self.case(), self.steps_so_far(), advance))
         if self.end_reason:
             self.deliver()
 
     def _inputs(self) -> list[object]:
         return [bool(self.history), *map(self.parameters.reference, self.INPUT_ROLES)]
 
-    def _steps_so_far(self) -> list[Step]:
+    def steps_so_far(self) -> list[Step]:
         return self.history.steps[: self.history.position + 1]
 
     @property
@@ -230,3 +253,8 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
     @property
     def _replays(self) -> bool:
         return self.history.position < len(self.history) - 1 and self._recorded_with_these_settings
+
+
+@lru_cache(maxsize=4)
+def _settings_in(model: Path, modified: int | None, task: str) -> Settings:
+    return build(Settings, read_model(model, task)[0].get("settings"), f"the model {model}")

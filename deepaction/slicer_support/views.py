@@ -12,10 +12,10 @@ def slice_composites() -> list[Node]:
     return slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode")
 
 
-def shown_volume() -> Node | None:
-    """The grey-value volume behind the red slice view or, failing that, behind another."""
+def shown_volume(layer: str = "background") -> Node | None:
+    """The grey-value volume in a layer of the red slice view or, failing that, of another."""
     for composite in sorted(slice_composites(), key=lambda composite: composite.GetLayoutName() != "Red"):
-        volume = composite.GetNodeReference("backgroundVolume")
+        volume = composite.GetNodeReference(f"{layer}Volume")
         if volume is not None and volume.GetClassName() == "vtkMRMLScalarVolumeNode":
             return volume
     return None
@@ -28,6 +28,14 @@ def show_volume(volume: Node) -> None:
 
 def centre_slices(world_points: np.ndarray) -> None:
     slicer.modules.markups.logic().JumpSlicesToLocation(*world_points.mean(axis=0), True)
+
+
+def zoom_slices(world_points: np.ndarray) -> None:
+    """Make the shorter side of each slice view hold the points."""
+    width = _MARGIN * np.ptp(world_points, axis=0).max()
+    for node in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
+        across, up, depth = node.GetFieldOfView()
+        node.SetFieldOfView(*np.multiply((across, up), width / min(across, up)), depth)
 
 
 def centre_cameras(world_points: np.ndarray) -> None:

@@ -7,6 +7,7 @@ import ctk
 import qt
 import slicer
 
+from deepaction.slicer_support.background import Cancelled
 from deepaction.slicer_support.nodes import Node
 
 Widget: TypeAlias = Any
@@ -76,9 +77,12 @@ def section(title: str, *rows: Widget | tuple[str, Widget]) -> Widget:
     return made
 
 
-def node_selector(name: str, node_type: str, none_text: str, on_choice: Callable[[Node | None], object]) -> Widget:
+def node_selector(
+    name: str, node_types: str, none_text: str, on_choice: Callable[[Node | None], object], *, subclasses: bool = False
+) -> Widget:
+    """`node_types` are class names, separated by spaces."""
     made = slicer.qMRMLNodeComboBox()
-    made.objectName, made.nodeTypes, made.showChildNodeTypes = name, [node_type], False
+    made.objectName, made.nodeTypes, made.showChildNodeTypes = name, node_types.split(), subclasses
     made.addEnabled = made.removeEnabled = False
     made.noneEnabled, made.noneDisplay = True, none_text
     made.setMRMLScene(slicer.mrmlScene)
@@ -93,3 +97,22 @@ def set_quietly(widget: Widget, name: str, value: object) -> None:
         was_blocked = widget.blockSignals(True)
         setattr(widget, name, value)
         widget.blockSignals(was_blocked)
+
+
+def ask(question: str, explanation: str, first: str, second: str, *, second_discards: bool = False) -> str:
+    """Which of two answers the user clicks. Raises `Cancelled` for neither."""
+    kind = qt.QMessageBox
+    keys = (kind.Save, kind.Discard) if second_discards else (kind.Yes, kind.No)
+    box = qt.QMessageBox(slicer.util.mainWindow())
+    box.windowTitle, box.textFormat = "DeepAction", qt.Qt.PlainText
+    box.text, box.informativeText = question, explanation
+    box.setIcon(kind.Question)
+    box.setStandardButtons(keys[0] | keys[1] | kind.Cancel)
+    box.button(keys[0]).text, box.button(keys[1]).text = first, second
+    if not second_discards:  # neither is the safe one, so Enter must not choose
+        box.setDefaultButton(kind.Cancel)
+    answer = box.exec_()
+    box.deleteLater()
+    if answer not in keys:
+        raise Cancelled
+    return first if answer == keys[0] else second

@@ -10,6 +10,8 @@ from deepaction.slicer_support.panel.activity import Activity
 from deepaction.slicer_support.panel.controls import Widget
 from deepaction.slicer_support.stepping_logic import DEVICES, SteppingLogic
 
+_Q_MIN = "Q_min:", "The episode ends when no action promises this gain."
+
 
 def device_text(logic: SteppingLogic) -> str:
     if logic.runner.gpu_failure:
@@ -19,11 +21,12 @@ def device_text(logic: SteppingLogic) -> str:
 
 
 class SettingsControls:
-    def __init__(self, logic: SteppingLogic, activity: Activity) -> None:
+    def __init__(self, logic: SteppingLogic, activity: Activity, q_min: tuple[str, str] = _Q_MIN) -> None:
+        """`q_min` is that setting's caption and tool tip."""
         self._logic, self._activity = logic, activity
         self._boxes = {
             "beta": self._box("beta", 0.1, 100, 0.5, "The longest move of a non-rigid step."),
-            "q_min": self._box("q_min", -100, 100, 0.01, "The episode ends when no action promises this gain."),
+            "q_min": self._box("q_min", -100, 100, 0.01, q_min[1]),
             "t_max": self._box("t_max", 1, 500, 1, "The episode ends after this many actions."),
         }
         self._device = qt.QComboBox()
@@ -38,7 +41,7 @@ class SettingsControls:
         self._restore = controls.button("Restore defaults", tip, activity.command(logic.restore_settings))
         self.rows = [
             ("Step size β:", self._boxes["beta"]),
-            ("Q_min:", self._boxes["q_min"]),
+            (q_min[0], self._boxes["q_min"]),
             ("t_max:", self._boxes["t_max"]),
             ("", self._restore),
             ("Device:", self._device),

@@ -1,4 +1,4 @@
-"""The plot of Q over the steps."""
+"""The plot of Q, or of other values, over the steps."""
 
 from itertools import pairwise
 
@@ -6,7 +6,7 @@ import numpy as np
 import qt
 
 from deepaction.agent.episode import Step
-from deepaction.slicer_support.panel.step_table import valued_actions
+from deepaction.slicer_support.panel.step_table import Values, value_names
 from deepaction.slicer_support.panel.wording import action_colour, action_title
 
 _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 150, 36, 26, 10, 20
@@ -16,15 +16,16 @@ _SHARPNESS = 2  # pixels drawn for each one of the layout, for high-resolution s
 class StepPlot:
     """Drawn inside the panel, so that the user's layout of views stays as it is."""
 
-    def __init__(self) -> None:
+    def __init__(self, axis: str, tip: str) -> None:
+        self._axis = axis
         self.widget = qt.QLabel()
         self.widget.objectName, self.widget.scaledContents = "Plot", True
-        self.widget.toolTip = "Q in mm over the steps. A dot marks the action taken, the dashed line Q_min."
+        self.widget.toolTip = tip
         self.widget.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
         self.widget.setFixedHeight(_HEIGHT)
         self._content: object = None
 
-    def show(self, steps: list[Step], position: int, q_min: float) -> None:
+    def show(self, steps: list[Step], values: Values, position: int, q_min: float) -> None:
         width = max(self.widget.width, 200)
         if (content := (steps, position, q_min, width)) != self._content:
             self._content = content
@@ -35,14 +36,16 @@ class StepPlot:
             try:
                 painter.setRenderHint(qt.QPainter.Antialiasing)
                 painter.scale(_SHARPNESS, _SHARPNESS)
-                self._draw(painter, width, steps, position, q_min)
+                self._draw(painter, width, steps, values, position, q_min)
             finally:
                 painter.end()
             self.widget.setPixmap(picture)
 
-    def _draw(self, painter: qt.QPainter, width: int, steps: list[Step], position: int, q_min: float) -> None:
-        values = [q_min, 0, *(q for step in steps for q in step.q_values.values())]
-        low, high, last = min(values), max(*values, 0.1), max(len(steps) - 1, 1)
+    def _draw(
+        self, painter: qt.QPainter, width: int, steps: list[Step], values: Values, position: int, q_min: float
+    ) -> None:
+        every = [q_min, 0, *(q for row in values for q in row.values())]
+        low, high, last = min(every), max(*every, 0.1), max(len(steps) - 1, 1)
 
         def at(index: float, q: float) -> qt.QPointF:
             x = np.interp(index, (0, last), (_LEFT, width - _RIGHT))
@@ -67,14 +70,14 @@ class StepPlot:
             painter.drawText(qt.QPointF(4, at(0, q).y() + 4), f"{q:g}")
         for index in range(0, last + 1, 1 + last // 12):
             painter.drawText(qt.QPointF(at(index, 0).x() - 4, _HEIGHT - 5), str(index))
-        painter.drawText(qt.QPointF(4, 14), "Q (mm)")
+        painter.drawText(qt.QPointF(4, 14), self._axis)
         use_pen(ink, 1, qt.Qt.DashLine)
         painter.drawLine(at(0, q_min), at(last, q_min))
 
-        actions = valued_actions(steps)
+        actions = value_names(values)
         for column, action in enumerate(actions):
             colour = qt.QColor(*action_colour(action))
-            points = {n: at(n, step.q_values[action]) for n, step in enumerate(steps) if action in step.q_values}
+            points = {n: at(n, row[action]) for n, row in enumerate(values) if action in row}
             key_x = 64 + column * (width - 64) / len(actions)
             use_pen(ink)
             painter.drawText(qt.QPointF(key_x + 7, 14), action_title(action))
@@ -82,7 +85,8 @@ class StepPlot:
             painter.setBrush(qt.QBrush(colour))
             for start, end in pairwise(points.values()):
                 painter.drawLine(start, end)
-            for dot in [qt.QPointF(key_x, 10), *(point for n, point in points.items() if steps[n].action == action)]:
+            marked = [point for n, point in points.items() if steps[n].action == action or not steps[n].q_values]
+            for dot in [qt.QPointF(key_x, 10), *marked]:
                 painter.drawEllipse(dot, 2.6, 2.6)
 
 

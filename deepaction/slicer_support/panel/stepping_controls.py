@@ -2,17 +2,15 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
+from typing import Protocol
 
 import qt
 
-from deepaction.errors import InputError
+from deepaction.errors import DeepActionError
 from deepaction.slicer_support import step_display
 from deepaction.slicer_support.panel import controls
-from deepaction.slicer_support.panel.action_picker import ActionPicker
 from deepaction.slicer_support.panel.activity import Activity
-from deepaction.slicer_support.panel.step_plot import StepPlot
-from deepaction.slicer_support.panel.step_table import StepTable
-from deepaction.slicer_support.panel.value_overlay import ValueOverlay
+from deepaction.slicer_support.panel.controls import Widget
 from deepaction.slicer_support.panel.wording import action_title, ending
 from deepaction.slicer_support.stepping_logic import SteppingLogic
 from deepaction.slicer_support.torch_setup import torch_installed
@@ -20,9 +18,24 @@ from deepaction.slicer_support.torch_setup import torch_installed
 _PLAY_INTERVAL_MS = 400
 
 
+class StepDetails(Protocol):
+    """What a module shows of the steps below the timeline, and in the views."""
+
+    widget: Widget
+    start_hint: str
+    spent: str  # why the agent ended an episode of its own accord
+
+    def look(self) -> None:
+        """Compute what there is to show of the selected step."""
+
+    def show(self, title: str) -> None: ...
+
+    def clear(self) -> None: ...
+
+
 class SteppingControls:
-    def __init__(self, logic: SteppingLogic, activity: Activity) -> None:
-        self._logic, self._activity = logic, activity
+    def __init__(self, logic: SteppingLogic, activity: Activity, details: StepDetails) -> None:
+        self._logic, self._activity, self._details = logic, activity, details
         self._looked_from: Hashable = None
         self._timer = qt.QTimer()
         self._timer.setInterval(_PLAY_INTERVAL_MS)
@@ -40,25 +53,22 @@ class SteppingControls:
         self._timeline.setTickPosition(qt.QSlider.TicksBelow)
         self._timeline.connect("valueChanged(int)", self._go_to)
         self._position, self._ending = controls.label("Position"), controls.label("Ending")
-        self._picker = ActionPicker(logic, activity)
-        self._table, self._plot, self._overlay = StepTable(self._go_to), StepPlot(), ValueOverlay()
-        self._details = controls.form(self._picker.widget, self._table.widget, self._plot.widget)
         self.widget = controls.form(
             controls.row(self._reset, self._back, self._play, self._step, self._run),
             controls.row(self._timeline, self._stop),
             self._position,
             self._ending,
-            self._details,
+            details.widget,
         )
 
     def look_ahead(self) -> None:
-        """Find the next actions, once for each step shown."""
+        """Work out the details, once for each step shown."""
         logic = self._logic
 
         def look() -> None:
             # A saved episode can be looked through without its model. Taking a step will name what is missing.
-            with suppress(InputError):
-                logic.look_ahead()
+            with suppress(DeepActionError):
+                self._details.look()
 
         if logic.history and logic.viewpoint != self._looked_from and torch_installed():
             self._looked_from = logic.viewpoint
@@ -76,28 +86,17 @@ class SteppingControls:
         self._timeline.enabled = len(steps) > 1
         controls.set_quietly(self._timeline, "maximum", max(len(steps) - 1, 0))
         controls.set_quietly(self._timeline, "value", position)
-        self._ending.text = ending(steps, logic.end_reason)
-        self._ending.visible, self._details.visible = bool(logic.end_reason), bool(steps)
+        self._ending.text = ending(steps, logic.end_reason, self._details.spent)
+        self._ending.visible, self._details.widget.visible = bool(logic.end_reason), bool(steps)
         if not steps:
-            self._position.text = "Place the template, or press Step."
+            self._position.text = self._details.start_hint
             self._clear_views()
             return
         step = steps[position]
         title = f"Step {position} of {len(steps) - 1}: {action_title(step.action).lower()}"
         self._position.text = f"{title}, moved up to {step.moved_mm.max():.1f} mm" if position else title
         step_display.show_step(history)
-        outlook = logic.outlook
-        self._picker.show(outlook)
-        if outlook and self._picker.selected:
-            preview = f"Preview: {action_title(self._picker.selected).lower()}"
-            self._overlay.show(f"{preview} (Q in mm)", outlook.q_values, self._picker.selected)
-        elif outlook and outlook.q_values and not position:
-            self._overlay.show("First action (Q in mm)", outlook.q_values, outlook.best)
-        else:
-            self._overlay.show(f"Step {position} (Q in mm)" if step.q_values else title, step.q_values, step.action)
-        self._table.show(steps, position)
-        self._plot.widget.visible = any(step.q_values for step in steps)
-        self._plot.show(steps, position, self._q_min())
+        self._details.show(title)
 
     def hide(self) -> None:
         """Stop playing, and take the steps out of the views."""
@@ -110,15 +109,8 @@ class SteppingControls:
 
     def _clear_views(self) -> None:
         self._looked_from = None
-        self._picker.show(None)
-        self._overlay.hide()
+        self._details.clear()
         step_display.hide_step(self._logic.history)
-
-    def _q_min(self) -> float:
-        try:
-            return self._logic.settings.q_min
-        except InputError:  # the scene's model is not on this computer; its steps can still be shown
-            return 0
 
     def _go_to(self, index: int) -> None:
         self._logic.history.position = index

@@ -9,18 +9,21 @@ _COLOURS = {
     "scaling": (230, 159, 0),
     "rotation": (204, 121, 167),
     "non_rigid": (0, 158, 115),
+    "expected_error": (213, 94, 0),
+    "mean_move": (0, 114, 178),
 }
 
 _END_REASONS = {
-    Q_MIN: "no Q reaches Q_min",
     T_MAX: "t_max is reached",
     STOPPED: "you stopped it",
 }
 
 
-def ending(steps: list[Step], reason: str | None) -> str:
+def ending(steps: list[Step], reason: str | None, spent: str) -> str:
+    """`spent` says what it means that the agent saw nothing more to gain."""
+    reasons = {Q_MIN: spent, **_END_REASONS}
     count = sum(step.action not in (PLACEMENT, CORRECTION) for step in steps)
-    return f"Ended after {count} action{'s' * (count != 1)}: {_END_REASONS[reason]}." if reason else ""
+    return f"Ended after {count} action{'s' * (count != 1)}: {reasons[reason]}." if reason else ""
 
 
 def action_title(action: str) -> str:
