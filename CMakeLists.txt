@@ -7,9 +7,9 @@ set(DeepAction_REPOSITORY "https://example.org/DeepAction" CACHE STRING "Where t
 
 set(EXTENSION_HOMEPAGE "${DeepAction_REPOSITORY}")
 set(EXTENSION_CONTRIBUTORS "DeepAction developers")
-set(EXTENSION_DESCRIPTION "Segment the liver in CT with one click, in a moment, without a GPU. Watch each action of the agent, step through them, and correct the result by clicking on the boundary. Research use only.")
+set(EXTENSION_DESCRIPTION "Segment the liver in CT with one click, in a moment, without a GPU. Watch each action of the agent, step through them, and correct the result by clicking on the boundary. Correct brain shift by matching an MRI to intra-operative ultrasound. Research use only.")
 set(EXTENSION_ICONURL "${DeepAction_REPOSITORY}/raw/main/Resources/DeepAction.png")
-set(EXTENSION_SCREENSHOTURLS "${DeepAction_REPOSITORY}/raw/main/docs/images/segment-result.png ${DeepAction_REPOSITORY}/raw/main/docs/images/segment-stepping.png")
+set(EXTENSION_SCREENSHOTURLS "${DeepAction_REPOSITORY}/raw/main/docs/images/segment-result.png ${DeepAction_REPOSITORY}/raw/main/docs/images/segment-stepping.png ${DeepAction_REPOSITORY}/raw/main/docs/images/register-result.png")
 set(EXTENSION_DEPENDS "PyTorch")
 
 find_package(Slicer REQUIRED)
@@ -23,6 +23,7 @@ endfunction()
 
 add_subdirectory(deepaction)
 add_subdirectory(DeepActionSeg)
+add_subdirectory(DeepActionReg)
 
 include(${Slicer_EXTENSION_GENERATE_CONFIG})
 include(${Slicer_EXTENSION_CPACK})

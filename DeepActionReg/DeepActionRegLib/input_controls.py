@@ -1,0 +1,108 @@
+"""Choosing the images and the landmarks, and reading and writing landmark files."""
+
+from functools import partial
+
+import qt
+import slicer
+
+from deepaction.files.landmarks import Landmarks, UnknownCoordinateSystem, write_landmarks
+from deepaction.files.output import check_outputs
+from deepaction.slicer_support import views
+from deepaction.slicer_support.nodes import Node, transform_between, transformed
+from deepaction.slicer_support.panel import controls
+from deepaction.slicer_support.panel.activity import Activity
+from DeepActionRegLib import landmark_nodes, overlay
+from DeepActionRegLib.image_pair import guess_pair
+from DeepActionRegLib.inputs import ROLES, VOLUME
+from DeepActionRegLib.logic import DeepActionRegLogic
+
+_SIDES = {"mri": "on MRI", "ultrasound": "on ultrasound"}
+_NONE = {"MRI": "Choose the MRI", "Ultrasound": "Choose the sweep", "Landmarks": "None", "Reference": "None"}
+_FORMATS = {"Markups": "mrk.json", "Markups table": "fcsv", "MNI tag points": "tag", "Table": "csv"}
+
+
+class InputControls:
+    def __init__(self, logic: DeepActionRegLogic, activity: Activity) -> None:
+        self._logic, self._activity = logic, activity
+        self._guessed_from: list[str] = []
+        self.selectors = {
+            role: controls.node_selector(role, kind, _NONE[role], partial(self._choose, role))
+            for role, kind in ROLES.items()
+        }
+        self.selectors[
+            "Reference"
+        ].toolTip = "The landmarks' true places, to measure errors. The agent never sees them."
+        self._side = qt.QComboBox()
+        self._side.objectName = "Side"
+        self._side.toolTip = "The image that the landmarks were placed on. They are carried to the other."
+        self._side.addItems(list(_SIDES.values()))
+        self._side.connect("activated(int)", self._choose_side)
+        load = {}
+        for role in "Landmarks", "Reference":
+            tip = "Read a .mrk.json, .fcsv, .tag or .csv file."
+            load[role] = controls.button("Load…", tip, activity.command(partial(self._load, role)))
+            load[role].objectName = f"Load {role.lower()}"
+        rows = {role: controls.row(self.selectors[role], load[role]) for role in load}
+        rows["Landmarks"].layout().insertWidget(1, self._side)
+        for row in rows.values():
+            row.layout().setStretch(0, 1)
+        self.rows = [(f"{role}:", rows.get(role, self.selectors[role])) for role in ("MRI", "Ultrasound", "Landmarks")]
+        self.reference_row = "Reference:", rows["Reference"]
+        tip = "Write the corrected landmarks, with their shifts and expected errors, to a file."
+        self.save = controls.button("Save landmarks…", tip, activity.command(self._save))
+
+    def follow_views(self) -> None:
+        """With nothing chosen yet, take up the two volumes that are shown, or the only two there are."""
+        inputs, results = self._logic.inputs, self._logic.results.all
+        volumes = [node for node in slicer.util.getNodesByClass(VOLUME) if node.GetClassName() == VOLUME]
+        volumes = [node for node in volumes if node not in results and not node.GetHideFromEditors()]
+        if len(volumes) > 2:
+            volumes = [node for node in volumes if node in (views.shown_volume(), views.shown_volume("foreground"))]
+        seen, self._guessed_from = self._guessed_from, [node.GetID() for node in volumes if node.GetImageData()]
+        if seen != self._guessed_from and not (inputs["MRI"] or inputs["Ultrasound"]) and (pair := guess_pair(volumes)):
+            for role, node in zip(("MRI", "Ultrasound"), pair, strict=True):
+                inputs.choose(role, node)
+
+    def show(self) -> None:
+        inputs, correction = self._logic.inputs, self._logic.correction
+        for role, selector in self.selectors.items():
+            selector.setCurrentNode(inputs[role])
+        self._side.currentText = _SIDES[inputs.side]
+        self.save.enabled = correction is not None and bool(correction.estimate.labels)
+
+    def _choose(self, role: str, node: Node | None) -> None:
+        inputs = self._logic.inputs
+        if self._activity.perform(lambda: inputs.choose(role, node)) and node is not None and ROLES[role] == VOLUME:
+            overlay.show(inputs["MRI"], inputs["Ultrasound"])
+
+    def _choose_side(self, index: int) -> None:
+        self._activity.perform(lambda: setattr(self._logic.inputs, "side", list(_SIDES)[index]))
+
+    def _load(self, role: str) -> None:
+        names = "Landmarks (*.json *.fcsv *.tag *.csv)"
+        if not (path := qt.QFileDialog.getOpenFileName(self._side, "Load landmarks", "", names)):
+            return
+        is_reference = role == "Reference"
+        colour = landmark_nodes.REFERENCE if is_reference else landmark_nodes.GIVEN
+        on_ultrasound = (self._logic.inputs.side == "ultrasound") != is_reference
+        load = partial(landmark_nodes.load_point_list, path, colour=colour, on_ultrasound=on_ultrasound)
+        try:
+            node = load(None)
+        except UnknownCoordinateSystem:
+            question = "This file does not say which coordinate system it uses. Which is it?"
+            explanation = (
+                "In RAS, x grows to the patient's right and y to the front, as in Slicer's views and in NIfTI. "
+                "In LPS, x grows to the left and y to the back, as in DICOM and ITK."
+            )
+            node = load(controls.ask(question, explanation, "RAS", "LPS"))
+        self._logic.inputs.choose(role, node)
+
+    def _save(self) -> None:
+        names = ";;".join(f"{name} (*.{ending})" for name, ending in _FORMATS.items())
+        path = qt.QFileDialog.getSaveFileName(self._side, "Save landmarks", "corrected.mrk.json", names)
+        if path and (correction := self._logic.correction):
+            estimate, sources = correction.estimate, self._logic.inputs.nodes
+            stored = [node.GetStorageNode().GetFileName() for node in sources if node.GetStorageNode()]
+            check_outputs([path], stored + [node.GetAttribute(landmark_nodes.SOURCE_FILE) for node in sources])
+            in_world = transformed(estimate.points, transform_between(self._logic.results.frame, None))
+            write_landmarks(path, Landmarks(in_world, estimate.labels), estimate.columns())

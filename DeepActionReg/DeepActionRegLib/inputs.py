@@ -1,0 +1,79 @@
+"""The nodes that the user has chosen. They are only ever read."""
+
+import numpy as np
+
+from deepaction.errors import InputError
+from deepaction.files.landmarks import Landmarks
+from deepaction.slicer_support.nodes import Node
+from deepaction.slicer_support.parameters import Parameters
+from DeepActionRegLib.estimate import Estimate, Side
+from DeepActionRegLib.image_pair import ImagePair, Signature
+from DeepActionRegLib.landmark_nodes import landmarks_in, partners
+from DeepActionRegLib.result_nodes import ResultNodes
+
+VOLUME, POINT_LIST = "vtkMRMLScalarVolumeNode", "vtkMRMLMarkupsFiducialNode"
+ROLES = {"MRI": VOLUME, "Ultrasound": VOLUME, "Landmarks": POINT_LIST, "Reference": POINT_LIST}
+
+
+class Inputs:
+    def __init__(self, parameters: Parameters) -> None:
+        self._parameters = parameters
+
+    def __getitem__(self, role: str) -> Node | None:
+        return self._parameters.reference(role)
+
+    def choose(self, role: str, node: Node | None) -> None:
+        """`role` is "MRI", "Ultrasound", "Landmarks" or "Reference": the landmarks' true places, to measure errors."""
+        if role not in ROLES:
+            raise InputError(f"Unknown input {role!r}: choose from {', '.join(ROLES)}.")
+        if node is not None and node.GetClassName() != ROLES[role]:
+            wanted = "a grey-value volume" if ROLES[role] == VOLUME else "a point list"
+            raise InputError(f"{node.GetName()} is a {node.GetNodeTagName()} node. Choose {wanted}.")
+        if node is not None and node in ResultNodes(self._parameters).all:
+            raise InputError(f"{node.GetName()} is a result, which the next correction replaces. Choose the original.")
+        self._parameters.set_reference(role, node)
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [self[role] for role in ROLES if self[role] is not None]
+
+    @property
+    def side(self) -> Side:
+        """The image that the landmarks were placed on. They are carried to the other."""
+        return self._parameters.get("LandmarksOn", "mri")
+
+    @side.setter
+    def side(self, side: Side) -> None:
+        if side not in ("mri", "ultrasound"):
+            raise InputError(f'The side must be "mri" or "ultrasound", got {side!r}.')
+        self._parameters.set("LandmarksOn", side)
+
+    @property
+    def pair(self) -> ImagePair:
+        return ImagePair.shown_by(self["MRI"], self["Ultrasound"])
+
+    @property
+    def signature(self) -> Signature | None:
+        try:
+            return self.pair.signature
+        except InputError:  # reported when the images are used
+            return None
+
+    def given(self) -> Landmarks:
+        return landmarks_in(self["Landmarks"], self.pair.frame)
+
+    @property
+    def landmark_state(self) -> tuple[Side, tuple[str, ...], bytes]:
+        """Changes whenever the landmarks do."""
+        try:
+            given = self.given()
+        except InputError:
+            return self.side, (), b""
+        return self.side, tuple(given.labels), (given.points.round(2) + 0).tobytes()
+
+    def errors_mm(self, estimate: Estimate, frame: Node | None) -> np.ndarray | None:
+        """(2, N): each landmark's distance from its reference point, before and after. NaN where it has none."""
+        if self["Reference"] is None or not estimate.labels:
+            return None
+        truth = partners(estimate.labels, landmarks_in(self["Reference"], frame))
+        return np.linalg.norm(np.stack([estimate.given, estimate.points]) - truth, axis=-1)

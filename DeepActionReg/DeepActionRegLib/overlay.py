@@ -1,0 +1,45 @@
+"""The ultrasound in colour over the MRI, in the slice views."""
+
+import numpy as np
+import slicer
+
+from deepaction.slicer_support import views
+from deepaction.slicer_support.nodes import Node, add_colour_ramp
+from deepaction.slicer_support.scan import Scan
+
+_GREY, _COLOURS = "vtkMRMLColorTableNodeGrey", "DeepAction ultrasound"
+_RAMP = (25, 5, 0, 255), (170, 50, 0, 255), (255, 150, 0, 255), (255, 245, 110, 255)
+_OPACITY = 0.45
+
+
+def show(mri: Node | None, sweep: Node | None) -> None:
+    """The views keep their place if they show either image already, so that before and after can be compared."""
+    overlaid = sweep is not None and views.shown_volume("foreground") is sweep
+    fit = mri is not None and not overlaid and views.shown_volume() is not mri
+    slicer.util.setSliceViewerLayers(background=mri, foreground=sweep, fit=fit)
+    if sweep is not None and not (overlaid and opacity()):
+        set_opacity(_OPACITY)
+
+
+def colour(sweep: Scan) -> None:
+    """Unless the user has given it colours of their own. Its empty background becomes transparent."""
+    display = sweep.node.GetDisplayNode()
+    if display is None or display.GetColorNodeID() != _GREY:
+        return
+    tables = (node for node in slicer.util.getNodesByClass("vtkMRMLColorTableNode") if node.GetName() == _COLOURS)
+    display.SetAndObserveColorNodeID((next(tables, None) or add_colour_ramp(_COLOURS, _RAMP, 256)).GetID())
+    sample = sweep.volume.array[::2, ::2, ::2]
+    if len(echoes := sample[sample > 0]):
+        if display.GetAutoWindowLevel():  # Slicer's would count the background
+            display.SetAutoWindowLevel(False)
+            display.SetWindowLevelMinMax(*np.percentile(echoes, (5, 99.5)))
+        display.SetThreshold(float(echoes.min()), sweep.node.GetImageData().GetScalarRange()[1])
+        display.ApplyThresholdOn()
+
+
+def opacity() -> float:
+    return max((composite.GetForegroundOpacity() for composite in views.slice_composites()), default=0)
+
+
+def set_opacity(share: float) -> None:
+    slicer.util.setSliceViewerLayers(foregroundOpacity=share)

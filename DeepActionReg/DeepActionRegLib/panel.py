@@ -1,0 +1,133 @@
+"""The module's panel."""
+
+from collections.abc import Callable, Iterator
+
+import slicer
+import vtk
+
+from deepaction.slicer_support import markups, views
+from deepaction.slicer_support.nodes import Node, transform_between, transformed
+from deepaction.slicer_support.panel import controls
+from deepaction.slicer_support.panel.module_panel import ModulePanel
+from deepaction.slicer_support.panel.settings_controls import SettingsControls, device_text
+from deepaction.slicer_support.panel.stepping_controls import SteppingControls
+from DeepActionRegLib.apply_controls import ApplyControls
+from DeepActionRegLib.input_controls import InputControls
+from DeepActionRegLib.landmark_controls import LandmarkControls
+from DeepActionRegLib.logic import DeepActionRegLogic
+from DeepActionRegLib.result_display import ResultDisplay
+from DeepActionRegLib.shift_display import ShiftDisplay
+from DeepActionRegLib.step_details import ErrorDetails
+
+_LEAST_STEP = "Least step:", "The episode ends when the next step's mean move would be shorter."
+
+
+class Panel(ModulePanel[DeepActionRegLogic]):
+    def __init__(self, logic: DeepActionRegLogic) -> None:
+        super().__init__(logic)
+        activity = self._activity
+        self._inputs, self._result = InputControls(logic, activity), ResultDisplay(logic, activity)
+        self._landmarks, self._apply = LandmarkControls(logic, activity), ApplyControls(logic, activity)
+        self._details, self._drawing = ErrorDetails(logic), ShiftDisplay()
+        self._stepping = SteppingControls(logic, activity, self._details)
+        self._settings = SettingsControls(logic, activity, _LEAST_STEP)
+        logic.on_begun, logic.on_delivered = self._show_sweep, self._show_result
+
+        tip = "Match the MRI to the ultrasound, move the landmarks and warp the MRI."
+        self._correct = controls.button("Correct brain shift", tip, activity.command(self._run))
+        controls.emphasise(self._correct, 1.4).minimumHeight = 52
+        tip = "Put every node back, and delete the results and the steps."
+        self._remove = controls.button("Remove correction", tip, activity.command(self._remove_correction))
+        buttons = controls.row(*self._landmarks.buttons, self._inputs.save)
+        shifts = controls.section("Shifts and errors", self._inputs.reference_row, *self._landmarks.rows, buttons)
+        apply = controls.section("Apply to other nodes", self._apply.widget)
+        self._watch = controls.section("Watch and step", self._stepping.widget)
+        self._watch.connect("contentsCollapsed(bool)", self._update_soon)
+        advanced = controls.section("Advanced", *self._settings.rows, self._remove)
+        top = controls.form(*self._inputs.rows, self._correct)
+        sections = controls.form(shifts, apply, self._watch, advanced)
+        activity.locked = [top, sections]
+        self._device, notice = controls.label("Device"), controls.label("Notice", controls.RESEARCH_USE)
+        self.widget = controls.form(top, activity.widget, self._result.widget, sections, self._device, notice)
+        self._selectors = [*self._inputs.selectors.values(), self._apply.selector]
+        self._watcher.watch(self._events())
+
+    def _run(self) -> None:
+        self._stepping.pause()
+        self._logic.correct()
+
+    def _show_sweep(self) -> None:
+        logic = self._logic
+        self._result.switch(corrected=False)
+        points = transformed(logic.history.steps[0].state.points, transform_between(logic.inputs.pair.frame, None))
+        views.centre_slices(points)
+        views.zoom_slices(points)
+        views.centre_cameras(points)
+
+    def _show_result(self) -> None:
+        """Landmarks that were carried back belong on the original MRI."""
+        self._result.switch(corrected=self._logic.inputs.side == "mri" or self._logic.results.points is None)
+
+    def _remove_correction(self) -> None:
+        self._stepping.pause()
+        self._logic.remove_correction()
+        self._result.switch(corrected=False)
+
+    def _events(self) -> Iterator[tuple[Node | None, int]]:
+        logic, moved = self._logic, slicer.vtkMRMLTransformableNode.TransformModifiedEvent
+        yield from super()._events()
+        # Also while another module is open, the results and the nodes that follow them stay with the MRI.
+        yield from ((node, moved) for node in (*logic.inputs.nodes, *logic.moved.nodes))
+        if self._entered:
+            yield slicer.mrmlScene, slicer.mrmlScene.NodeAddedEvent
+            for role in "MRI", "Ultrasound":
+                yield logic.inputs[role], slicer.vtkMRMLVolumeNode.ImageDataModifiedEvent
+                yield logic.inputs[role], vtk.vtkCommand.ModifiedEvent
+            yield from self._landmarks.events()
+
+    def _followers(self) -> list[Callable[[], None]]:
+        return [self._inputs.follow_views, self._landmarks.follow_user, self._look]
+
+    def _look(self) -> None:
+        if not self._watch.collapsed:
+            self._stepping.look_ahead()
+
+    def _show(self) -> None:
+        logic = self._logic
+        self._correct.enabled = self._stepping.widget.enabled = bool(logic.inputs["MRI"] and logic.inputs["Ultrasound"])
+        self._remove.enabled = bool(logic.results.all or logic.history)
+        self._device.text = device_text(logic)
+        for part in self._inputs, self._result, self._apply, self._settings:
+            part.show()
+        if self._watch.collapsed:
+            self._stepping.hide()
+        else:
+            self._stepping.show()
+        self._show_landmarks()
+
+    def _show_landmarks(self) -> None:
+        """Those of the selected step while the user watches, else those of the result."""
+        logic, parameters, drawing = self._logic, self._logic.parameters, self._drawing
+        stepping = not self._watch.collapsed and bool(logic.history) and not self._details.shows_result
+        if stepping:
+            estimate, frame = self._details.estimate, logic.history.model.GetParentTransformNode()
+        else:
+            estimate, frame = current.estimate if (current := logic.current) else None, logic.results.frame
+        drawing.show_arrows(parameters, estimate, frame)
+        drawing.show_step_points(parameters, estimate if stepping else None, frame)
+        drawing.show_sweep(parameters, logic.inputs.pair.sweep if estimate else None)
+        # Only the list that belongs on the MRI shown is visible, so that a drag cannot catch the other.
+        given, found = logic.inputs["Landmarks"], logic.results.points
+        shows_found = stepping or estimate is None or self._result.shows_before == (estimate.side == "ultrasound")
+        self._landmarks.show(estimate, frame, shows_found)
+        hide_given = estimate and shows_found and (stepping or found) and not markups.is_placing(given)
+        hide_found = stepping or not shows_found
+        drawing.make_way(parameters, [given if hide_given else None, found if hide_found else None])
+
+    def _hide(self) -> None:
+        self._stepping.hide()
+        self._landmarks.hide()
+        self._drawing.hide(self._logic.parameters)
+
+    def _remark(self, text: str) -> None:
+        self._result.remark(text)
