@@ -1,12 +1,15 @@
-"""Times the DeepActionSeg panel on the reference scan: from a click until the scene and panel are up to date.
+"""Times the modules' panels: from a click until the scene and panel are up to date. Rendering is left out.
 
-Rendering is left out. Run from Testing/ as `python -m benchmarks.module_speed`, on idle cores.
+DeepActionSeg gets the reference scan, DeepActionReg the generated pair.
+Run from Testing/ as `python -m benchmarks.module_speed [segment] [register]`, on idle cores.
 """
 
+import sys
 import time
 
 import host
 import numpy as np
+import slicer
 from benchmarks.reference_scan import reference_scan
 
 import deepaction
@@ -21,14 +24,22 @@ def timed(act):
     return 1000 * (time.perf_counter() - wall), 1000 * (time.process_time() - cpu)
 
 
-def main():
+def timed_steps(user, logic):
+    steps = []
+    while logic.can_step:
+        steps.append(timed(lambda: user.click("Step")))
+    return steps
+
+
+def segment():
     application = host.start_with("DeepActionSeg")
     from host.user import User
     from slicer_modules import scenes
 
     scan = deepaction.Volume.from_image(reference_scan())
     scenes.add_volume(scan)
-    logic, user = application.open_module("DeepActionSeg").logic, User(application)
+    module, user = application.open_module("DeepActionSeg"), User(application)
+    logic = module.logic
     times = {"First click, loading torch": [timed(lambda: user.click("Segment liver"))]}
 
     def one_click():
@@ -50,16 +61,57 @@ def main():
 
     for name in "Watch and step", "Reset":
         user.click(name)
-    steps = []
-    while logic.can_step:
-        steps.append(timed(lambda: user.click("Step")))
+    steps = timed_steps(user, logic)
     times["Step"], times["Last step, with the segment"] = steps[:-1], steps[-1:]
+    application.close_module(module)
+    return times
 
-    print(f"{'ms':30}{'median':>8}{'longest':>9}{'CPU':>8}")
-    for name, runs in times.items():
-        wall, cpu = np.transpose(runs)
-        print(f"{name:30}{np.median(wall):8.0f}{wall.max():9.0f}{np.median(cpu):8.0f}")
+
+def register():
+    application = host.start_with("DeepActionReg")
+    from DeepActionRegLib.sample import load_sample
+    from host.user import User
+
+    nodes, pair = load_sample(), deepaction.sample_pair()
+    module, user = application.open_module("DeepActionReg"), User(application)
+    logic = module.logic
+
+    def one_click():
+        logic.remove_correction()
+        user.settle()
+        return timed(lambda: user.click("Correct brain shift"))
+
+    def drag(index):
+        point = logic.correction.estimate.points[index] + 0.5
+        return timed(lambda: (logic.results.points.SetNthControlPointPosition(index, *point), user.settle()))
+
+    def engine():
+        return deepaction.register(pair.mri, pair.ultrasound, pair.mri_points).warped_mri()
+
+    times = {"deepaction.register, warped MRI": [timed(engine) for _ in range(REPEATS)]}
+    times["Click to correct brain shift"] = [one_click() for _ in range(REPEATS)]
+    times["Dragged landmark"] = [drag(index) for index in range(3)]
+    times["Added landmark"] = [
+        timed(lambda point=point: (nodes["Landmarks"].AddControlPoint(*point + 3), user.settle()))
+        for point in pair.mri_points[:3]
+    ]
+    for name in "Watch and step", "Reset":
+        user.click(name)
+    steps = timed_steps(user, logic)
+    times["Step of the landmarks"], times["Last step, with the warp"] = steps[:-1], steps[-1:]
+    application.close_module(module)
+    return times
+
+
+def main(names):
+    print(f"{'ms':34}{'median':>8}{'longest':>9}{'CPU':>8}")
+    for module in segment, register:
+        if module.__name__ in names or not names:
+            for name, runs in module().items():
+                wall, cpu = np.transpose(runs)
+                print(f"{name:34}{np.median(wall):8.0f}{wall.max():9.0f}{np.median(cpu):8.0f}")
+            slicer.mrmlScene.Clear()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

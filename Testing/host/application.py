@@ -105,6 +105,7 @@ class Application:
             self.modules[name] = scripted.load_source(name, entry_file)
             setattr(slicer.modules, f"{name}Instance", getattr(self.modules[name], name)(description))
             self.qt.startupCompleted.emit()
+            self.qt.startupCompleted.disconnect()  # each module hears it once
         return self.modules[name]
 
     def open_module(self, name):

@@ -132,6 +132,10 @@ class QFileDialog(QtWidgets.QFileDialog):
         """PythonQt returns the path alone."""
         return QtWidgets.QFileDialog.getOpenFileName(*arguments)[0]
 
+    @staticmethod
+    def getSaveFileName(*arguments):
+        return QtWidgets.QFileDialog.getSaveFileName(*arguments)[0]
+
 
 def module(name, *sources, **members):
     """A module that serves the Qt classes of `sources`, and `members`, wrapped."""

@@ -1,94 +1,37 @@
-"""Makes the tutorial's pictures, the icons and the Sample Data thumbnail, from the generated scan.
+"""Makes the tutorials' pictures, the icons and the Sample Data thumbnails, from generated scans.
 
-Run from Testing/ as `python -m host.take_pictures`.
+Run from Testing/ as `python -m host.take_pictures [segment] [register]`.
 """
 
-import numpy as np
+import sys
+from functools import partial
+
 import slicer
-from PIL import Image
-from PyQt5 import QtCore, QtGui
 
 import host
-from deepaction.tasks.demo_scan import demo_scan
+from host import brain_pictures, liver_pictures
 from host.user import User
 
-IMAGES = host.REPOSITORY / "docs" / "images"
-ICONS = host.REPOSITORY / "DeepActionSeg" / "Resources" / "Icons"
+TUTORIALS = {"segment": ("DeepActionSeg", liver_pictures), "register": ("DeepActionReg", brain_pictures)}
 
 
-def draw_icon():
-    """A liver, and the dashed template that an arrow moves onto it."""
-    liver = QtGui.QPainterPath(QtCore.QPointF(30, 86))
-    for curve in (28, 56, 52, 50, 74, 56), (92, 60, 112, 55, 122, 60), (118, 74, 100, 85, 84, 91):
-        liver.cubicTo(*curve)
-    for curve in (70, 97, 60, 114, 42, 120), (30, 122, 31, 104, 30, 86):
-        liver.cubicTo(*curve)
-    icon = QtGui.QImage(128, 128, QtGui.QImage.Format_ARGB32)
-    icon.fill(0)
-    painter, blue = QtGui.QPainter(icon), QtGui.QColor(50, 130, 215)
-    painter.setRenderHint(painter.Antialiasing)
-    painter.strokePath(liver.translated(-24, -44), QtGui.QPen(blue, 4, QtCore.Qt.DotLine, QtCore.Qt.RoundCap))
-    painter.fillPath(liver, QtGui.QColor(221, 130, 101))
-    painter.strokePath(liver, QtGui.QPen(QtGui.QColor(140, 62, 45), 4, join=QtCore.Qt.RoundJoin))
-    painter.translate(36, 30)
-    painter.rotate(-28)
-    corners = (-6, 0), (6, 0), (6, 34), (16, 34), (0, 58), (-16, 34), (-6, 34)
-    painter.setPen(QtGui.QPen(QtCore.Qt.white, 2.5))
-    painter.setBrush(blue)
-    painter.drawPolygon(*(QtCore.QPoint(*corner) for corner in corners))
-    painter.end()
-    for path in ICONS / "DeepActionSeg.png", host.REPOSITORY / "Resources" / "DeepAction.png":
-        icon.save(str(path))
-
-
-def draw_thumbnail(scan, liver):
-    slice_ = scan.array[liver.array.sum(axis=(1, 2)).argmax()]
-    grey = Image.fromarray(np.interp(slice_, (-150, 250), (0, 255)).astype(np.uint8))
-    grey.resize((260, round(260 * grey.height / grey.width)), Image.LANCZOS).save(ICONS / "DeepActionDemoCT.png")
-
-
-def worst_spot(mesh, liver):
-    """The point of the drawn liver's boundary that lies farthest from the mesh."""
-    from scipy import ndimage, spatial
-
-    edge = np.argwhere((liver.array > 0) & ~ndimage.binary_erosion(liver.array))[:, ::-1]
-    points = edge @ liver.ijk_to_ras[:3, :3].T + liver.ijk_to_ras[:3, 3]
-    return points[spatial.KDTree(mesh.vertices).query(points)[0].argmax()]
-
-
-def main():
-    application = host.start_with("DeepActionSeg")
-    scan, liver = demo_scan()
-    draw_icon()
-    draw_thumbnail(scan, liver)
-    from DeepActionSegLib.sample import load_sample
-
-    load_sample()
-    logic, user = application.open_module("DeepActionSeg").logic, User(application)
+def picture(user, tutorial, name, *clicks):
+    for click in clicks:
+        user.click(click)
     view = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLViewNode")
     view.SetBoxVisible(False)
     view.SetAxisLabelsVisible(False)
+    user.screenshot(host.REPOSITORY / "docs" / "images" / f"{tutorial}-{name}.png")
 
-    def picture(name, *clicks):
-        for click in clicks:
-            user.click(click)
-        user.screenshot(IMAGES / f"segment-{name}.png")
 
-    picture("result", "Segment liver")
-    spot = worst_spot(logic.history.steps[-1].mesh, liver)
-    slicer.modules.markups.logic().JumpSlicesToLocation(*spot, False)
-    user.click("Correct")
-    user.click("Add points")
-    user.click_at(spot)
-    picture("correction", "Add points")
-    for click in "Remove all", "Correct", "Segment liver", "Watch and step":
-        user.click(click)
-    user.click_row("Steps", [step.action for step in logic.history.steps].index("non_rigid"))
-    picture("stepping")
-    user.click_row("Steps", 0)
-    picture("preview", "Non-rigid")
-    picture("handles", "Non-rigid", "Handles")
+def main(tutorials):
+    for tutorial in tutorials:
+        module_name, pictures = TUTORIALS[tutorial]
+        application = host.start_with(module_name)
+        user = User(application)
+        pictures.take(application, user, partial(picture, user, tutorial))
+        slicer.mrmlScene.Clear()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or TUTORIALS)

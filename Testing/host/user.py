@@ -113,7 +113,7 @@ class User:
 
         def answer():
             box = self.application.qt.activeModalWidget()
-            if box and self._answers[-1] is answer:
+            if isinstance(box, QtWidgets.QMessageBox) and self._answers[-1] is answer:
                 texts.append(box.text())
                 buttons = [button for button in box.buttons() if button.text().replace("&", "") == button_text]
                 QTest.mouseClick(buttons[0], LEFT) if buttons else box.reject()
@@ -126,6 +126,27 @@ class User:
         finally:
             timer.stop()
             self._answers.pop()
+
+    def click_for_file(self, name, path):
+        """Click a button, and type a path into the file dialog that it opens."""
+
+        def type_path():
+            line = self.application.qt.activeModalWidget().findChild(QtWidgets.QLineEdit, "fileNameEdit")
+            line.setText(str(path))
+            QTest.keyClick(line, QtCore.Qt.Key_Return)
+
+        self.once(lambda: isinstance(self.application.qt.activeModalWidget(), QtWidgets.QFileDialog), type_path)
+        self.click(name)
+
+    def reads_table(self, name):
+        """The visible cells, as {heading: texts}."""
+        table = self.reach(name)
+        rows = [row for row in range(table.rowCount()) if not table.isRowHidden(row)]
+        columns = [column for column in range(table.columnCount()) if not table.isColumnHidden(column)]
+        headings = [table.horizontalHeaderItem(column).text().replace("\n", " ") for column in columns]
+        return dict(
+            zip(headings, ([table.item(row, column).text() for row in rows] for column in columns), strict=True)
+        )
 
     def once(self, condition, act):
         """Act as soon as the condition holds, even while a click is still being handled."""

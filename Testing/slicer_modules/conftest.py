@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import host
+import numpy as np
 import pytest
 
 
@@ -32,6 +35,22 @@ def engine_result(demo):
     import deepaction
 
     return deepaction.segment(demo, ["liver"]).organs["liver"]
+
+
+@pytest.fixture(scope="session")
+def whole_pair():
+    """The generated MRI and sweep. Tests must not change them."""
+    import deepaction
+
+    return deepaction.sample_pair()
+
+
+@pytest.fixture(scope="session")
+def pair(whole_pair):
+    """With the MRI cut to three unequal sides around the landmarks, which is quicker."""
+    mri, half = whole_pair.mri, np.array((40, 44, 48))
+    middle = (mri.ras_to_ijk[:3] @ [*whole_pair.mri_points.mean(0), 1]).astype(int)
+    return replace(whole_pair, mri=mri.crop(np.maximum(middle - half, 0), np.minimum(middle + half, mri.size)))
 
 
 @pytest.fixture

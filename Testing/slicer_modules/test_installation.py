@@ -1,6 +1,7 @@
 """The two ways to install: the tree that CMake lays out, and a checkout added to Slicer's module paths."""
 
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -10,9 +11,10 @@ import pytest
 from host import REPOSITORY
 
 # Runs in a new process, where nothing but the module's own folder leads to the engine.
-START_AND_SEGMENT = """
-import json, sys
-testing, entry = sys.argv[1:]
+START_AND_CLICK = """
+import json, pickle, sys
+from pathlib import Path
+testing, entry, button = sys.argv[1:]
 sys.path = [testing, *(folder for folder in sys.path if folder != {repository!r})]
 sys.meta_path = [finder for finder in sys.meta_path if "editable" not in repr(finder).lower()]
 import host
@@ -21,18 +23,23 @@ application.load_module(entry)
 at_start = [name for name in ("torch", "SimpleITK", "scipy") if name in sys.modules]
 
 from host.user import User
-import SampleData
-source = SampleData.SampleDataLogic.sources["DeepActionDemoCT"]
-source.download(source)
-module, user = application.open_module("DeepActionSeg"), User(application)
+import SampleData, slicer
+(source,) = SampleData.SampleDataLogic.sources.values()
+if Path("images.pickle").exists():
+    for array, ijk_to_ras in pickle.loads(Path("images.pickle").read_bytes()):
+        slicer.util.addVolumeFromArray(array, ijk_to_ras)
+else:
+    source.download(source)
+module, user = application.open_module(Path(entry).stem), User(application)
 user.settle()
 opened_without_torch = "torch" not in sys.modules
 with user.answering("OK"):
-    user.click("Segment liver")
+    user.click(button)
 files = [each.__file__ for name, each in sys.modules.items() if name.lower().startswith("deepaction")]
 extras = [name for name in ("matplotlib", "nibabel", "yaml", "deepaction.training") if name in sys.modules]
-print(json.dumps([at_start, opened_without_torch, user.reads("Result"), files, extras]))
+print(json.dumps([at_start, opened_without_torch, user.reads("Result"), [*files, source.thumbnail], extras]))
 """
+MODULES = "DeepActionSeg", "DeepActionReg"
 
 
 @pytest.fixture(scope="module")
@@ -47,32 +54,44 @@ def build(tmp_path_factory):
 
 
 @pytest.fixture(params=["installed", "checkout"])
-def tree(request):
-    """The folder that the module lies in, and the one that all its code must come from."""
-    if request.param == "checkout":
-        return REPOSITORY / "DeepActionSeg", REPOSITORY
-    return (request.getfixturevalue("build") / "installed" / "qt-scripted-modules",) * 2
+def start_and_click(request, started_application, tmp_path):
+    """Starts a module alone, checks where its code came from, and returns what its panel says after one click."""
+
+    def run(module, button):
+        folder, root = REPOSITORY / module, REPOSITORY
+        if request.param == "installed":
+            folder = root = request.getfixturevalue("build") / "installed" / "qt-scripted-modules"
+        assert {script.stem for script in folder.glob("*.py")} <= {*MODULES}  # each is taken for a module
+        code = START_AND_CLICK.format(repository=str(REPOSITORY))
+        command = [sys.executable, "-c", code, REPOSITORY / "Testing", folder / f"{module}.py", button]
+        output = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
+        at_start, opened_without_torch, result, files, extras = json.loads(output.splitlines()[-1])
+        assert at_start == [] and opened_without_torch
+        assert all(Path(file).is_file() and Path(file).is_relative_to(root) for file in files)
+        assert extras == [], "Slicer does not bundle these"
+        return result
+
+    return run
 
 
-def test_the_module_starts_lightly_and_segments(started_application, tree, engine_result, tmp_path):
-    folder, root = tree
-    assert all(script.stem.startswith("DeepAction") for script in folder.glob("*.py"))  # each is taken for a module
-    code = START_AND_SEGMENT.format(repository=str(REPOSITORY))
-    command = [sys.executable, "-c", code, REPOSITORY / "Testing", folder / "DeepActionSeg.py"]
-    output = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
-    at_start, opened_without_torch, result, files, extras = json.loads(output.splitlines()[-1])
-    assert at_start == [] and opened_without_torch
-    assert result.startswith(f"Liver: {engine_result.volume_ml:.0f} ml")
-    assert all(Path(file).is_relative_to(root) for file in files)
-    assert extras == [], "Slicer does not bundle these"
+def test_the_module_starts_lightly_and_segments(start_and_click, engine_result):
+    assert start_and_click("DeepActionSeg", "Segment liver").startswith(f"Liver: {engine_result.volume_ml:.0f} ml")
 
 
-def test_drag_and_drop_installation_can_recognise_the_module():
-    assert "class DeepActionSeg(ScriptedLoadableModule)" in (REPOSITORY / "DeepActionSeg/DeepActionSeg.py").read_text()
+def test_the_module_starts_lightly_and_corrects_brain_shift(start_and_click, pair, tmp_path):
+    images = [(image.array, image.ijk_to_ras) for image in (pair.mri, pair.ultrasound)]
+    (tmp_path / "images.pickle").write_bytes(pickle.dumps(images))
+    shift_mm = float(start_and_click("DeepActionReg", "Correct brain shift").split()[2])
+    assert shift_mm == pytest.approx(pair.error_mm(pair.mri_points), abs=2)
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_drag_and_drop_installation_can_recognise_the_module(module):
+    assert f"class {module}(ScriptedLoadableModule)" in (REPOSITORY / module / f"{module}.py").read_text()
 
 
 def test_the_catalog_entry_agrees_with_cmake(build):
     entry = json.loads((REPOSITORY / "DeepAction.json").read_text())
     assert {"$schema", "category", "scm_url"} <= entry.keys()
     assert entry["build_dependencies"] == (build / "depends.txt").read_text().split(";")
-    assert (build / "installed/qt-scripted-modules/Resources/Icons/DeepActionSeg.png").is_file()
+    assert all((build / f"installed/qt-scripted-modules/Resources/Icons/{name}.png").is_file() for name in MODULES)

@@ -1,0 +1,112 @@
+"""Saving, reopening, closing and deleting in the middle of things."""
+
+import gc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import slicer
+from slicer_modules import scenes
+from slicer_modules.brain import brain_scenes as brain
+from slicer_modules.brain.brain_scenes import gap, world
+
+import deepaction
+
+CORRECT = "Correct brain shift"
+
+
+def test_a_correction_its_moves_and_its_steps_survive_an_mrb(user, module, logic, nodes, pair, tmp_path):
+    tumour, own = brain.add_model(pair.mri_points), brain.linear(30, (10, 0, 0))
+    own.SetName("Own")
+    brain.store_under(tumour, own)
+    for name in CORRECT, "Shifts and errors", "Watch and step":
+        user.click(name)
+    unmoved = world(logic.results.points)
+    logic.apply_to(tumour)
+    logic.move_landmark(2, unmoved[2] + 1)
+    moved, tables = world(logic.results.points), [user.reads_table(name) for name in ("Shifts", "Steps")]
+
+    scenes.save_and_reopen(tmp_path)
+    assert [user.reads_table(name) for name in ("Shifts", "Steps")] == tables and user.reads("Remark") == ""
+    assert logic.parameters.get("FormatVersion") == 1
+    tumour = brain.named("Tumour")
+    assert gap(world(tumour), moved) < 0.1
+    user.click("Undo move")
+    assert gap(world(logic.results.points), unmoved) < 0.01 and gap(world(tumour), unmoved) < 0.1
+    for name in "Advanced", "Remove correction":
+        user.click(name)
+    assert tumour.GetParentTransformNode() is brain.named("Own") and brain.named("Marks").GetDisplayVisibility()
+
+    slicer.mrmlScene.Clear()
+    mine = [brain.add_model([(0, 0, 0)]) for _ in range(8)]  # they take the IDs of what was drawn but not saved
+    assert slicer.mrmlScene.ReadFromMRB(str(tmp_path / "scene.mrb"))
+    assert user.reads_table("Shifts") == tables[0]
+    module.exit()
+    assert all(node.GetScene() and node.GetPolyData().GetNumberOfPoints() == 1 for node in mine)
+
+
+def test_a_scene_of_format_1_still_opens(user, logic):
+    """The file holds a coarse copy of the generated pair. Never write it anew: it stands for users' scenes."""
+    assert slicer.mrmlScene.ReadFromMRB(str(Path(__file__).with_name("format_1.mrb")))
+    for name in "Shifts and errors", "Watch and step", "Apply to other nodes":
+        user.click(name)
+    table = user.reads_table("Shifts")
+    assert table["Landmark"] == brain.LABELS[:3] and "by hand" in table["Note"][1] and user.reads("Remark") == ""
+    assert len(user.reads_table("Steps")["Expected error"]) == 3
+    assert gap(world(brain.named("Tumour")), world(logic.results.points)) < 1
+    user.click("Back")  # its steps are not today's model's, and can be looked through all the same
+    user.click("Undo all")
+    assert gap(world(brain.named("Tumour")), world(logic.inputs["Landmarks"])) < 1e-3
+    with pytest.raises((deepaction.InputError, deepaction.NoMatch)):
+        logic.undo_moves()
+
+
+def test_a_scene_of_a_newer_format_is_left_as_it_is(user, logic, nodes):
+    before = brain.census()
+    logic.getParameterNode().SetParameter("FormatVersion", "2")
+    assert "newer DeepAction" in user.reads("Remark") and not user.find(CORRECT).isEnabled()
+    with pytest.raises(deepaction.InputError, match="newer"):
+        logic.correct()
+    assert brain.census() == before
+
+
+@pytest.mark.parametrize(("role", "entered"), [("MRI", True), ("Ultrasound", False), ("StepModel", True)])
+def test_deleting_a_node_mid_episode_removes_the_rest(user, module, logic, nodes, role, entered):
+    before = brain.census()
+    for name in "Watch and step", "Step":
+        user.click(name)
+    if not entered:
+        module.exit()
+    slicer.mrmlScene.RemoveNode(logic.parameters.reference(role))
+    user.settle()
+    assert not brain.census() - before and nodes["Landmarks"].GetDisplayVisibility()
+
+
+def test_deleting_landmarks_or_results_is_taken_calmly(user, logic, nodes):
+    user.click(CORRECT)
+    found = world(logic.results.points)
+    for node in nodes["Landmarks"], logic.results.volume, logic.results.rigid:
+        slicer.mrmlScene.RemoveNode(node)
+    user.settle()
+    assert np.array_equal(world(logic.results.points), found) and not user.find("After").isEnabled()
+    slicer.mrmlScene.RemoveNode(logic.results.points)
+    user.click(CORRECT)
+    assert len(logic.results.all) == 3 and brain.layers()[0] is logic.results.volume
+
+
+def test_closing_the_scene_or_the_module_leaves_nothing(application, logic, nodes):
+    from host.user import User
+
+    from deepaction.slicer_support.nodes import Watcher
+
+    user, module = User(application), application.open_module("DeepActionReg")
+    try:
+        for name in "Watch and step", "Play":
+            user.click(name)
+        slicer.mrmlScene.Clear()
+        assert user.reads("Play") == "Play" and not user.find(CORRECT).isEnabled()
+        assert not [kind for kind in scenes.census() if "Sequence" in kind or "Markups" in kind or "Table" in kind]
+    finally:
+        application.close_module(module)
+    user.settle()
+    assert not any(each._tags for each in gc.get_objects() if type(each) is Watcher)
