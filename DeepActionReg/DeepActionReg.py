@@ -57,6 +57,9 @@ class DeepActionReg(ScriptedLoadableModule):
     def register_extras(self) -> None:
         from DeepActionRegLib.sample import register_sample
 
+        from deepaction.slicer_support.hiding import keep_out_of_saved_scenes
+
+        keep_out_of_saved_scenes(self.moduleName)
         register_sample(self.resourcePath("Icons/DeepActionDemoBrain.png"))
 
 

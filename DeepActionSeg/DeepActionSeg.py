@@ -58,6 +58,9 @@ class DeepActionSeg(ScriptedLoadableModule):
         import qSlicerSegmentationsEditorEffectsPythonQt as effects
         from DeepActionSegLib.sample import register_sample
 
+        from deepaction.slicer_support.hiding import keep_out_of_saved_scenes
+
+        keep_out_of_saved_scenes(self.moduleName)
         register_sample(self.resourcePath("Icons/DeepActionDemoCT.png"))
         effect = effects.qSlicerSegmentEditorScriptedEffect(None)
         effect.setPythonSource((FOLDER / "DeepActionSegEffect" / "SegmentEditorEffect.py").as_posix())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import slicer
 import vtk
 
-from deepaction.slicer_support import markups, views
+from deepaction.slicer_support import hiding, markups, views
 from deepaction.slicer_support.nodes import Node, transform_between, transformed
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.module_panel import ModulePanel
@@ -122,7 +122,7 @@ class Panel(ModulePanel[DeepActionRegLogic]):
         self._landmarks.show(estimate, frame, shows_found)
         hide_given = estimate and shows_found and (stepping or found) and not markups.is_placing(given)
         hide_found = stepping or not shows_found
-        drawing.make_way(parameters, [given if hide_given else None, found if hide_found else None])
+        hiding.hide_lists(parameters, [given if hide_given else None, found if hide_found else None])
 
     def _hide(self) -> None:
         self._stepping.hide()

@@ -7,6 +7,7 @@ from vtk.util.numpy_support import numpy_to_vtk
 
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
+from deepaction.slicer_support import hiding
 from deepaction.slicer_support.nodes import Node, add_node, put_under, share_transform
 from deepaction.slicer_support.parameters import Parameters
 from deepaction.slicer_support.scan import Scan
@@ -14,12 +15,11 @@ from DeepActionRegLib import landmark_nodes
 from DeepActionRegLib.estimate import Estimate
 
 _DRAWN = _ARROWS, _STEP_POINTS, _SWEEP = "Arrows", "StepLandmarks", "SweepShape"
-_HIDDEN = "Hidden"
 _SHAPE_VOXELS = 40  # along each axis
 
 
 class ShiftDisplay:
-    """Its nodes are not saved. Those that it hides are noted in the scene, to be shown again later."""
+    """Its nodes are not saved."""
 
     def __init__(self) -> None:
         self._sources: dict[str, object] = {}
@@ -55,18 +55,10 @@ class ShiftDisplay:
             model.GetDisplayNode().SetOpacity(0.12)
         share_transform(model, sweep.node)
 
-    def make_way(self, parameters: Parameters, nodes: list[Node | None]) -> None:
-        """Hide these point lists, and show again those that were hidden before."""
-        hidden = parameters.references(_HIDDEN)
-        wanted = [node for node in nodes if node is not None and (node in hidden or node.GetDisplayVisibility())]
-        for node in {*hidden} ^ {*wanted}:
-            node.SetDisplayVisibility(node in hidden)
-        parameters.set_references(_HIDDEN, wanted)
-
     def hide(self, parameters: Parameters) -> None:
         for role in _DRAWN:
             parameters.remove(role)
-        self.make_way(parameters, [])
+        hiding.hide_lists(parameters, [])
         self._sources = {}
 
     def _is_new(self, role: str, source: object) -> bool:

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 
 import numpy as np
+import vtk
 
 from deepaction.agent.episode import CORRECTION, Episode, Step
 from deepaction.errors import InputError
 from deepaction.slicer_support.background import Progress
+from deepaction.slicer_support.markups import placed_points
 from deepaction.slicer_support.nodes import Node, add_node, file_beside, share_transform
+from DeepActionSegLib.origin import Move, replay
 
 _SAME_MM = 1e-3  # files round positions
 
 
-def new_points(name: str, volume: Node, positions: np.ndarray) -> Node:
+def new_points(name: str, volume: Node) -> Node:
     node = add_node("vtkMRMLMarkupsFiducialNode", name)
     share_transform(node, volume)
     file_beside(node, volume)
@@ -21,16 +24,18 @@ def new_points(name: str, volume: Node, positions: np.ndarray) -> Node:
     display.SetSelectedColor(0.2, 1.0, 0.4)
     display.SetGlyphScale(2)
     display.PointLabelsVisibilityOff()
-    for position in positions:
-        node.AddControlPoint(*position)
     return node
 
 
-def differences(steps: list[Step], points: Mapping[int, np.ndarray]) -> tuple[list[int], list[int]]:
+def positions_in(steps: list[Step]) -> np.ndarray:
+    return np.reshape([step.state.pins[-1].position for step in steps if step.action == CORRECTION], (-1, 3))
+
+
+def differences(positions: np.ndarray, points: Mapping[int, np.ndarray]) -> tuple[list[int], list[int]]:
     """The numbers of the corrections that have lost their point, and of the points that have no correction."""
     lost, new = [], dict(points)
-    for number, pin in enumerate(step.state.pins[-1] for step in steps if step.action == CORRECTION):
-        match = next((index for index, point in new.items() if np.linalg.norm(point - pin.position) < _SAME_MM), None)
+    for number, position in enumerate(positions):
+        match = next((index for index, point in new.items() if np.linalg.norm(point - position) < _SAME_MM), None)
         if match is None:
             lost.append(number)
         else:
@@ -38,18 +43,28 @@ def differences(steps: list[Step], points: Mapping[int, np.ndarray]) -> tuple[li
     return lost, list(new)
 
 
+def set_points(node: Node, positions: np.ndarray) -> None:
+    """Make these the placed points. The one that follows the mouse stays."""
+    lost, new = differences(positions, placed_points(node))
+    for index in reversed(new):
+        node.RemoveNthControlPoint(index)
+    for number in lost:
+        node.InsertControlPoint(number, vtk.vtkVector3d(*positions[number]))
+
+
 def follow_points(episode: Episode, points: Mapping[int, np.ndarray], progress: Progress) -> dict[int, InputError]:
     """Undo and make corrections as needed. Returns why each point that could not be used was refused."""
-    lost, new = differences(episode.steps, points)
+    steps = episode.steps
+    lost, new = differences(positions_in(steps), points)
+    if lost:
+        corrected = [n for n, step in enumerate(steps) if step.action == CORRECTION]
+        undone = [corrected[number] for number in lost]
+        episode.steps = steps[: undone[0]]
+        replay(episode, [Move.of(steps[n]) for n in range(undone[0], len(steps)) if n not in undone], progress)
     refused = {}
-    for number in reversed(lost):
-        progress.report("Undoing a correction…")
-        episode.unpin(number)
     for index in new:
         progress.report("Correcting…")
         try:
-            if episode.agent.scan.mm_outside(points[index]) > 0:
-                raise InputError("The point lies outside the scan. Click on the organ's boundary.")
             episode.pin(points[index])
         except InputError as error:
             refused[index] = error

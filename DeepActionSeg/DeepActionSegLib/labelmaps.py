@@ -57,10 +57,13 @@ def fit_to(segmentation: Node, scan: Scan, mesh: Mesh, mask: Volume) -> tuple[vt
 
 
 def read_mask(image: vtk.vtkImageData | None, label: int = 1) -> Volume | None:
-    """The voxels with this label, cropped to them. None if there are none."""
+    """The voxels with this label, cropped to them. None if there are none. It may be a view on the image."""
     if image is None or image.IsEmpty() or image.GetPointData().GetScalars() is None:
         return None
-    inside = vtk_to_numpy(image.GetPointData().GetScalars()).reshape(image.GetDimensions()[::-1]) == label
+    scalars = image.GetPointData().GetScalars()
+    voxels = vtk_to_numpy(scalars).reshape(image.GetDimensions()[::-1])
+    alone = label == 1 and voxels.dtype == np.uint8 and voxels.max() <= 1  # as written here: no copy is needed
+    inside = voxels.view(bool) if alone else voxels == label
     any_slice = inside.any(axis=0)
     i, j, k = map(np.flatnonzero, (any_slice.any(axis=0), any_slice.any(axis=1), inside.any(axis=(1, 2))))
     if not len(k):
@@ -71,11 +74,12 @@ def read_mask(image: vtk.vtkImageData | None, label: int = 1) -> Volume | None:
     matrix = vtk.vtkMatrix4x4()
     image.GetImageToWorldMatrix(matrix)
     first = np.add(image.GetExtent()[::2], (i[0], j[0], k[0]))
-    return Volume(inside.view(np.uint8), slicer.util.arrayFromVTKMatrix(matrix) @ affine(offset=first))
+    return Volume(inside.view(np.uint8), slicer.util.arrayFromVTKMatrix(matrix) @ affine(offset=first), scalars)
 
 
 def checksum(mask: Volume | None) -> str:
-    return "" if mask is None else f"{mask.array.shape} {zlib.crc32(np.packbits(mask.array).data):08x}"
+    # Packed row by row, a cropped mask need not be copied first.
+    return "" if mask is None else f"{mask.array.shape} {zlib.crc32(np.packbits(mask.array, axis=-1).tobytes()):08x}"
 
 
 def volume_ml(mask: Volume, segmentation: Node) -> float:

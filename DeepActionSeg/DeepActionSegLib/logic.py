@@ -11,14 +11,15 @@ from deepaction.agent.episode import Episode, Step
 from deepaction.errors import InputError, OrganNotFound
 from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL
 from deepaction.organs import ORGANS
-from deepaction.slicer_support.background import Progress
+from deepaction.slicer_support.background import Cancelled, Progress
 from deepaction.slicer_support.markups import placed_points, stop_placing
 from deepaction.slicer_support.nodes import Node, points_between, share_transform
-from deepaction.slicer_support.runner import Case
+from deepaction.slicer_support.runner import Case, Job
 from deepaction.slicer_support.scan import Scan
-from deepaction.slicer_support.stepping_logic import SteppingLogic, run_episode
-from DeepActionSegLib import corrections, segment_writer
+from deepaction.slicer_support.stepping_logic import RESUMED, SteppingLogic, run_episode
+from DeepActionSegLib import alignment, corrections, segment_writer
 from DeepActionSegLib.organ_segment import OrganSegment, segmentation_holding
+from DeepActionSegLib.origin import Origin, require_same_meshes
 from DeepActionSegLib.segment_writer import AskAboutEdits, Edits
 
 if TYPE_CHECKING:
@@ -56,8 +57,15 @@ class DeepActionSegLogic(SteppingLogic):
 
     @output.setter
     def output(self, node: Node | None) -> None:
+        """A result that is already there brings its own corrections, in place of the present ones."""
         segment_writer.require_labelmap(node)
+        changed = node is not self.output
         self.parameters.set_reference("Output", node)
+        if changed and self.history and (result := self.result):
+            if self.end_reason:
+                self.discard_episode()
+            else:
+                self._set_points(result.corrections)
 
     @property
     def scan(self) -> Scan:
@@ -95,9 +103,8 @@ class DeepActionSegLogic(SteppingLogic):
     def placement(self) -> np.ndarray:
         """The 4 x 4 matrix that the episode began with."""
         template = self.compute(self.case(), [], lambda episode, _: episode.agent.template.vertices)
-        before, after = (
-            np.insert(x, 3, 1, axis=1).astype(float) for x in (template, self.history.steps[0].state.points)
-        )
+        first = self.history.steps[0].state.points[: len(template)]  # a resumed episode begins with a finer mesh
+        before, after = (np.insert(x, 3, 1, axis=1).astype(float) for x in (template, first))
         return np.linalg.lstsq(before, after, rcond=None)[0].T.round(6)
 
     def correct(self, position: ArrayLike) -> None:
@@ -106,20 +113,34 @@ class DeepActionSegLogic(SteppingLogic):
         self.apply_corrections()
 
     def points_to_edit(self) -> Node:
-        """The node of the correction points. It is results that are corrected, so the episode is ended first."""
+        """The node of the correction points. A result is taken up as it is; without one, one is made first."""
         self.tidy()
-        if not self.history:
+        if self._resume_result():
+            self._set_points(self._pinned)
+        elif not self.history:
             self.segment()
         elif not self.end_reason:
             self.run_to_end()
-        if self.points is None:
-            self._add_points(np.empty((0, 3)))
-        return self.points
+        return self._points_node()
 
     def apply_corrections(self) -> None:
-        """Follow the correction points, and update the segment. During an episode they wait for its end."""
-        if self.end_reason and any(corrections.differences(self.history.steps, placed_points(self.points))):
-            self.deliver()
+        """Follow the correction points, and update the segment. During an episode they wait for its end.
+
+        If that is cancelled, the points go back to where the segment has them.
+        """
+        if not (self.end_reason and self._points_changed):
+            return
+        sequence, steps = self.history.sequence, self.history.steps
+        try:
+            if self._resume_result():
+                steps = self.history.steps
+            if self._points_changed:
+                self.deliver()
+        except Cancelled:
+            if self.history and self.history.sequence is sequence and self.volume is not None:
+                self.history.write(steps)
+                self._set_points(result.corrections if (result := self.result) else self._pinned)
+            raise
 
     def deliver(self) -> None:
         refused, scan = self._follow_points(), self.scan
@@ -157,8 +178,11 @@ class DeepActionSegLogic(SteppingLogic):
         return points_between(self.history.steps[self.history.position].state.points, self.volume)
 
     def tidy(self) -> None:
-        """End an episode that has lost a node or whose image has changed; keep the others with their volume."""
-        if not self.parameters.readable or self.parameters.get("Fingerprint") is None:
+        """End an episode that has lost a node or whose image has changed; keep the rest with their volume."""
+        if not self.parameters.readable:
+            return
+        alignment.follow_volumes()
+        if self.parameters.get("Fingerprint") is None:
             return
         try:
             intact = bool(self.history) and self.scan.fingerprint == self.parameters.get("Fingerprint")
@@ -190,9 +214,7 @@ class DeepActionSegLogic(SteppingLogic):
 
         def make_episode(device: str) -> Episode:
             episode = deepaction.segmentation_episode(volume, organ, model=model, device=device)
-            sizes = {n: len(episode.agent.sphere(n).vertices) for n in range(len(episode.agent.handovers) + 1)}
-            if any(sizes.get(step.state.level) != len(step.state.points) for step in steps):
-                raise InputError("These steps were made with another model, so they cannot go on. Segment again.")
+            require_same_meshes(episode, (step.state for step in steps))
             return episode
 
         return Case(key, make_episode, self.device, self.changed_settings)
@@ -205,7 +227,25 @@ class DeepActionSegLogic(SteppingLogic):
             return episode.steps, episode.end_reason if to_the_end else None
 
         self.tidy()
-        scan = Scan.shown_by(self.volume)
+        self._record_anew(Scan.shown_by(self.volume), work)
+        if self.points is None and (earlier := self.result):
+            self._set_points(earlier.corrections)
+
+    def _resume_result(self) -> bool:
+        """Replace the steps with the result's own, unless they are those already. The segment is not written."""
+        result = self.result
+        if result is None or (self.end_reason and result.origin == Origin.of(self.history.steps)):
+            return False
+        origin = result.origin
+
+        def work(episode: Episode, progress: Progress) -> tuple[list[Step], str | None]:
+            origin.resume(episode, progress)
+            return episode.steps, RESUMED
+
+        self._record_anew(self.scan, work)
+        return True
+
+    def _record_anew(self, scan: Scan, work: Job[tuple[list[Step], str | None]]) -> None:
         scan.show_frame()  # stops a sequence that is playing
         fingerprint = scan.fingerprint
         steps, end_reason = self.compute(self._case_for(scan), [], work)
@@ -216,8 +256,6 @@ class DeepActionSegLogic(SteppingLogic):
             self.parameters.set("Frame", scan.frame)
             self.parameters.set("Fingerprint", fingerprint)
         self.record(steps, end_reason)
-        if self.points is None and (earlier := self.result) and len(earlier.corrections):
-            self._add_points(earlier.corrections)
 
     def _place(self, episode: Episode, progress: Progress, where: ArrayLike | None) -> None:
         progress.report(f"Finding the {ORGANS[self.organ].title.lower()}…")
@@ -232,14 +270,28 @@ class DeepActionSegLogic(SteppingLogic):
             raise OrganNotFound("The surface ended outside the scan, so there is no result.")
         return result
 
-    def _add_points(self, positions: np.ndarray) -> None:
-        name = f"{ORGANS[self.organ].title} corrections"
-        self.parameters.set_reference("Corrections", corrections.new_points(name, self.volume, positions))
+    @property
+    def _pinned(self) -> np.ndarray:
+        return corrections.positions_in(self.history.steps)
+
+    @property
+    def _points_changed(self) -> bool:
+        return any(corrections.differences(self._pinned, placed_points(self.points)))
+
+    def _points_node(self) -> Node:
+        if self.points is None:
+            name = f"{ORGANS[self.organ].title} corrections"
+            self.parameters.set_reference("Corrections", corrections.new_points(name, self.volume))
+        return self.points
+
+    def _set_points(self, positions: np.ndarray) -> None:
+        if len(positions) or self.points is not None:
+            corrections.set_points(self._points_node(), positions)
 
     def _follow_points(self) -> list[InputError]:
         """Bring the history in line with the points, and remove the points that were refused."""
         node, points = self.points, placed_points(self.points)
-        if not any(corrections.differences(self.history.steps, points)):
+        if not self._points_changed:
             return []
 
         def work(episode: Episode, progress: Progress) -> tuple[dict[int, InputError], list[Step]]:

@@ -8,12 +8,15 @@ import numpy as np
 import slicer
 import vtk
 
+from deepaction.errors import InputError
 from deepaction.geometry.volume import Volume
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.scan import Scan
 from DeepActionSegLib import labelmaps
+from DeepActionSegLib.origin import Move, Origin
 
 TAG = "DeepAction"
+_MESH_TAG = "DeepActionMesh"  # apart from the notes, which are read far more often
 
 
 @dataclass(frozen=True)
@@ -31,15 +34,25 @@ class OrganSegment:
     segment_id: str
 
     @classmethod
+    def all_in(cls, node: Node) -> list["OrganSegment"]:
+        """A duplicate has the tags of its original, but another ID: it is the user's."""
+        segments = (cls(node, segment_id) for segment_id in node.GetSegmentation().GetSegmentIDs())
+        return [each for each in segments if each.notes.get("segment") == each.segment_id]
+
+    @classmethod
     def find(cls, node: Node | None, scan: Scan, organ: str) -> "OrganSegment | None":
         """The segment of `node` that holds this organ of this very image."""
         if node is None:
             return None
         wanted = scan.fingerprint, organ
-        segments = (cls(node, segment_id) for segment_id in node.GetSegmentation().GetSegmentIDs())
-        return next(
-            (found for found in segments if (found.notes.get("scan"), found.notes.get("organ")) == wanted), None
-        )
+        return next((each for each in cls.all_in(node) if (each.notes["scan"], each.notes["organ"]) == wanted), None)
+
+    def is_of(self, volume: Node) -> bool:
+        """Whether the volume, in whichever frame, still holds the image that this was made on."""
+        try:
+            return Scan(volume, self.notes["frame"]).fingerprint == self.notes["scan"]
+        except InputError:
+            return False
 
     @property
     def segment(self) -> Any:
@@ -47,17 +60,25 @@ class OrganSegment:
 
     @property
     def notes(self) -> dict[str, Any]:
-        text = vtk.reference("")
-        return json.loads(str(text)) if self.segment.GetTag(TAG, text) else {}
+        return json.loads(self._tag(TAG) or "{}")
 
     def note(self, **notes: Any) -> None:
         # In a .seg.nrrd file a bar ends a tag.
         self.segment.SetTag(TAG, json.dumps(self.notes | notes).replace("|", r"\u007c"))
 
     @property
+    def origin(self) -> Origin:
+        """Kept here, it outlasts the episode."""
+        return Origin(self._tag(_MESH_TAG), self.notes["level"], [Move(*move) for move in self.notes["moves"]])
+
+    def note_origin(self, origin: Origin) -> None:
+        self.segment.SetTag(_MESH_TAG, origin.vertices)
+        self.note(level=origin.level, moves=origin.moves)
+
+    @property
     def corrections(self) -> np.ndarray:
-        """(N, 3) points in the scan's coordinates. Kept here, they outlast the episode."""
-        return np.reshape(self.notes.get("corrections", []), (-1, 3))
+        """(N, 3) points in the scan's coordinates."""
+        return np.reshape([move.position for move in self.origin.moves if move.position], (-1, 3))
 
     @property
     def labelmap(self) -> Any:
@@ -72,7 +93,8 @@ class OrganSegment:
 
     def hand_over(self) -> None:
         """From now on it is the user's, and is never written again."""
-        self.segment.RemoveTag(TAG)
+        for tag in TAG, _MESH_TAG:
+            self.segment.RemoveTag(tag)
 
     def measure(self, scan: Scan) -> Measurements:
         """Of the voxels as they are now."""
@@ -82,18 +104,18 @@ class OrganSegment:
         volume, mean = labelmaps.volume_ml(mask, self.node), labelmaps.mean_intensity(mask, self.node, scan)
         return Measurements(name, volume, mean, flags, self.differs_from_written(mask))
 
-    def show(self, in_3d: bool, in_slices: bool) -> None:
-        display = self.node.GetDisplayNode()
-        if self.segment is not None and display is not None:
-            display.SetSegmentVisibility3D(self.segment_id, in_3d)
-            display.SetSegmentVisibility2DFill(self.segment_id, in_slices)
-            display.SetSegmentVisibility2DOutline(self.segment_id, in_slices)
+    def _tag(self, name: str) -> str:
+        text = vtk.reference("")
+        return str(text) if self.segment.GetTag(name, text) else ""
+
+
+def is_made_on(segmentation: Node, volume: Node) -> bool:
+    return segmentation.GetNodeReference(segmentation.GetReferenceImageGeometryReferenceRole()) is volume
 
 
 def segmentation_holding(scan: Scan, organ: str) -> Node | None:
     """The newest segmentation made on this volume that has the organ."""
-    role = slicer.vtkMRMLSegmentationNode.GetReferenceImageGeometryReferenceRole()
     for node in reversed(slicer.util.getNodesByClass("vtkMRMLSegmentationNode")):
-        if node.GetNodeReference(role) is scan.node and OrganSegment.find(node, scan, organ):
+        if is_made_on(node, scan.node) and OrganSegment.find(node, scan, organ):
             return node
     return None

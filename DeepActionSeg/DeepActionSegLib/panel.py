@@ -13,7 +13,7 @@ from deepaction.slicer_support.panel.module_panel import ModulePanel
 from deepaction.slicer_support.panel.settings_controls import SettingsControls, device_text
 from deepaction.slicer_support.panel.stepping_controls import SteppingControls
 from deepaction.slicer_support.panel.value_details import ValueDetails
-from DeepActionSegLib import result_text
+from DeepActionSegLib import alignment, result_text
 from DeepActionSegLib.correction_controls import CorrectionControls
 from DeepActionSegLib.logic import DeepActionSegLogic
 from DeepActionSegLib.placement_controls import PlacementControls
@@ -87,15 +87,15 @@ class Panel(ModulePanel[DeepActionSegLogic]):
                     return
 
     def _events(self) -> Iterator[tuple[Node | None, int]]:
-        logic = self._logic
+        logic, moved = self._logic, slicer.vtkMRMLTransformableNode.TransformModifiedEvent
         yield from super()._events()
+        # Also while another module is open, the segmentations stay with their volumes.
+        yield from ((volume, moved) for _, volume in alignment.tied())
         if self._entered:
             yield markups.interaction_node(), vtk.vtkCommand.ModifiedEvent
             yield markups.interaction_node(), slicer.vtkMRMLInteractionNode.InteractionModeChangedEvent
             yield logic.volume, slicer.vtkMRMLVolumeNode.ImageDataModifiedEvent
-            yield from (
-                (node, slicer.vtkMRMLTransformNode.TransformModifiedEvent) for node in (logic.volume, logic.output)
-            )
+            yield from ((node, moved) for node in (logic.volume, logic.output))
             for part in self._result, self._placement, self._corrections:
                 yield from part.events()
 

@@ -5,11 +5,17 @@ from collections.abc import Iterator
 import slicer
 import vtk
 
+from deepaction.slicer_support import hiding
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.panel import controls
-from DeepActionSegLib import result_text
+from DeepActionSegLib import alignment, result_text
 from DeepActionSegLib.logic import DeepActionSegLogic
-from DeepActionSegLib.organ_segment import OrganSegment
+
+_PARTED = "The volume or the segmentation has been transformed without the other. Check that they still match."
+_OUTDATED = (
+    "The volume has changed since it was segmented, as when a transform is hardened. The earlier segment is kept, "
+    "but can no longer be corrected here. Segment liver adds a new one."
+)
 
 
 class ResultDisplay:
@@ -30,12 +36,20 @@ class ResultDisplay:
     def show(self) -> None:
         logic, result = self._logic, self._logic.result
         state = result and (result, result.segment.GetMTime(), result.labelmap and result.labelmap.GetMTime())
-        transform = result and result.node.GetParentTransformNode()
-        if (described := (state, transform and transform.GetTransformToWorldMTime())) != self._described:
+        parents = [node.GetParentTransformNode() for node in (logic.output, logic.volume) if node]
+        described = state, [parent and (parent, parent.GetTransformToWorldMTime()) for parent in parents]
+        if described != self._described:
             self._described = described
             self._headline.text, self._details.text = result_text.describe(result, logic.scan) if result else ("", "")
-        elsewhere = logic.history and not logic.scan.is_shown
-        self.remark(f"This result belongs to {logic.scan.frame_title}. Another frame is shown." if elsewhere else "")
+        if result and alignment.has_parted(result, logic.scan):
+            self.remark(_PARTED)
+        elif logic.history and not logic.scan.is_shown:
+            self.remark(f"This result belongs to {logic.scan.frame_title}. Another frame is shown.")
+        else:
+            outdated = (
+                not result and logic.output and logic.volume and alignment.is_outdated(logic.output, logic.volume)
+            )
+            self.remark(_OUTDATED if outdated else "")
 
     def remark(self, text: str) -> None:
         self._remark.text = text
@@ -43,16 +57,10 @@ class ResultDisplay:
             label.visible = bool(label.text)
 
     def make_way(self, for_steps: bool) -> None:
-        """The segment would cover the steps. What is hidden is noted in the scene, to be shown again later."""
-        parameters = self._logic.parameters
-        node = parameters.reference("HiddenSegmentation")
-        hidden = OrganSegment(node, parameters.get("HiddenSegment", "")) if node else None
-        wanted = self._logic.result if for_steps else None
-        if wanted:
-            history = self._logic.history
-            wanted.show(in_3d=False, in_slices=bool(self._logic.end_reason) and history.position == len(history) - 1)
-        if wanted != hidden:
-            if hidden:
-                hidden.show(in_3d=True, in_slices=True)
-            parameters.set_reference("HiddenSegmentation", wanted and wanted.node)
-            parameters.set("HiddenSegment", wanted and wanted.segment_id)
+        """The segment would cover the steps."""
+        logic, history = self._logic, self._logic.history
+        if for_steps and (result := logic.result):
+            at_the_end = bool(logic.end_reason) and history.position == len(history) - 1
+            hiding.hide_segment(logic.parameters, result.node, result.segment_id, in_slices=not at_the_end)
+        else:
+            hiding.hide_segment(logic.parameters, None, None)

@@ -17,9 +17,10 @@ from deepaction.slicer_support.history import surface_of
 from deepaction.slicer_support.nodes import Node, add_node, file_beside, share_transform
 from deepaction.slicer_support.parameters import FORMAT_VERSION
 from deepaction.slicer_support.scan import Scan
-from DeepActionSegLib import labelmaps
+from DeepActionSegLib import alignment, labelmaps
 from DeepActionSegLib.labelmaps import LABELMAP, SURFACE
 from DeepActionSegLib.organ_segment import OrganSegment
+from DeepActionSegLib.origin import Origin
 
 if TYPE_CHECKING:
     from deepaction.tasks.segment import OrganResult
@@ -38,6 +39,7 @@ AskAboutEdits = Callable[[str], Edits]  # given the segment's name; may raise Ca
 def new_segmentation(scan: Scan) -> Node:
     node = add_node("vtkMRMLSegmentationNode", slicer.mrmlScene.GenerateUniqueName(f"{scan.node.GetName()} DeepAction"))
     file_beside(node, scan.node)
+    alignment.tie(node, scan.node)
     node.GetDisplayNode().SetOpacity2DFill(0.3)  # faint enough to judge the boundary through it
     return node
 
@@ -82,8 +84,9 @@ def write_organ(
         _replace(target, image, surfaces or {})
         suffix = f" ({', '.join(result.flags)})" if result.flags else ""
         target.segment.SetName(target.segment.GetName().removesuffix(target.notes.get("suffix", "")) + suffix)
-        corrections = np.round([pin.position for pin in result.steps[-1].state.pins], 6).tolist()
-        target.note(format=FORMAT_VERSION, scan=scan.fingerprint, organ=organ, corrections=corrections)
+        target.note(format=FORMAT_VERSION, segment=target.segment_id, organ=organ)
+        target.note(scan=scan.fingerprint, frame=scan.frame, places=alignment.places(node, scan))
+        target.note_origin(Origin.of(result.steps))
         target.note(flags=result.flags, suffix=suffix, checksum=labelmaps.checksum(target.mask))
     node.CreateDefaultDisplayNodes()
     node.GetDisplayNode().VisibilityOn()

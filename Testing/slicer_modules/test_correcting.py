@@ -1,6 +1,7 @@
 """Correction points, placed and dragged in a slice view."""
 
 import numpy as np
+import pytest
 import slicer
 from slicer_modules import scenes
 
@@ -57,6 +58,46 @@ def test_a_correction_asks_before_it_replaces_painted_edits(user, module, volume
 
     user.click("Remove all")
     assert module.logic.history.steps[-1].state.pins == ()
+
+
+def test_cancel_at_that_question_takes_the_change_of_points_back(user, module, volume, engine_result):
+    logic, kept = module.logic, scenes.beside_the_surface(engine_result.mesh)
+    logic.correct(kept)
+    for name in "Correct", "Add points":
+        user.click(name)
+    scenes.paint(logic.output, "Liver", volume)
+    painted, steps = scenes.voxels(logic.output, volume), logic.history.steps
+    with user.answering("Cancel") as asked:
+        user.click_at(scenes.beside_the_surface(engine_result.mesh, (0, -1, 0)))
+        assert user.reads("Points") == "1 point" and logic.history.steps == steps
+        user.click("Remove all")
+        assert user.reads("Points") == "1 point" and logic.history.steps == steps
+    assert len(asked) == 2 and np.allclose(logic.points.GetNthControlPointPosition(0), kept)
+    assert np.array_equal(scenes.voxels(logic.output, volume), painted)
+
+
+def test_redoing_later_corrections_can_be_cancelled_between_them(logic, volume, engine_result, monkeypatch):
+    from deepaction.slicer_support.background import Cancelled, Progress
+
+    logic.segment(volume)
+    for way in np.eye(3):
+        logic.correct(scenes.beside_the_surface(engine_result.mesh, way))
+    steps, points, report = (
+        logic.history.steps,
+        slicer.util.arrayFromMarkupsControlPoints(logic.points),
+        Progress.report,
+    )
+
+    def cancel_at_the_second(progress, text):
+        progress.cancelled = "2 of 2" in text
+        report(progress, text)
+
+    monkeypatch.setattr(Progress, "report", cancel_at_the_second)
+    logic.points.RemoveNthControlPoint(0)
+    with pytest.raises(Cancelled):
+        logic.apply_corrections()
+    assert logic.history.steps == steps
+    assert np.array_equal(slicer.util.arrayFromMarkupsControlPoints(logic.points), points)
 
 
 def test_leaving_the_module_ends_place_mode_and_hides_the_points(user, module):

@@ -49,6 +49,29 @@ def test_settings_history_and_corrections_survive_an_mrb(user, module, volume, e
     assert np.array_equal(scenes.voxels(logic.output, logic.volume), uncorrected)
 
 
+def test_a_scene_saved_while_watching_shows_the_segment_without_the_module(user, module, tmp_path):
+    logic, scene = module.logic, slicer.mrmlScene
+
+    def shown():
+        user.settle()
+        display, segment = logic.output.GetDisplayNode(), logic.result.segment_id
+        of_segment = display.GetSegmentVisibility3D(segment), display.GetSegmentVisibility2DFill(segment)
+        return *of_segment, logic.history.model.GetDisplayVisibility()
+
+    for name in "Segment liver", "Watch and step", "Back":
+        user.click(name)
+    scene.StartState(scene.SaveState)
+    while_saving = shown()
+    scene.EndState(scene.SaveState)
+    assert while_saving == (True, True, False) and shown() == (False, False, True)
+
+    assert scene.WriteToMRB(str(tmp_path / "scene.mrb"))  # announces nothing
+    module.exit()
+    scene.Clear()
+    assert scene.ReadFromMRB(str(tmp_path / "scene.mrb"))
+    assert shown() == (True, True, False)
+
+
 def test_an_episode_goes_on_after_reopening_a_left_handed_volume(logic, demo, tmp_path):
     flip = np.diag([1.0, 1, -1, 1])
     flip[2, 3] = len(demo.array) - 1

@@ -21,6 +21,7 @@ from deepaction.slicer_support.runner import Case, Job, Runner
 
 T = TypeVar("T")
 STOPPED = "stopped"  # the end reason when the user accepts a step as the result
+RESUMED = "resumed"  # and when a result is taken up again without the steps that led to it
 DEVICES = {"auto": "Automatic", "cpu": "CPU", "cuda": "GPU"}
 
 
@@ -77,12 +78,13 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
 
     @property
     def end_reason(self) -> str | None:
-        """`"q_min"`, `"t_max"` or `"stopped"` once the episode has ended. Corrections do not change it."""
+        """`"q_min"`, `"t_max"`, `"stopped"` or `"resumed"` once the episode has ended. Corrections do not change it."""
         return self.parameters.get("EndReason") if self.history else None
 
     @property
     def can_step(self) -> bool:
-        return self._replays or self.end_reason in (None, STOPPED) or not self._recorded_with_these_settings
+        open_ended = self.end_reason in (None, STOPPED, RESUMED)
+        return self._replays or open_ended or not self._recorded_with_these_settings
 
     @property
     def settings(self) -> Settings:

@@ -45,6 +45,16 @@ def test_a_correction_its_moves_and_its_steps_survive_an_mrb(user, module, logic
     assert all(node.GetScene() and node.GetPolyData().GetNumberOfPoints() == 1 for node in mine)
 
 
+def test_a_reopened_scene_shows_the_landmarks_without_the_module(user, module, nodes, tmp_path):
+    user.click(CORRECT)
+    assert not nodes["Landmarks"].GetDisplayVisibility()
+    assert slicer.mrmlScene.WriteToMRB(str(tmp_path / "scene.mrb"))
+    module.exit()
+    slicer.mrmlScene.Clear()
+    assert slicer.mrmlScene.ReadFromMRB(str(tmp_path / "scene.mrb"))
+    assert brain.named("Marks").GetDisplayVisibility()
+
+
 def test_a_scene_of_format_1_still_opens(user, logic):
     """The file holds a coarse copy of the generated pair. Never write it anew: it stands for users' scenes."""
     assert slicer.mrmlScene.ReadFromMRB(str(Path(__file__).with_name("format_1.mrb")))

@@ -29,8 +29,8 @@ class Activity:
     def busy(self) -> bool:
         return self._performing or background.busy
 
-    def perform(self, command: Callable[[], object]) -> bool:
-        """Whether the command ran to its end."""
+    def perform(self, command: Callable[[], object], *, announce: bool = True) -> bool:
+        """Whether the command ran to its end. One that changes nothing in the scene need not be announced."""
         if self.busy:
             self._on_finished()
             return False
@@ -52,7 +52,8 @@ class Activity:
             raise
         finally:
             self._performing = False
-            self._on_finished()
+            if announce:
+                self._on_finished()
         return False
 
     def command(self, command: Callable[[], object]) -> Callable[[], object]:

@@ -62,7 +62,9 @@ class ModulePanel(Generic[LogicT]):
     def _events(self) -> Iterator[tuple[Node | None, int]]:
         """The events that call for an update."""
         scene, logic = slicer.mrmlScene, self._logic
-        yield from ((scene, event) for event in (scene.NodeRemovedEvent, scene.EndBatchProcessEvent))
+        yield from (
+            (scene, event) for event in (scene.NodeRemovedEvent, scene.EndBatchProcessEvent, scene.EndSaveEvent)
+        )
         if self._entered:
             nodes = logic.parameters.node, logic.history.browser, *views.slice_composites()
             yield from ((node, vtk.vtkCommand.ModifiedEvent) for node in nodes)
@@ -87,8 +89,8 @@ class ModulePanel(Generic[LogicT]):
         self._timer.start(0)
 
     def _update(self) -> None:
-        logic = self._logic
-        if self._activity.busy or slicer.mrmlScene.IsBatchProcessing():
+        logic, scene = self._logic, slicer.mrmlScene
+        if self._activity.busy or scene.IsBatchProcessing() or scene.GetStates() & scene.SaveState:
             self._timer.start(_RETRY_MS)
             return
         for part in self._activity.locked:

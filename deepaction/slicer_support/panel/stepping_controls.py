@@ -72,7 +72,7 @@ class SteppingControls:
 
         if logic.history and logic.viewpoint != self._looked_from and torch_installed():
             self._looked_from = logic.viewpoint
-            self._activity.perform(look)
+            self._activity.perform(look, announce=False)
 
     def show(self) -> None:
         """Bring the controls and the views up to date."""

@@ -19,6 +19,7 @@ class Table:
         table.setFixedHeight(lines * (table.fontMetrics().height() + 5) + 10)
         # Cells are kept and reused: whether Qt or Python owns them differs between versions of PythonQt.
         self._cells: dict[tuple[int, int], Widget] = {}
+        self._contents: dict[tuple[int, int], tuple[str, tuple[int, int, int] | None]] = {}
 
     def lay_out(self, headings: list[str], rows: int) -> None:
         table = self.widget
@@ -34,5 +35,9 @@ class Table:
             self._cells[row, column] = cell = qt.QTableWidgetItem()
             cell.setTextAlignment(qt.Qt.AlignCenter)
             self.widget.setItem(row, column, cell)
-        self._cells[row, column].setText(text)
-        self._cells[row, column].setBackground(qt.QBrush(qt.QColor(*tint or (0, 0, 0), 110 if tint else 0)))
+        text_before, tint_before = self._contents.get((row, column), ("", None))
+        self._contents[row, column] = text, tint
+        if text != text_before:
+            self._cells[row, column].setText(text)
+        if tint != tint_before:
+            self._cells[row, column].setBackground(qt.QBrush(qt.QColor(*tint or (0, 0, 0), 110 if tint else 0)))

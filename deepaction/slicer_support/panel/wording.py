@@ -1,7 +1,7 @@
 """How actions and endings are named and coloured, in the panel and the views alike."""
 
 from deepaction.agent.episode import CORRECTION, PLACEMENT, Q_MIN, T_MAX, Step
-from deepaction.slicer_support.stepping_logic import STOPPED
+from deepaction.slicer_support.stepping_logic import RESUMED, STOPPED
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = {
@@ -21,6 +21,8 @@ _END_REASONS = {
 
 def ending(steps: list[Step], reason: str | None, spent: str) -> str:
     """`spent` says what it means that the agent saw nothing more to gain."""
+    if reason == RESUMED:
+        return "Taken up from the result. The steps that led to it are not kept."
     reasons = {Q_MIN: spent, **_END_REASONS}
     count = sum(step.action not in (PLACEMENT, CORRECTION) for step in steps)
     return f"Ended after {count} action{'s' * (count != 1)}: {reasons[reason]}." if reason else ""
