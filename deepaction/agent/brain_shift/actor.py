@@ -65,7 +65,7 @@ class Actor(nn.Module):
         """`seen` is (N, 343); `offsets` (N, 3) is how far the points have come since the placement."""
         block = block_offsets(BLOCK_RADIUS, seen.device) * DESCRIPTOR_MM
         squared = block.square().sum(1)
-        seen = (seen - seen.mean(1, keepdim=True)) / 32
+        seen = (seen - seen.mean(1, keepdim=True)) / 24
         shared = seen[neighbours].mean(1)
         x = self.local(torch.cat([_summary(seen, squared), _summary(shared, squared)], 1))
         x = x + (self.own(x) + self.nearby(x[neighbours].mean(1)) + self.pooled(x.mean(0))).relu()

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from deepaction.agent.brain_shift.grids import along_each_axis, blur
+from deepaction.agent.brain_shift.grids import along_each_axis, blur, halved
 from deepaction.agent.device import fast_dtype
 
 DESCRIPTOR_MM = 2  # a descriptor for each cube of 2 x 2 x 2 voxels of 1 mm
@@ -20,15 +20,15 @@ def input_features(images: torch.Tensor) -> torch.Tensor:
     """
     mask = (images > 0).float()
     images = images * (mask.sum() / images.sum().clamp(min=1e-20))
-    share, total, squares = blur(_halved(torch.stack([mask, images, images.square()])), CONTRAST_MM / 2)
+    share, total, squares = blur(halved(torch.stack([mask, images, images.square()])), CONTRAST_MM / 2)
     mean = (total + 1e-6) / (share + 1e-6)
     spread = (squares / (share + 1e-6) - 0.997 * mean.square()).clamp(min=1e-8).sqrt()
     fine_mean, gain = (along_each_axis(x, [_doubling(n, x) for n in x.shape[1:]]) for x in (mean, 0.33 / spread))
     contrast = (images - fine_mean).mul_(gain).tanh_().mul_(3 * mask)
     smooth = blur(contrast, 0.9)
     thin, thick = 5 * (contrast - smooth), 5 * (smooth - blur(contrast, 1.8))
-    sheets = [_halved(band.relu()) for band in (thin, -thin, thick, -thick)]
-    level, known = _halved(contrast), _halved(mask)
+    sheets = [halved(band.relu()) for band in (thin, -thin, thick, -thick)]
+    level, known = halved(contrast), halved(mask)
     context = [known, 2 * blur(level, 2) * known, (3 * spread / mean).clamp(max=3) * known]
     context.append((3 * level * spread / mean).clamp(-4, 4))
     return torch.cat([_into_channels(contrast), torch.stack(sheets + context, -1)], -1).movedim(-1, 1)
@@ -63,7 +63,7 @@ class Describer(nn.Module):
         self.leave = Convolution(width, length, side=1, gain=0.02)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        """(B, K, J, I), each side a multiple of 4 -> (B, K/2, J/2, I/2, length), of norm below 1."""
+        """(B, K, J, I), each side a multiple of 4 -> (B, K/2, J/2, I/2, length), of norm below 2."""
         x = input_features(images).to(fast_dtype(images.device))
         x = self.enter(x).relu_()
         x = x + self.detail(x).relu_()
@@ -80,13 +80,6 @@ class Descriptors(nn.Module):
     def __init__(self, width: int, length: int) -> None:
         super().__init__()
         self.mri, self.ultrasound = Describer(width, length), Describer(width, length)
-
-
-def _halved(x: torch.Tensor) -> torch.Tensor:
-    """The mean of each 2 x 2 x 2 voxels."""
-    x = x[..., ::2, :, :] + x[..., 1::2, :, :]
-    x = x[..., ::2, :] + x[..., 1::2, :]
-    return (x[..., ::2] + x[..., 1::2]) / 8
 
 
 def _doubling(n: int, like: torch.Tensor) -> torch.Tensor:

@@ -43,6 +43,13 @@ def along_each_axis(values: torch.Tensor, matrices: Sequence[torch.Tensor]) -> t
     return (along_k @ values.flatten(-2)).unflatten(-1, values.shape[-2:])
 
 
+def halved(x: torch.Tensor) -> torch.Tensor:
+    """The mean of each 2 x 2 x 2 voxels."""
+    x = x[..., ::2, :, :] + x[..., 1::2, :, :]
+    x = x[..., ::2, :] + x[..., 1::2, :]
+    return (x[..., ::2] + x[..., 1::2]) / 8
+
+
 def bell(distance: torch.Tensor, sigma: float) -> torch.Tensor:
     """An unnormalised Gaussian that is exactly 0 far out, since denormal numbers slow a processor down."""
     exponent = (distance * (1 / sigma)).square_().clamp_(max=24)

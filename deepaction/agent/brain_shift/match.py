@@ -1,6 +1,6 @@
 """All that the agent knows of a pair of images: support points, their match scores, and whether to trust them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -12,6 +12,7 @@ from deepaction.agent.brain_shift.grids import block_offsets, sample_each
 from deepaction.agent.brain_shift.picture import Picture
 from deepaction.agent.brain_shift.scores import Described, score_tables
 from deepaction.agent.brain_shift.search import REACH_MM, Placement, search
+from deepaction.agent.brain_shift.self_similarity import self_similarity
 from deepaction.errors import NoMatch
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
@@ -19,6 +20,7 @@ from deepaction.geometry.volume import Volume
 BLOCK_RADIUS = 3  # a point observes 7 x 7 x 7 scores
 NEIGHBOURS = 8
 _TABLE_RADIUS = 5
+_SELF_SIMILARITY_SHARE = 2 / 3
 _LEAST_ML, _MOST_SWEEP_ML = 8, 1200
 _POINT_ML = DESCRIPTOR_MM**3 / 1000
 
@@ -69,18 +71,38 @@ def match_images(descriptors: Descriptors, mri: Volume, ultrasound: Volume) -> M
             f"The images do not overlap: the MRI has no data within {REACH_MM} mm of the sweep. "
             "Both must be in the patient's coordinates, as the navigation system registered them."
         )
-    seen = Described.of(sweep, descriptors.ultrasound, low, high)
-    if int(seen.known.sum()) * _POINT_ML < _LEAST_ML / 2:
+    image, origin = _box(sweep, low, high)
+    seen = Described.of(image, origin, descriptors.ultrasound)
+    if int(seen.known[::2, ::2, ::2].sum()) * 8 * _POINT_ML < _LEAST_ML / 2:
         raise NoMatch("The ultrasound is full of gaps: reconstruct the sweep with hole filling.")
-    known = Described.of(brain, descriptors.mri, points.min(0), points.max(0) + DESCRIPTOR_MM)
-
+    known = Described.of(*_box(brain, points.min(0), points.max(0) + DESCRIPTOR_MM), descriptors.mri)
     placement = search(seen, known)
-    around = known.around(seen, _TABLE_RADIUS, placement.ultrasound_to_mri)
-    tables = score_tables(seen, around, cube=4, stride=1, least_share=0.2)
-    neighbours = KDTree(tables.centres).query(tables.centres, min(NEIGHBOURS, len(tables.centres)))[1]
+
+    learned = score_tables(seen, known.around(seen, _TABLE_RADIUS, placement.ultrasound_to_mri), cube=4, stride=1)
+    margin = _TABLE_RADIUS * DESCRIPTOR_MM
+    placed = replace(brain, ijk_to_ras=np.linalg.inv(placement.ultrasound_to_mri) @ brain.ijk_to_ras)
+    around = placed.cube(origin - margin, np.array(image.shape[::-1]) + 2 * margin)
+    fine_sweep, fine_mri = (
+        Described.of(image, origin, self_similarity),
+        Described.of(around, origin - margin, self_similarity),
+    )
+    fine = score_tables(fine_sweep, fine_mri.values, cube=4, stride=1).scores
+    # The learned scores find the place, and self-similarity is the more exact once there. Their errors differ.
+    fine *= _spread(learned.scores) / _spread(fine)
     # To look further one way in the MRI is to move the MRI's point the other way in the ultrasound.
-    scores = tables.scores.flip(1, 2, 3)
-    return Match(sweep, placement, tables.centres, scores, torch.from_numpy(neighbours).to(device))
+    scores = torch.lerp(learned.scores, fine, _SELF_SIMILARITY_SHARE).flip(1, 2, 3)
+    neighbours = KDTree(learned.centres).query(learned.centres, min(NEIGHBOURS, len(scores)))[1]
+    return Match(sweep, placement, learned.centres, scores, torch.from_numpy(neighbours).to(device))
+
+
+def _spread(tables: torch.Tensor) -> torch.Tensor:
+    return tables.std((1, 2, 3)).mean() + 1e-9
+
+
+def _box(picture: Picture, low: np.ndarray, high: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
+    """The image between two RAS corners, and its origin. All boxes lie on one lattice, so cropping changes little."""
+    origin = np.floor(low / 4) * 4
+    return picture.cube(origin, np.maximum(np.ceil((high - origin) / 4).astype(int), 1) * 4), origin
 
 
 def _part_within(volume: Volume, low: np.ndarray, high: np.ndarray) -> Volume:

@@ -49,12 +49,14 @@ class PointAgent:
     @torch.no_grad()
     def propose(self, state: State, beta: float) -> Proposal:
         intent = self.intent(state)
-        way = self._settled(state, self._with_landmarks(state, intent.way.cpu().numpy())).points - state.points
-        # One factor for all points, since a step that is cut short only in places would be rough.
-        longest = float(np.linalg.norm(way[self.landmark_count :], axis=1).max()) + 1e-9
-        move = way * float(limit_length(torch.tensor([longest]), beta)) / longest
+        way = self._goal(state, intent).points - state.points
         errors = self._expected_error(intent, self.mri_points, np.linalg.norm(way, axis=1))
-        return Proposal(state, {NON_RIGID: move}, {}, errors)
+        return Proposal(state, {NON_RIGID: self.normalised(way, beta)}, {}, errors)
+
+    def normalised(self, way: np.ndarray, beta: float) -> np.ndarray:
+        """The step of at most β. One factor serves all points, since a step cut short only in places is rough."""
+        longest = float(np.linalg.norm(way[self.landmark_count :], axis=1).max()) + 1e-9
+        return way * float(limit_length(torch.tensor([longest]), beta)) / longest
 
     def move(self, state: State, displacement: np.ndarray) -> State:
         return self._settled(state, state.points + displacement)
@@ -86,7 +88,7 @@ class PointAgent:
     def expected_error_mm(self, state: State, mri_points: np.ndarray) -> np.ndarray:
         """For any (N, 3) points of the MRI."""
         intent, warp = self.intent(state), self.warp(state)
-        goal = self.warp(self._settled(state, self._with_landmarks(state, intent.way.cpu().numpy())))
+        goal = self.warp(self._goal(state, intent))
         way = goal.to_ultrasound(mri_points) - warp.to_ultrasound(mri_points)
         return self._expected_error(intent, mri_points, np.linalg.norm(way, axis=1))
 
@@ -102,10 +104,11 @@ class PointAgent:
         settled = calibration.error_floor_mm + calibration.error_scale * self.doubt_mm(intent, mri_points)
         return np.hypot(settled, still_to_go)
 
-    def _with_landmarks(self, state: State, support_move: np.ndarray) -> np.ndarray:
+    def _goal(self, state: State, intent: Intent) -> State:
+        """Where the actor would go if β did not limit it."""
         points = state.points.astype(float)
-        points[self.landmark_count :] += support_move
-        return self._carried(State(points))
+        points[self.landmark_count :] += intent.way.cpu().numpy()
+        return self._settled(state, self._carried(State(points)) if state.pins else points)
 
     def _carried(self, state: State) -> np.ndarray:
         """The state's points, with the landmarks where its warp takes them."""

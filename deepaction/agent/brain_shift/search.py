@@ -10,6 +10,7 @@ from torch.nn import functional
 from deepaction.agent.brain_shift.descriptors import DESCRIPTOR_MM
 from deepaction.agent.brain_shift.grids import block_offsets, grid_positions
 from deepaction.agent.brain_shift.scores import Described, score_tables
+from deepaction.agent.device import fast_dtype
 from deepaction.geometry.transform import affine
 
 REACH_MM = 32  # along each axis
@@ -20,12 +21,13 @@ _RIVAL_MM = 10  # a rival is a fit at least this far from the best one
 @dataclass(frozen=True, eq=False)
 class Placement:
     ultrasound_to_mri: np.ndarray  # 4 x 4
-    lead: float  # how far the best fit's score lies above its best rival's
+    lead: float  # how clearly the best fit beats its best rival
 
 
 def search(sweep: Described, mri: Described) -> Placement:
     """Cubes of 16 mm only shift when the sweep turns a little, so a rotation's scores are a sum of shifted tables."""
-    tables = score_tables(sweep, mri.around(sweep, REACH_MM // DESCRIPTOR_MM), cube=8, stride=2, least_share=0)
+    reachable = mri.around(sweep, REACH_MM // DESCRIPTOR_MM).to(fast_dtype(mri.values.device))
+    tables = score_tables(sweep, reachable, cube=8, stride=2)
     centre = np.average(tables.centres, axis=0, weights=tables.energy.cpu().numpy() + 1e-9)
     turns = block_offsets(_TURN_STEPS).double().numpy()
     turns = turns[np.linalg.norm(turns, axis=1) <= _TURN_STEPS] * _TURN_STEP_DEGREES
@@ -45,4 +47,6 @@ def search(sweep: Described, mri: Described) -> Placement:
     rival = by_shift[torch.linalg.norm(shifts - shifts[best], dim=1) > _RIVAL_MM].max()
     rotation = rotations[int(totals.flatten(1)[:, best].argmax())]
     matrix = affine(rotation, centre + shifts[best].cpu().numpy() - rotation @ centre)
-    return Placement(matrix, float((by_shift[best] - rival) / (tables.energy.sum() + 1e-9).sqrt()))
+    # The gap must be wide both against chance, which grows as the root of the energy, and against the score itself.
+    gap, top = float(by_shift[best] - rival), float(by_shift[best])
+    return Placement(matrix, gap / float(tables.energy.sum() + 1e-9) ** 0.5 * gap / max(top, gap, 1e-9))

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from deepaction.agent.actions import limit_length
+from deepaction.agent.brain_shift.grids import block_offsets
 from deepaction.agent.brain_shift.match import Match
 from deepaction.agent.brain_shift.model import ShiftModel
-from deepaction.agent.brain_shift.point_agent import PointAgent
-from deepaction.agent.episode import Episode
+from deepaction.agent.brain_shift.point_agent import NON_RIGID, PointAgent
+from deepaction.agent.episode import Episode, Proposal
 from deepaction.geometry.transform import affine
 from deepaction.simulation.chance import Chance
 
@@ -31,7 +32,8 @@ def dagger(
             way = episode.agent.intent(episode.state).way
             demonstrated = limit_length(way.new_tensor(truth - episode.state.points), 2 * beta)
             losses.append((limit_length(way, 2 * beta) - demonstrated).norm(dim=1).mean())  # the first term of Eq. 10
-            episode.take(episode.propose())
+            move = episode.agent.normalised(way.detach().cpu().numpy(), beta)
+            episode.take(Proposal(episode.state, {NON_RIGID: move}, {}, np.zeros(len(move))))
             if episode.t >= _EPISODE_STEPS:
                 running[slot] = _new_episode(model, lessons, chance)
         yield torch.stack(losses).mean()
@@ -40,20 +42,31 @@ def dagger(
 def _new_episode(
     model: ShiftModel, lessons: Sequence[Lesson], chance: Chance
 ) -> tuple[Episode[PointAgent], np.ndarray]:
-    """Real images match less cleanly than simulated ones, so another pair's scores, displaced, are mixed in."""
     (match, truth), (other, _) = (lessons[chance.index(len(lessons))] for _ in range(2))
-    picks = (torch.arange(len(match.tables)) + chance.index(len(other.tables))) % len(other.tables)
-    clutter = other.tables[picks].flip(1 + chance.index(3)) * chance.between(0, 0.7) * chance.happens(0.5)
-    shift = chance.rng.choice([-2, -1, 1, 2], 3)
-    for axis, side in enumerate(clutter.shape[1:]):
-        clutter = clutter.index_select(
-            axis + 1, (torch.arange(side) + shift[axis]).clamp(0, side - 1).to(clutter.device)
-        )
-    episode = Episode(
-        PointAgent(model, replace(match, tables=match.tables * chance.between(0.5, 1) + clutter), truth[:0])
-    )
+    tables = match.tables * chance.between(0.5, 1)
+    if chance.happens(0.7):
+        tables = tables + _clutter(match, other, chance) + _slopes(match, chance)
+    episode = Episode(PointAgent(model, replace(match, tables=tables), truth[:0]))
 
     turn, centre = chance.rotation(3), match.placed.mean(0)
     jolt = affine(turn, centre - turn @ centre + chance.direction() * chance.between(0, 2))
     episode.place(jolt @ np.linalg.inv(match.placement.ultrasound_to_mri))
     return episode, truth
+
+
+def _clutter(match: Match, other: Match, chance: Chance) -> torch.Tensor:
+    """Real images match less cleanly than simulated ones: another pair's scores, displaced, make false peaks."""
+    picks = (torch.arange(len(match.tables)) + chance.index(len(other.tables))) % len(other.tables)
+    clutter = other.tables[picks] * chance.between(0, 0.5)
+    for axis, side in enumerate(clutter.shape[1:], 1):
+        displaced = (torch.arange(side) + int(chance.rng.choice([-2, -1, 1, 2]))).clamp(0, side - 1)
+        clutter = clutter.index_select(axis, displaced.to(clutter.device))
+    return clutter
+
+
+def _slopes(match: Match, chance: Chance) -> torch.Tensor:
+    """Where a real sweep shows little, whole regions lean one way. Only a peak is evidence, and a slope is not."""
+    waves = np.sin(match.placed @ chance.rng.normal(0, 1 / 20, (3, 3)) + chance.rng.uniform(0, 2 * np.pi, 3))
+    offsets = block_offsets(match.tables.shape[1] // 2, match.tables.device)
+    steepness = chance.between(0, 0.5) * match.tables.std()
+    return steepness * (match.tables.new_tensor(waves) @ offsets.T).view_as(match.tables)

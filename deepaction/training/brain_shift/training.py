@@ -1,5 +1,6 @@
 """From a data folder to a finished brain-shift model: descriptors, then the actor, then the calibration."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
@@ -82,9 +83,9 @@ class ShiftTraining:
         """Returns the validation scores."""
         recipe, model = self.recipe, self.model
         log.info("Matching the actor's training and validation pairs")
-        simulated = round(recipe.actor.pairs * (1 - recipe.real_share))
-        lessons = [self._lesson(pair) for pair in self._simulated(self.maps, simulated, "actor")]
-        lessons += [self._lesson(read_pair(files)) for files in self.real]
+        simulated = math.ceil(recipe.actor.pairs * (1 - recipe.real_share))
+        taught = [*self._simulated(self.maps, simulated, "actor"), *map(read_pair, self.real)]
+        lessons = [self._lesson(pair) for pair in taught]
         pairs = list(self._simulated(self.validation_maps, recipe.validation_pairs, "validation"))
         pairs += map(read_pair, self.real_validation)
         validation = [(pair, match_images(model.descriptors, pair.mri, pair.ultrasound)) for pair in pairs]
@@ -98,7 +99,7 @@ class ShiftTraining:
             partial(validation_scores, model, validation),
         )
         log.info("Calibrating refusal and expected error")
-        calibration, scores = calibrate(model, validation)
+        calibration, scores = calibrate(model, validation, [pair.ultrasound for pair in taught])
         model.spec = replace(model.spec, calibration=calibration)
         return scores
 
