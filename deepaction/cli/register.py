@@ -99,4 +99,6 @@ def _summary(result: "Registration", labels: list[str]) -> str:
         lines.append(
             f"{label or number:<20}{shift:10.1f}{error:20.1f}" + "  extrapolated: outside the sweep" * int(outside)
         )
+    if labels:
+        lines.append("Expected errors are calibrated on simulated pairs; on real ones the error has been larger.")
     return "\n".join(lines)

@@ -174,17 +174,20 @@ def _checked_points(points: ArrayLike | None, points_on: str) -> np.ndarray:
 def _trusted_match(model: ShiftModel, mri: Volume, ultrasound: Volume) -> Match:
     least = model.spec.calibration.least_lead
     match = match_images(model.descriptors, mri, ultrasound)
-    if match.placement.lead >= least:
+    lead = match.placement.lead
+    if lead >= least and not match.may_be_swapped:
         return match
     try:
-        swapped = match_images(model.descriptors, mri=ultrasound, ultrasound=mri).placement.lead >= least
+        swapped = match_images(model.descriptors, mri=ultrasound, ultrasound=mri).placement.lead >= max(least, lead)
     except NoMatch:
         swapped = False
     if swapped:
         raise NoMatch("The MRI and the ultrasound are swapped: they match the other way round.")
+    if lead >= least:
+        return match
     raise NoMatch(
         f"The match is not to be trusted: no fit within {REACH_MM} mm stands out (confidence "
-        f"{np.floor(100 * match.placement.lead / least) / 100:.2f}, and 1 is needed). Check that both images are of "
+        f"{np.floor(100 * lead / least) / 100:.2f}, and 1 is needed). Check that both images are of "
         "this patient, not swapped or mirrored, and that the sweep shows sulci."
     )
 

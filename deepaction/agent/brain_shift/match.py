@@ -20,6 +20,7 @@ from deepaction.geometry.volume import Volume
 BLOCK_RADIUS = 3  # a point observes 7 x 7 x 7 scores
 NEIGHBOURS = 8
 _TABLE_RADIUS = 5
+_PROBE_MM = 40
 _SELF_SIMILARITY_SHARE = 2 / 3
 _LEAST_ML, _MOST_SWEEP_ML = 8, 1200
 _POINT_ML = DESCRIPTOR_MM**3 / 1000
@@ -34,6 +35,7 @@ class Match:
     placed: np.ndarray  # (N, 3) the support points in the ultrasound, under the placement
     tables: torch.Tensor  # (N, side, side, side) each point's score, by its offset from there
     neighbours: torch.Tensor  # (N, k) the nearest support points
+    may_be_swapped: bool  # the networks agree about as well when each is shown the other's image
 
     @property
     def anchors(self) -> np.ndarray:
@@ -92,7 +94,16 @@ def match_images(descriptors: Descriptors, mri: Volume, ultrasound: Volume) -> M
     # To look further one way in the MRI is to move the MRI's point the other way in the ultrasound.
     scores = torch.lerp(learned.scores, fine, _SELF_SIMILARITY_SHARE).flip(1, 2, 3)
     neighbours = KDTree(learned.centres).query(learned.centres, min(NEIGHBOURS, len(scores)))[1]
-    return Match(sweep, placement, learned.centres, scores, torch.from_numpy(neighbours).to(device))
+    busiest = np.average(learned.centres, axis=0, weights=learned.energy.cpu().numpy() + 1e-9) - _PROBE_MM / 2
+    a, b = (picture.cube(busiest, np.full(3, _PROBE_MM)) for picture in (placed, sweep))
+    swapped = _agreement(descriptors, mri=b, sweep=a) > 0.8 * _agreement(descriptors, mri=a, sweep=b)
+    return Match(sweep, placement, learned.centres, scores, torch.from_numpy(neighbours).to(device), swapped)
+
+
+def _agreement(descriptors: Descriptors, mri: torch.Tensor, sweep: torch.Tensor) -> float:
+    """The cosine between the descriptors of two aligned cubes."""
+    a, b = Described.of(mri, np.zeros(3), descriptors.mri), Described.of(sweep, np.zeros(3), descriptors.ultrasound)
+    return float(torch.cosine_similarity(a.values.flatten(), b.values.flatten(), dim=0))
 
 
 def _spread(tables: torch.Tensor) -> torch.Tensor:
