@@ -161,7 +161,7 @@ if __name__ == "__main__":
     parser.add_argument("studies", nargs="*", help=f"default: all of {', '.join(studies)}")
     parser.add_argument("--model", type=Path)
     parser.add_argument("--niftyreg", metavar="FOLDER", help="where reg_aladin is, if not on the PATH")
-    parser.add_argument("--pairs", type=int, default=16, help="simulated pairs of each kind")
+    parser.add_argument("--pairs", type=int, default=12, help="simulated pairs of each kind")
     options = parser.parse_args()
     for name in options.studies or studies:
         print(f"\n{name}: {studies[name].__doc__}", flush=True)

@@ -26,18 +26,21 @@ actor = {{steps = 3, learning_rate = 0.0001, pairs = 1}}
 
 @pytest.fixture(scope="module")
 def resect(tmp_path_factory, pair):
-    """Four copies of the sample's surroundings, in RESECT's layout."""
+    """The sample's surroundings as four patients in RESECT's layout; two are its mirror image."""
     folder = tmp_path_factory.mktemp("RESECT")
     middle = transform_points(pair.mri.ras_to_ijk, pair.mri_points.mean(0)).astype(int)
     mri = pair.mri.crop(np.maximum(middle - 28, 0), middle + 28)
     middle = transform_points(pair.ultrasound.ras_to_ijk, pair.ultrasound_points.mean(0)).astype(int)
     sweep = pair.ultrasound.crop(np.maximum(middle - 22, 0), middle + 22)
-    rows = "\n".join(" ".join(map(str, row)) + ' ""' for row in np.hstack([pair.mri_points, pair.ultrasound_points]))
-    for case in ("Case1", "Case2", "Case12", "Case13"):
+    for case, front in (("Case1", 1), ("Case2", 1), ("Case12", -1), ("Case13", -1)):
+        flip = np.diag([1.0, front, 1, 1])
+        points = [transform_points(flip, side) for side in (pair.mri_points, pair.ultrasound_points)]
+        rows = "\n".join(" ".join(map(str, row)) + ' ""' for row in np.hstack(points))
         for part in ("MRI", "US", "Landmarks"):
             (folder / "NIFTI" / case / part).mkdir(parents=True)
-        sitk.WriteImage(mri.to_image(), folder / f"NIFTI/{case}/MRI/{case}-T1.nii.gz")
-        sitk.WriteImage(sweep.to_image(), folder / f"NIFTI/{case}/US/{case}-US-before.nii.gz")
+        for image, name in ((mri, f"MRI/{case}-T1"), (sweep, f"US/{case}-US-before")):
+            flipped = deepaction.Volume(image.array, flip @ image.ijk_to_ras)
+            sitk.WriteImage(flipped.to_image(), folder / f"NIFTI/{case}/{name}.nii.gz")
         (folder / f"NIFTI/{case}/US/{case}-US-after.nii.gz").touch()
         tag = f"MNI Tag Point File\nVolumes = 2;\nPoints =\n{rows};\n"
         (folder / f"NIFTI/{case}/Landmarks/{case}-MRI-beforeUS.tag").write_text(tag)

@@ -71,7 +71,7 @@ def run(options: argparse.Namespace) -> None:
     if not wants_image:
         write_landmarks(options.output, Landmarks(result.points, labels), result.columns())
     encoding = sys.stdout.encoding or "utf-8"  # a console may lack the labels' letters
-    print(_summary(result, labels).encode(encoding, "replace").decode(encoding))
+    print(_summary(result, list(labels)).encode(encoding, "replace").decode(encoding))
 
 
 def _check_endings(options: argparse.Namespace, wants_image: bool) -> None:

@@ -86,7 +86,7 @@ class Warp:
         """ITK's form of `to_mri`: LPS vectors on a grid that holds the knots and the (N, 3) points `covering`."""
         origin, size = self._grid(margin_mm=30, also=covering)
         ijk_to_ras = affine(np.eye(3) * FIELD_SPACING_MM, origin)
-        nodes = transform_points(ijk_to_ras, np.indices(size[::-1]).transpose(1, 2, 3, 0)[..., ::-1])
+        nodes = transform_points(ijk_to_ras, np.indices(size[::-1].tolist()).transpose(1, 2, 3, 0)[..., ::-1])
         vectors = (self.grid_to_mri(origin, FIELD_SPACING_MM, size) - nodes) @ LPS_TO_RAS[:3, :3]
         return Volume(vectors[..., 0], ijk_to_ras).with_geometry(sitk.GetImageFromArray(vectors, isVector=True))
 

@@ -24,7 +24,8 @@ class Picture:
         # Scanners and reconstruction software pad with 0, or with the lowest value there is.
         mask = ((values != 0) & (values > values.min())).float()
         values = values.mul_(mask).sub_(1.01 * values.min().clamp(max=0)).mul_(mask)  # brightness must be positive
-        matrices, coarse_to_ijk = [], np.eye(4)
+        matrices: list[torch.Tensor] = []
+        coarse_to_ijk = np.eye(4)
         for axis, (n, spacing) in enumerate(zip(volume.size, volume.spacing, strict=True)):
             step = max(1.0, 0.5 / spacing)
             count = max(2, int((n - 1) / step) + 1)

@@ -62,7 +62,8 @@ def augmented(aligned: torch.Tensor, chance: Chance) -> Crops:
     filled = layers[1, ::4, ::4, ::4].nonzero().flip(1).numpy() * 4
     aim = (filled[chance.index(len(filled))] + filled.mean(0)) / 2
     start = (aim - SWEEP_CROP / 2).astype(int).clip(0, BOX - SWEEP_CROP)
-    crop = layers[(..., *(slice(n, n + SWEEP_CROP) for n in start[::-1]))]
+    i, j, k = (slice(n, n + SWEEP_CROP) for n in start)
+    crop = layers[:, k, j, i]
 
     linear = chance.rotation(14) @ (np.eye(3) + chance.rng.normal(0, 0.025, (3, 3)))
     offset = chance.rng.uniform(-1, 1, 3) * (2 * WINDOW + 1)

@@ -1,0 +1,33 @@
+"""The simulator's picture in docs/brain-shift.md, from a generated head.
+
+usage: python Testing/benchmarks/brain_shift_picture.py
+"""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from deepaction.agent.brain_shift.grids import grid_positions, transformed
+from deepaction.geometry.transform import affine
+from deepaction.simulation.anatomy import anatomy_of
+from deepaction.simulation.chance import Chance
+from deepaction.simulation.mri import SEQUENCES, scan_mri
+from deepaction.simulation.pair import open_skull
+from deepaction.simulation.sample import generated_head
+from deepaction.simulation.tissue import grow_tissue
+from deepaction.simulation.ultrasound import scan_ultrasound
+
+SHAPE = (76, 12, 76)
+
+if __name__ == "__main__":
+    head, columns = anatomy_of(generated_head(Chance(0))), []
+    for number, sequence in enumerate(SEQUENCES):
+        chance = Chance([3, number])
+        anatomy, probe = open_skull(head, chance)
+        ijk_to_ras = probe.to_ras @ affine(offset=(-38, -6, -14))
+        tissue = grow_tissue(anatomy, ijk_to_ras, SHAPE, probe.below(28), chance)
+        sweep = scan_ultrasound(tissue, probe, transformed(ijk_to_ras, grid_positions(SHAPE)), chance, number == 3)
+        columns.append(np.concatenate([sweep[:, 6], scan_mri(tissue, sequence, chance)[:, 6]]))
+    picture = Image.fromarray(np.hstack(columns).astype(np.uint8)).resize((912, 456), Image.Resampling.BICUBIC)
+    picture.save(Path(__file__).parents[2] / "docs" / "images" / "brain-shift-simulator.png", optimize=True)
