@@ -7,11 +7,11 @@ import numpy as np
 from deepaction.agent.episode import Pin, State
 
 SETTLING_STEPS = 4
-_LEAST_BEND_MM, _BEND_PER_MM = 22.0, 1.3  # the bend's radius grows with the distance to cover
+_LEAST_BEND_MM, _BEND_PER_MM = 13.75, 0.8125  # the bend's radius grows with the distance to cover
 _SETTLE_BEYOND_MM = 25.0
 
 
-def drag(state: State, position: np.ndarray, vertex: int | None = None) -> tuple[State, np.ndarray]:
+def drag(state: State, position: np.ndarray, vertex: int | None = None, widen: float = 1.0) -> tuple[State, np.ndarray]:
     """Pin a vertex, by default the nearest free one, to `position`, taking its surroundings along.
 
     Also returns how free each vertex is to settle afterwards: 1 near the pin, and 0 from some distance on.
@@ -21,7 +21,7 @@ def drag(state: State, position: np.ndarray, vertex: int | None = None) -> tuple
         distances[[pin.vertex for pin in state.pins]] = np.inf
         vertex = int(distances.argmin())
     pull = position - state.points[vertex]
-    radius = _LEAST_BEND_MM + _BEND_PER_MM * np.linalg.norm(pull)
+    radius = widen * (_LEAST_BEND_MM + _BEND_PER_MM * np.linalg.norm(pull))
     distances = np.linalg.norm(state.points - state.points[vertex], axis=1)
     share = _bump(distances / radius)
     pins = tuple(pin for pin in state.pins if pin.vertex != vertex)

@@ -21,7 +21,8 @@ def load_stored(
 ) -> ModelT:
     """`spec_type` is the dataclass that the file's header holds."""
     path = Path(path).absolute()
-    return _load(path, path.stat().st_mtime_ns if path.exists() else None, task, (spec_type, make), device)
+    types: tuple[Any, Any] = spec_type, make
+    return _load(path, path.stat().st_mtime_ns if path.exists() else None, task, types, device)
 
 
 @lru_cache(maxsize=8)

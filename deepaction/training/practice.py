@@ -18,6 +18,8 @@ from deepaction.agent.observation import Observation
 from deepaction.training.distortion import tensor
 from deepaction.training.lesson import Lesson, Lessons
 
+_WIDER_BEND = 1.6  # than after a user's click, which leaves the actor more to put right
+
 
 @dataclass(eq=False)
 class Exercise:
@@ -40,7 +42,7 @@ class Exercise:
             missed = gap.from_truth * self.lesson.surface_weight
             stray = gap.at_faces.abs() * self.lesson.weight(gap.centres)
             click = self.lesson.surface[missed.argmax()] if missed.max() > stray.max() else gap.centres[stray.argmax()]
-        self.episode.start_from(drag(state, self._nearest_truth(click).numpy())[0])
+        self.episode.start_from(drag(state, self._nearest_truth(click).numpy(), widen=_WIDER_BEND)[0])
         self.pins_left -= 1
 
     def _nearest_truth(self, point: Tensor) -> Tensor:
