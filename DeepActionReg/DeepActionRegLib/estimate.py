@@ -98,10 +98,10 @@ def in_force(moves: Sequence[Move]) -> np.ndarray:
 
 def carry(episode: Episode, landmarks: Landmarks, side: Side, moves: Sequence[Move]) -> tuple[Estimate, "Registration"]:
     """The landmarks under the episode's last state, bent so that the moves hold."""
-    from deepaction.tasks.register import PairAgent, Registration, _require_near
+    from deepaction.tasks.register import PairAgent, Registration, require_near
 
     support, pins = episode.agent, in_force(moves)
-    _require_near(landmarks.points, support.match)
+    require_near(landmarks.points, support.match)
     agent = PairAgent(support.model, support.match, support.mri, pins[:, 0], "mri")
     agent.given, agent.points_on = landmarks.points, side
     pinned = Episode(agent, episode.settings)

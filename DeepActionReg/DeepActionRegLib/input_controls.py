@@ -13,7 +13,7 @@ from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from DeepActionRegLib import landmark_nodes, overlay
 from DeepActionRegLib.image_pair import guess_pair
-from DeepActionRegLib.inputs import ROLES, VOLUME
+from DeepActionRegLib.inputs import ROLES, VOLUME, on_ultrasound
 from DeepActionRegLib.logic import DeepActionRegLogic
 
 _SIDES = {"mri": "on MRI", "ultrasound": "on ultrasound"}
@@ -82,10 +82,9 @@ class InputControls:
         names = "Landmarks (*.json *.fcsv *.tag *.csv)"
         if not (path := qt.QFileDialog.getOpenFileName(self._side, "Load landmarks", "", names)):
             return
-        is_reference = role == "Reference"
-        colour = landmark_nodes.REFERENCE if is_reference else landmark_nodes.GIVEN
-        on_ultrasound = (self._logic.inputs.side == "ultrasound") != is_reference
-        load = partial(landmark_nodes.load_point_list, path, colour=colour, on_ultrasound=on_ultrasound)
+        colour = landmark_nodes.REFERENCE if role == "Reference" else landmark_nodes.GIVEN
+        on_sweep = on_ultrasound(role, self._logic.inputs.side)
+        load = partial(landmark_nodes.load_point_list, path, colour=colour, on_ultrasound=on_sweep)
         try:
             node = load(None)
         except UnknownCoordinateSystem:

@@ -1,4 +1,4 @@
-"""The nodes that the user has chosen. They are only ever read."""
+"""The nodes that the user has chosen. They are only read, except that a .tag file's list follows the side."""
 
 import numpy as np
 
@@ -8,11 +8,16 @@ from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.parameters import Parameters
 from DeepActionRegLib.estimate import Estimate, Side
 from DeepActionRegLib.image_pair import ImagePair, Signature
-from DeepActionRegLib.landmark_nodes import landmarks_in, partners
+from DeepActionRegLib.landmark_nodes import holds_other_column, landmarks_in, partners, swap_columns
 from DeepActionRegLib.result_nodes import ResultNodes
 
 VOLUME, POINT_LIST = "vtkMRMLScalarVolumeNode", "vtkMRMLMarkupsFiducialNode"
 ROLES = {"MRI": VOLUME, "Ultrasound": VOLUME, "Landmarks": POINT_LIST, "Reference": POINT_LIST}
+
+
+def on_ultrasound(role: str, side: Side) -> bool:
+    """Whether a point list belongs on the sweep. The reference lies in the image that the landmarks do not."""
+    return (side == "ultrasound") != (role == "Reference")
 
 
 class Inputs:
@@ -31,6 +36,8 @@ class Inputs:
             raise InputError(f"{node.GetName()} is a {node.GetNodeTagName()} node. Choose {wanted}.")
         if node is not None and node in ResultNodes(self._parameters).all:
             raise InputError(f"{node.GetName()} is a result, which the next correction replaces. Choose the original.")
+        if node is not None and holds_other_column(node, on_ultrasound=on_ultrasound(role, self.side)):
+            raise InputError(f"{node.GetName()} holds a .tag file's points in the other image. Load the file again.")
         self._parameters.set_reference(role, node)
 
     @property
@@ -46,6 +53,8 @@ class Inputs:
     def side(self, side: Side) -> None:
         if side not in ("mri", "ultrasound"):
             raise InputError(f'The side must be "mri" or "ultrasound", got {side!r}.')
+        lists = [(self[role], on_ultrasound(role, side)) for role in ("Landmarks", "Reference")]
+        swap_columns([node for node, wanted in lists if holds_other_column(node, on_ultrasound=wanted)])
         self._parameters.set("LandmarksOn", side)
 
     @property

@@ -1,5 +1,6 @@
 """Point lists in the scene: reading them, filling them, and pairing them with a reference."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,11 +11,13 @@ from deepaction.errors import InputError
 from deepaction.files.landmarks import Landmarks, read_landmarks
 from deepaction.slicer_support.markups import placed_points
 from deepaction.slicer_support.nodes import Node, add_node, transformed
-from DeepActionRegLib.frames import into_frame
+from DeepActionRegLib.frames import into_frame, same_places
 
 Colour = tuple[int, int, int]
 FOUND, EXTRAPOLATED, GIVEN, REFERENCE = (70, 235, 255), (255, 110, 220), (255, 255, 255), (110, 255, 110)
 SOURCE_FILE = "DeepAction.File"
+_TAG_COLUMNS = "DeepAction.TagColumns"  # a .tag file's points in the MRI and in the ultrasound, as JSON
+_TAG_COLUMN = "DeepAction.TagColumn"  # which of the two the list holds: "0" or "1"
 
 
 def landmarks_in(node: Node | None, frame: Node | None) -> Landmarks:
@@ -58,8 +61,35 @@ def load_point_list(path: str, coordinates: str | None, colour: Colour, *, on_ul
     landmarks = read_landmarks(path, coordinates, second_volume=on_ultrasound)
     node = new_point_list(slicer.mrmlScene.GenerateUniqueName(Path(path).stem.removesuffix(".mrk")), colour)
     node.SetAttribute(SOURCE_FILE, str(path))
+    other = read_landmarks(path, coordinates, second_volume=not on_ultrasound)
+    if not np.array_equal(other.points, landmarks.points):
+        columns = (other, landmarks) if on_ultrasound else (landmarks, other)
+        node.SetAttribute(_TAG_COLUMNS, json.dumps([column.points.tolist() for column in columns]))
+        node.SetAttribute(_TAG_COLUMN, str(int(on_ultrasound)))
     fill(node, landmarks)
     return node
+
+
+def holds_other_column(node: Node | None, *, on_ultrasound: bool) -> bool:
+    """Whether the list was read from a .tag file's points in the other image."""
+    return node is not None and node.GetAttribute(_TAG_COLUMN) == str(int(not on_ultrasound))
+
+
+def swap_columns(nodes: Sequence[Node]) -> None:
+    """Give lists from two-volume .tag files their points in the other image: all of them, or none."""
+    swaps = []
+    for node in nodes:
+        columns, held = json.loads(node.GetAttribute(_TAG_COLUMNS)), int(node.GetAttribute(_TAG_COLUMN))
+        if not same_places(list(placed_points(node).values()), columns[held]):
+            raise InputError(
+                f"{node.GetName()} was changed after it was read from a .tag file with two volumes, so it cannot "
+                "be exchanged for the other volume's points. Choose None, then the side, and load it again."
+            )
+        labels = [node.GetNthControlPointLabel(index) for index in placed_points(node)]
+        swaps.append((node, Landmarks(np.array(columns[1 - held]), labels), 1 - held))
+    for node, landmarks, column in swaps:
+        node.SetAttribute(_TAG_COLUMN, str(column))
+        fill(node, landmarks)
 
 
 def partners(labels: Sequence[str], reference: Landmarks) -> np.ndarray:

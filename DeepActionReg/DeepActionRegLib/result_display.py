@@ -77,6 +77,6 @@ def _summary(estimate: Estimate) -> tuple[str, str]:
         )
         lines.append("That holds for simulated pairs; real errors can be larger.")
     if outside := int(estimate.extrapolated.sum()):
-        lines.append(f"{outside} extrapolated (pink): outside the sweep, where nothing was seen.")
+        lines.append(f"{outside} extrapolated (pink): outside the sweep or the MRI, where nothing was matched.")
     lines.append(f"Confidence of the match: {estimate.confidence:.1f}. Below 1 it is refused.")
     return f"Brain shift: {estimate.sweep_shift_mm:.1f} mm on average in the sweep", "\n".join(lines)

@@ -50,7 +50,15 @@ def test_files_as_people_save_them_give_the_same_landmarks(tmp_path, name, text)
     assert (found.points.tolist(), found.labels) == (RAS, ["A", "B"])
 
 
-@pytest.mark.parametrize("text", ["x,y,z\n1.5,-2.25,3\n-40,5,6.125\n", "A,1.5,-2.25,3\nB,-40,5,6.125\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y,z\n1.5,-2.25,3\n-40,5,6.125\n",
+        "A,1.5,-2.25,3\nB,-40,5,6.125\n",
+        "# a comment\n#1,1.5,-2.25,3\n#2,-40,5,6.125\n",
+        "Patient 7 (M)\nUnits: mm\nname,R-L,A-P,S-I\nA,1.5,-2.25,3\nB,-40,5,6.125\n",
+    ],
+)
 def test_a_csv_that_does_not_name_its_system_is_asked_about(tmp_path, text):
     with pytest.raises(UnknownCoordinateSystem, match="RAS or LPS"):
         read(tmp_path, "a.csv", text)
@@ -66,6 +74,10 @@ def test_a_csv_that_does_not_name_its_system_is_asked_about(tmp_path, text):
         ("a.csv", "label,r,a,s\nA,1,5,2,5,3,5\n", "more cells"),
         ("a.csv", "label,r (cm),a (cm),s (cm)\nA,1,2,3\n", "must be mm"),
         ("a.csv", "label,r,a,s\nA,1,2,3\nTotal,1,2,3\n", "Total row"),
+        ("a.csv", "Units: cm\nlabel,r,a,s\nA,1,2,3\n", "must be mm, got cm"),
+        ("a.csv", "# unit = m\nA,1,2,3\n", "must be mm, got m"),
+        ("a.csv", "# CoordinateSystem = RAS\nA,1,2,3\n# CoordinateSystem = LPS\nB,1,2,3\n", "two different"),
+        *[("a.fcsv", FCSV.format("RAS", *[""] * 4).replace("B,,,2", f"B,,,{n}"), "line 5 has not been") for n in "013"],
         ("a.csv", "1,2,3,4\n", "expected a header"),
         ("a.csv", "label,r,a,s\n", "no landmarks"),
         ("a.fcsv", FCSV.format("2", "", "", "", ""), "IJK"),

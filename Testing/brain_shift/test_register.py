@@ -3,9 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import torch
 
 import deepaction
 from deepaction import InputError, NoMatch, Registration, Settings, Volume
+from deepaction.agent.brain_shift.picture import Picture
 from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
 from deepaction.training.brain_shift.impostors import mirrored, moved
 
@@ -135,3 +137,46 @@ def test_bad_landmarks_are_named(pair, points):
 def test_one_image_given_twice_is_refused(pair):
     with pytest.raises(InputError, match="same image"):
         deepaction.register(pair.ultrasound, pair.ultrasound)
+
+
+def test_two_images_of_one_kind_are_refused(pair):
+    sweep = pair.ultrasound
+    smoothed = sitk.GetArrayFromImage(sitk.SmoothingRecursiveGaussian(sweep.to_image(), 0.4)) * (sweep.array > 0)
+    middle = transform_points(pair.mri.ras_to_ijk, pair.mri_points).mean(0).astype(int)
+    part = pair.mri.crop(np.maximum(middle - 25, 0), middle + 25)
+    for images in (sweep, Volume(smoothed, sweep.ijk_to_ras)), (pair.mri, part):
+        with pytest.raises(NoMatch, match="same kind"):
+            deepaction.register(*images, device="cpu")
+
+
+def test_a_landmark_where_the_mri_has_no_data_is_extrapolated(pair, result):
+    inside = pair.mri_points[~result.extrapolated]
+    ijk = transform_points(pair.mri.ras_to_ijk, inside).round().astype(int)
+    last, first = ijk[:, 0].argmax(), ijk[:, 0].argmin()
+    array = pair.mri.array[:, :, : ijk[last, 0] - 1].copy()
+    array[tuple(slice(n - 2, n + 3) for n in ijk[first, ::-1])] = 0
+    found = deepaction.register(Volume(array, pair.mri.ijk_to_ras), pair.ultrasound, inside, device="cpu")
+    assert found.extrapolated[[first, last]].all() and not found.extrapolated.all()
+
+
+@pytest.mark.parametrize(("background", "stray"), [(10, np.nan), (10, -np.inf), (10, 0), (255, 0)])
+def test_a_constant_background_is_no_data_despite_a_stray_voxel(background, stray):
+    array = np.full((20, 20, 20), background, np.float32)
+    array[5:15, 5:15, 5:15] = np.random.default_rng(0).uniform(20, 200, (10, 10, 10))
+    array[0, 0, 0] = stray
+    picture = Picture.of(Volume(array, np.eye(4)), torch.device("cpu"))
+    assert picture.holds(np.array([[2.0, 2, 2], [10, 10, 10]])).tolist() == [False, True]
+
+
+def test_the_transform_covers_a_whole_head_and_far_landmarks(result):
+    middle = result.warp.knots.mean(0)
+    far = middle + np.array([[0, 0, 245.0]])
+    transform = replace(result, given=far, points=far).transform
+    points = np.concatenate([middle + 215 * np.eye(3), middle - 215 * np.eye(3), far])
+    moved_lps = [transform.TransformPoint(point) for point in transform_points(LPS_TO_RAS, points).tolist()]
+    assert gaps(transform_points(LPS_TO_RAS, moved_lps), result.warp.to_mri(points)).max() < 0.05
+
+
+def test_a_float16_mri_is_warped(pair, result):
+    half = Volume(pair.mri.array.astype(np.float16), pair.mri.ijk_to_ras)
+    assert replace(result, mri=half).warped_mri().GetPixelID() == sitk.sitkFloat32

@@ -97,7 +97,8 @@ def _summary(result: "Registration", labels: list[str]) -> str:
     rows = zip(labels, result.shift_mm, result.expected_error_mm, result.extrapolated, strict=True)
     for number, (label, shift, error, outside) in enumerate(rows, 1):
         lines.append(
-            f"{label or number:<20}{shift:10.1f}{error:20.1f}" + "  extrapolated: outside the sweep" * int(outside)
+            f"{label or number:<20}{shift:10.1f}{error:20.1f}"
+            + "  extrapolated: outside the sweep or the MRI" * int(outside)
         )
     if labels:
         lines.append("Expected errors are calibrated on simulated pairs; on real ones the error has been larger.")

@@ -11,6 +11,10 @@ _LABEL_HEADINGS = ("label", "name", "landmark", "point", "id")
 _SUMMARY_LABELS = ("total", "sum", "mean", "average")
 _OLD_SYSTEMS = {"0": "RAS", "1": "LPS", "2": "IJK"}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_OTHER_UNITS = r"cm|um|µm|px|pixels?|vox(?:els?)?|inch(?:es)?|(?:centi|micro)?met(?:er|re)s?"
+_UNIT_IN_TITLE = re.compile(rf"(?:\bunits?\W+(?=m\b)|(?:\bunits?\W+|\bin\s+|[(\[])(?!m\b))(m|{_OTHER_UNITS})\b", re.I)
+_BOTH_ENDS = re.compile(r"\W*(r\W+l|l\W+r|a\W+p|p\W+a|s\W+i)(?![a-z])", re.IGNORECASE)  # an axis, but no direction
+_FCSV_STATUS_AT, _FCSV_UNPLACED = 14, ("0", "1", "3")  # undefined, preview, missing; no header names this cell
 
 Row = tuple[int, list[str]]  # a line's number and its cells
 
@@ -26,23 +30,25 @@ def as_text(label: str) -> str:
 
 def read_table(text: str, default_header: str | None) -> tuple[list[list[float]], list[str], str | None]:
     """Coordinates, labels, and the coordinate system if the file names one. `default_header` is for .fcsv."""
-    named = re.search(r"^\W*coordinate[ _]?system[\s=:,;\"]*(\w+)", text, re.IGNORECASE | re.MULTILINE)
-    systems = {_OLD_SYSTEMS.get(named[1], named[1].upper())} if named else set()
+    named = re.findall(r"^\W*coordinate[ _]?system[\s=:,;\"]*(\w+)", text, re.IGNORECASE | re.MULTILINE)
+    systems = {_OLD_SYSTEMS.get(name, name.upper()) for name in named}
     text = re.sub(r"^(\"?)#\s*columns\s*=\s*", r"\1", text, flags=re.IGNORECASE | re.MULTILINE)
     # The right separator is the one that yields the most numbers; a comma may also be a decimal mark.
     splits = [_rows(text, separator) for separator in ";\t,|"]
     rows = max(splits, key=lambda rows: (_rows_with_a_point(rows), max((len(row[1]) for row in rows), default=0)))
+    titles = [" ".join(row[1]) for row in rows if not _rows_with_a_point([row]) and not _axis_columns(row[1])]
     header = next((row for row in rows if _axis_columns(row[1])), None)
     if header:
         headings, rows = header[1], rows[rows.index(header) + 1 :]
     else:
-        rows = [row for row in rows if not row[1][0].startswith("#")]
+        rows = [row for row in rows if not row[1][0].startswith("#") or (not default_header and _is_numbered(row))]
         headings, rows = (default_header.split(","), rows) if default_header else _without_header(rows)
     system, axes = _axis_columns(headings) or (None, [])
     systems |= {system} - {None} | {word.upper() for n in axes for word in re.findall("(?i)ras|lps", headings[n])}
     if len(systems) > 1:
         raise InputError("it names two different coordinate systems.")
-    if unit := re.search(r"(?i)[\s(\[_](cm|m|um|µm|px|pixels?|vox(els?)?)\b", headings[axes[0]]):
+    in_heading = re.search(rf"(?i)[\s(\[_](m|{_OTHER_UNITS})\b", headings[axes[0]])
+    if unit := in_heading or next(filter(None, map(_UNIT_IN_TITLE.search, titles)), None):
         raise InputError(f"its unit must be mm, got {unit[1]}.")
     names = [_plain(heading) for heading in headings]
     label_at = next((names.index(name) for name in _LABEL_HEADINGS if name in names), None if 0 in axes else 0)
@@ -54,7 +60,8 @@ def read_table(text: str, default_header: str | None) -> tuple[list[list[float]]
         if not default_header and any(cells[len(headings) :]):
             raise InputError(f"line {line} has more cells than the header: is a comma in a label or number unquoted?")
         cells = cells + [""] * len(headings)
-        if "defined" in names and cells[names.index("defined")] == "0":
+        undefined = "defined" in names and cells[names.index("defined")] == "0"
+        if undefined or (default_header and "".join(cells[_FCSV_STATUS_AT:][:1]) in _FCSV_UNPLACED):
             raise InputError(f"the point in line {line} has not been placed: place it or delete it.")
         points.append([_number(cells[n], line, names[n]) for n in axes])
         label = "" if label_at is None else cells[label_at]
@@ -77,6 +84,11 @@ def _rows_with_a_point(rows: list[Row]) -> int:
     return sum(sum(bool(_NUMBER.fullmatch(cell.replace("−", "-"))) for cell in cells) >= 3 for _, cells in rows)
 
 
+def _is_numbered(row: Row) -> bool:
+    """`#1,4,5,6` is a landmark and no comment."""
+    return bool(re.match(r"#\w", row[1][0]) and _rows_with_a_point([row]))
+
+
 def _plain(heading: str) -> str:
     """`X (mm)`, `x_RAS` and `# x` are all `x`."""
     return "".join(re.findall(r"[a-z]+", heading.lower())[:1])
@@ -88,7 +100,8 @@ def _axis_columns(cells: list[str]) -> tuple[str | None, list[int]] | None:
         if all(axis in names for axis in axes):
             if any(names.count(axis) > 1 for axis in axes):
                 raise InputError("it has several sets of coordinate columns: keep one.")
-            return system, [names.index(axis) for axis in axes]
+            columns = [names.index(axis) for axis in axes]
+            return None if any(_BOTH_ENDS.match(cells[n]) for n in columns) else system, columns
     return None
 
 

@@ -112,7 +112,7 @@ def _coordinate_system(stated: str | None, asked: str | None) -> str:
     system = stated or asked
     if not system:
         raise UnknownCoordinateSystem(
-            "it does not say whether x, y, z are RAS or LPS. Head the columns r,a,s or l,p,s, or give --coordinates."
+            "it does not say whether its points are RAS or LPS. Head the columns r,a,s or l,p,s, or give --coordinates."
         )
     if system not in ("RAS", "LPS"):
         raise InputError(f"the coordinate system must be RAS or LPS, got {system}.")

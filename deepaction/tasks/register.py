@@ -9,7 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
-from deepaction.agent.brain_shift.match import Match, match_images
+from deepaction.agent.brain_shift.match import Match, match_images, part_within
 from deepaction.agent.brain_shift.model import ShiftModel, load_shift_model
 from deepaction.agent.brain_shift.point_agent import LEAST_JACOBIAN, PointAgent
 from deepaction.agent.brain_shift.search import REACH_MM
@@ -18,12 +18,16 @@ from deepaction.agent.episode import Episode, Settings, State, Step
 from deepaction.errors import InputError, NoMatch
 from deepaction.files.images import Scan, read_volume
 from deepaction.files.output import PathLike
-from deepaction.geometry.transform import transform_points
+from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.geometry.warp import Warp
 
 Side = Literal["mri", "ultrasound"]
 _FARTHEST_LANDMARK_MM = 250  # from the sweep; no head is larger
+_ALIKE_LEADS = 0.5  # a true pair may pass both ways too, but far more weakly the wrong way round
+_MIDDLE_MM = 25
+_HEAD_MM = 220  # the written transform reaches this far from the sweep's middle, along each axis
+_FIELD_SPACING_MM, _FIELD_MARGIN_MM = 5.0, 30
 
 
 class PairAgent(PointAgent):
@@ -41,7 +45,7 @@ class Registration:
     given: np.ndarray
     points: np.ndarray  # their places in the other image
     expected_error_mm: np.ndarray  # (N,)
-    extrapolated: np.ndarray  # (N,) true outside the sweep, where no image evidence backs the place
+    extrapolated: np.ndarray  # (N,) true outside the sweep or the MRI, where no image evidence backs the place
     warp: Warp  # `.to_ultrasound(points)` and `.to_mri(points)` carry any other points
     confidence: float  # the match's lead over its best rival, as a multiple of the least that is accepted
     steps: Sequence[Step]
@@ -61,7 +65,7 @@ class Registration:
             given=agent.given,
             points=points,
             expected_error_mm=agent.expected_error_mm(state, in_mri),
-            extrapolated=~agent.match.sweep.holds(in_ultrasound),
+            extrapolated=~agent.match.backs(in_mri, in_ultrasound),
             warp=warp,
             confidence=agent.match.placement.lead / (agent.model.spec.calibration.least_lead or 1),
             steps=tuple(episode.steps),
@@ -92,10 +96,23 @@ class Registration:
 
     @cached_property
     def displacement_field(self) -> sitk.Image:
-        """`transform` as a vector image. It covers the whole MRI, before and after the shift."""
-        return self.warp.displacement_field(
-            np.concatenate([self.mri.corners, transform_points(self.rigid, self.mri.corners)])
+        """`transform` as a vector image. It covers the MRI, the landmarks and any head around the sweep.
+
+        Beyond its grid ITK moves nothing.
+        """
+        held = np.concatenate(
+            [self.mri.corners, transform_points(self.rigid, self.mri.corners), self.given, self.points]
         )
+        middle = self.warp.knots.mean(0)
+        low = np.minimum(held.min(0) - _FIELD_MARGIN_MM, middle - _HEAD_MM)
+        high = np.maximum(held.max(0) + _FIELD_MARGIN_MM, middle + _HEAD_MM)
+        size = np.ceil((high - low) / _FIELD_SPACING_MM).astype(int) + 1
+        vectors = self.warp.grid_to_mri(low, _FIELD_SPACING_MM, size)
+        for axis, index in enumerate(np.indices(size[::-1].tolist(), sparse=True)[::-1]):
+            vectors[..., axis] -= low[axis] + _FIELD_SPACING_MM * index
+        vectors *= LPS_TO_RAS.diagonal()[:3]
+        grid = Volume(vectors[..., 0], affine(np.eye(3) * _FIELD_SPACING_MM, low))
+        return grid.with_geometry(sitk.GetImageFromArray(vectors, isVector=True))
 
     @property
     def transform(self) -> sitk.Transform:
@@ -104,8 +121,11 @@ class Registration:
 
     def warped_mri(self) -> sitk.Image:
         """The corrected MRI on its own grid. Away from the sweep the correction fades into `rigid`."""
-        image = self.mri.to_image()
-        return sitk.Resample(image, self.transform, sitk.sitkLinear, float(np.nanmin(self.mri.array)))
+        mri = self.mri
+        if mri.array.dtype == np.float16:  # ITK has no such type
+            mri = Volume(mri.array.astype(np.float32), mri.ijk_to_ras)
+        transform = sitk.DisplacementFieldTransform(self.warp.displacement_field(mri.corners))
+        return sitk.Resample(mri.to_image(), transform, sitk.sitkLinear, float(np.nanmin(mri.array)))
 
 
 def register(
@@ -151,7 +171,7 @@ def registration_episode(
     if not isinstance(model, ShiftModel):
         model = load_shift_model(model, choose_device(device))
     match = _trusted_match(model, mri, ultrasound)
-    _require_near(given, match)
+    require_near(given, match)
     return Episode(PairAgent(model, match, mri, given, points_on), settings)
 
 
@@ -177,11 +197,15 @@ def _trusted_match(model: ShiftModel, mri: Volume, ultrasound: Volume) -> Match:
     lead = match.placement.lead
     if lead >= least and not match.may_be_swapped:
         return match
-    try:
-        swapped = match_images(model.descriptors, mri=ultrasound, ultrasound=mri).placement.lead >= max(least, lead)
-    except NoMatch:
-        swapped = False
-    if swapped:
+    reverse = _lead(model, mri=ultrasound, ultrasound=mri)
+    if match.may_be_alike and lead >= least:
+        leads = (lead, reverse) if reverse else _leads_of_middles(model, match, mri, ultrasound)
+        if min(leads) >= max(least, _ALIKE_LEADS * max(leads)):
+            raise NoMatch(
+                "The two images seem to be of the same kind: they match well either way round. "
+                "Give one MRI and one ultrasound sweep."
+            )
+    if reverse >= max(least, lead):
         raise NoMatch("The MRI and the ultrasound are swapped: they match the other way round.")
     if lead >= least:
         return match
@@ -192,7 +216,25 @@ def _trusted_match(model: ShiftModel, mri: Volume, ultrasound: Volume) -> Match:
     )
 
 
-def _require_near(given: np.ndarray, match: Match) -> None:
+def _lead(model: ShiftModel, mri: Volume, ultrasound: Volume) -> float:
+    """0 where there is nothing to compare."""
+    try:
+        return match_images(model.descriptors, mri, ultrasound).placement.lead
+    except NoMatch:
+        return 0.0
+
+
+def _leads_of_middles(model: ShiftModel, match: Match, mri: Volume, ultrasound: Volume) -> tuple[float, float]:
+    """Either way round, on the same small box: a whole head is too large to stand for a sweep."""
+    a, b = (
+        part_within(image, points.mean(0) - _MIDDLE_MM, points.mean(0) + _MIDDLE_MM)
+        for image, points in ((mri, match.anchors), (ultrasound, match.placed))
+    )
+    return _lead(model, mri=a, ultrasound=b), _lead(model, mri=b, ultrasound=a)
+
+
+def require_near(given: np.ndarray, match: Match) -> None:
+    """Refuse (N, 3) landmarks that cannot lie in the same head as the sweep."""
     distances = np.linalg.norm(given - match.placed.mean(0), axis=1)
     if (distances > _FARTHEST_LANDMARK_MM).any():
         raise InputError(

@@ -235,6 +235,26 @@ def test_landmark_files_are_loaded_asked_about_and_saved(user, logic, nodes, pai
     assert "also an input" in messages[-1] and path.read_text() == text
 
 
+def test_a_tag_files_columns_follow_the_side(user, logic, nodes, pair, tmp_path):
+    path, columns = tmp_path / "both.tag", (pair.mri_points, pair.ultrasound_points)
+    rows = "".join("\n " + " ".join(map(str, row)) for row in np.hstack(columns))
+    path.write_text(f"MNI Tag Point File\nVolumes = 2;\nPoints ={rows};\n")
+    user.click_for_file("Load landmarks", path)
+    user.click(CORRECT)
+    user.click("Shifts and errors")
+    user.click_for_file("Load reference", path)
+    user.choose("Side", "on ultrasound")
+    marks, reference = logic.inputs["Landmarks"], logic.inputs["Reference"]
+    assert gap(world(marks), columns[1]) < 1e-4 and gap(world(reference), columns[0]) < 1e-4
+    with pytest.raises(deepaction.InputError, match="other image"):
+        logic.inputs.choose("Landmarks", reference)
+
+    reference.RemoveNthControlPoint(0)
+    with pytest.raises(deepaction.InputError, match="was changed"):
+        logic.inputs.side = "mri"
+    assert logic.inputs.side == "ultrasound" and gap(world(marks), columns[1]) < 1e-4
+
+
 def test_the_sample_and_the_self_test_run(user, application, logic, whole_pair, pair, monkeypatch):
     import SampleData
 

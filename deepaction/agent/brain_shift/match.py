@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import torch
+from scipy.ndimage import map_coordinates
 from scipy.spatial import KDTree
 
 from deepaction.agent.brain_shift.descriptors import DESCRIPTOR_MM, Descriptors
@@ -31,16 +32,24 @@ class Match:
     """Support points lie about 8 mm apart throughout the sweep."""
 
     sweep: Picture
+    mri_coverage: Volume  # 1 where the MRI has data within reach of the sweep
     placement: Placement
     placed: np.ndarray  # (N, 3) the support points in the ultrasound, under the placement
     tables: torch.Tensor  # (N, side, side, side) each point's score, by its offset from there
     neighbours: torch.Tensor  # (N, k) the nearest support points
     may_be_swapped: bool  # the networks agree about as well when each is shown the other's image
+    may_be_alike: bool  # and neither way is better, as with two images of one kind
 
     @property
     def anchors(self) -> np.ndarray:
         """(N, 3) the support points in the MRI."""
         return transform_points(self.placement.ultrasound_to_mri, self.placed)
+
+    def backs(self, in_mri: np.ndarray, in_ultrasound: np.ndarray) -> np.ndarray:
+        """Whether both images have data at each of N points, given by its (N, 3) place in either."""
+        ijk = transform_points(self.mri_coverage.ras_to_ijk, in_mri)
+        covered = map_coordinates(self.mri_coverage.array, ijk.T[::-1], order=0, mode="grid-constant")
+        return (covered > 0) & self.sweep.holds(in_ultrasound)
 
     def observe(self, offsets: torch.Tensor) -> torch.Tensor:
         """The observation o_t: (N, 343) scores, 2 mm apart, around points that lie at (N, 3) mm from `placed`."""
@@ -64,8 +73,8 @@ def match_images(descriptors: Descriptors, mri: Volume, ultrasound: Volume) -> M
         )
 
     low, high = filled.min(0) - DESCRIPTOR_MM, filled.max(0) + DESCRIPTOR_MM
-    nearby = _part_within(mri, low - REACH_MM, high + REACH_MM)
-    brain = Picture.of(nearby, device)
+    nearby = part_within(mri, low - REACH_MM, high + REACH_MM)
+    brain = Picture.of(nearby, device, part_of=mri)
     points = brain.data_points()
     points = points[((points > low - REACH_MM) & (points < high + REACH_MM)).all(axis=1)]
     if len(points) * _POINT_ML < 1:
@@ -96,8 +105,10 @@ def match_images(descriptors: Descriptors, mri: Volume, ultrasound: Volume) -> M
     neighbours = KDTree(learned.centres).query(learned.centres, min(NEIGHBOURS, len(scores)))[1]
     busiest = np.average(learned.centres, axis=0, weights=learned.energy.cpu().numpy() + 1e-9) - _PROBE_MM / 2
     a, b = (picture.cube(busiest, np.full(3, _PROBE_MM)) for picture in (placed, sweep))
-    swapped = _agreement(descriptors, mri=b, sweep=a) > 0.8 * _agreement(descriptors, mri=a, sweep=b)
-    return Match(sweep, placement, learned.centres, scores, torch.from_numpy(neighbours).to(device), swapped)
+    forwards, backwards = _agreement(descriptors, mri=a, sweep=b), _agreement(descriptors, mri=b, sweep=a)
+    swapped, alike = backwards > 0.8 * forwards, abs(backwards - forwards) < 0.1 * forwards
+    nearest = torch.from_numpy(neighbours).to(device)
+    return Match(sweep, brain.coverage(), placement, learned.centres, scores, nearest, swapped, alike)
 
 
 def _agreement(descriptors: Descriptors, mri: torch.Tensor, sweep: torch.Tensor) -> float:
@@ -116,7 +127,7 @@ def _box(picture: Picture, low: np.ndarray, high: np.ndarray) -> tuple[torch.Ten
     return picture.cube(origin, np.maximum(np.ceil((high - origin) / 4).astype(int), 1) * 4), origin
 
 
-def _part_within(volume: Volume, low: np.ndarray, high: np.ndarray) -> Volume:
+def part_within(volume: Volume, low: np.ndarray, high: np.ndarray) -> Volume:
     """A view that holds an RAS box, as far as the volume does; at least 2 voxels a side."""
     corners = transform_points(volume.ras_to_ijk, list(product(*zip(low, high, strict=True))))
     start = np.clip(np.floor(corners.min(0)) - 4, 0, volume.size - 2).astype(int)

@@ -18,11 +18,16 @@ class Picture:
     ijk_to_ras: np.ndarray
 
     @classmethod
-    def of(cls, volume: Volume, device: torch.device) -> "Picture":
+    def of(cls, volume: Volume, device: torch.device, part_of: Volume | None = None) -> "Picture":
+        """`part_of` is the image that `volume` was cut from, whose border shows the background."""
         values = torch.from_numpy(volume.array.astype(np.float32)).to(device)
+        lowest = values.nan_to_num_(torch.inf, torch.inf, torch.inf).min()
         values = values.nan_to_num_(0, 0, 0)
-        # Scanners and reconstruction software pad with 0, or with the lowest value there is.
-        mask = ((values != 0) & (values > values.min())).float()
+        # Scanners and reconstruction software pad with 0, with the lowest value there is, or with another constant.
+        filled = (values != 0) & (values > lowest)
+        if padding := _border_value(part_of or volume):
+            filled &= values != padding
+        mask = filled.float()
         values = values.mul_(mask).sub_(1.01 * values.min().clamp(max=0)).mul_(mask)  # brightness must be positive
         matrices: list[torch.Tensor] = []
         coarse_to_ijk = np.eye(4)
@@ -47,6 +52,10 @@ class Picture:
         ijk = self.layers.new_tensor(transform_points(np.linalg.inv(self.ijk_to_ras), points))
         return sample(self.layers[1:], ijk)[0].cpu().numpy() > 0.5 if len(points) else np.zeros(0, bool)
 
+    def coverage(self) -> Volume:
+        """1 where there is data, and 0 elsewhere."""
+        return Volume((self.layers[1] > 0.5).byte().cpu().numpy(), self.ijk_to_ras)
+
     def cube(self, origin: np.ndarray, size: np.ndarray) -> torch.Tensor:
         """(K, J, I): `size` voxels of 1 mm along RAS, the first of them at `origin`."""
         return self.at(grid_positions(size[::-1].tolist(), self.layers.device) + self.layers.new_tensor(origin))
@@ -54,3 +63,11 @@ class Picture:
     def at(self, ras: torch.Tensor) -> torch.Tensor:
         total, share = sample(self.layers, transformed(np.linalg.inv(self.ijk_to_ras), ras))
         return total / share.clamp(min=0.5) * (share > 0.5)
+
+
+def _border_value(volume: Volume) -> float:
+    """The value that fills most of the six faces, or 0 if none does."""
+    faces = [np.moveaxis(volume.array, axis, 0)[end, ::2, ::2].ravel() for axis in range(3) for end in (0, -1)]
+    border = np.concatenate(faces).astype(np.float32)
+    middle = np.partition(border, len(border) // 2)[len(border) // 2]
+    return float(middle) if np.mean(border == middle) > 0.5 else 0.0
