@@ -81,9 +81,12 @@ def test_what_is_not_a_ct_in_hounsfield_units_is_refused(demo, change):
         deepaction.segment(Volume(change(demo[0].array), demo[0].ijk_to_ras))
 
 
-def test_a_header_that_swaps_front_and_back_is_refused(demo):
-    with pytest.raises(InputError, match="front and back"):
-        deepaction.segment(Volume(demo[0].array, affine(np.diag([1, -1, 1])) @ demo[0].ijk_to_ras))
+@pytest.mark.parametrize(
+    ("signs", "sides"), [((-1, 1, 1), "left and right"), ((1, -1, 1), "front and back"), ((1, 1, -1), "head and feet")]
+)
+def test_a_header_that_swaps_two_sides_is_refused(demo, signs, sides):
+    with pytest.raises(InputError, match=sides):
+        deepaction.segment(Volume(demo[0].array, affine(np.diag(signs)) @ demo[0].ijk_to_ras))
 
 
 @pytest.mark.parametrize(

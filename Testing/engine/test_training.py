@@ -72,7 +72,10 @@ def data(tmp_path_factory):
 
 def shortened(recipe, steps):
     recipe.update(organs=["bean"], labels={"bean": [5]}, template_rounds=1)
-    for stage in (recipe["locator"], *(level[part] for level in recipe["levels"] for part in ("actor", "value"))):
+    for stage in (
+        recipe["locator"],
+        *(table for level in recipe["levels"] for name, table in level.items() if name != "network"),
+    ):
         stage["steps"] = steps
     return build(SegmentRecipe, recipe)
 

@@ -6,22 +6,25 @@ import numpy as np
 
 from deepaction.agent.episode import Pin, State
 
-SETTLING_STEPS = 4
-_LEAST_BEND_MM, _BEND_PER_MM = 13.75, 0.8125  # the bend's radius grows with the distance to cover
+SETTLING_STEPS = 2
+_BEND = (14.0, 0.5)  # its least radius in mm, and how that grows with the distance to cover
+_HELD_MM = 14.0  # the click overrules the image this far around, or the surface would settle into a needle
 _SETTLE_BEYOND_MM = 25.0
 
 
-def drag(state: State, position: np.ndarray, vertex: int | None = None, widen: float = 1.0) -> tuple[State, np.ndarray]:
+def drag(
+    state: State, position: np.ndarray, vertex: int | None = None, bend: tuple[float, float] = _BEND
+) -> tuple[State, np.ndarray]:
     """Pin a vertex, by default the nearest free one, to `position`, taking its surroundings along.
 
-    Also returns how free each vertex is to settle afterwards: 1 near the pin, and 0 from some distance on.
+    Also returns how free each vertex is to settle afterwards: 0 at the pin and far from it, and up to 1 between.
     """
     if vertex is None:
         distances = np.linalg.norm(state.points - position, axis=1)
         distances[[pin.vertex for pin in state.pins]] = np.inf
         vertex = int(distances.argmin())
     pull = position - state.points[vertex]
-    radius = widen * (_LEAST_BEND_MM + _BEND_PER_MM * np.linalg.norm(pull))
+    radius = bend[0] + bend[1] * np.linalg.norm(pull)
     distances = np.linalg.norm(state.points - state.points[vertex], axis=1)
     share = _bump(distances / radius)
     pins = tuple(pin for pin in state.pins if pin.vertex != vertex)
@@ -31,6 +34,7 @@ def drag(state: State, position: np.ndarray, vertex: int | None = None, widen: f
 
     points = (state.points + share[:, None] * pull).astype(np.float32)
     freedom = np.clip(2 * _bump(distances / (radius + _SETTLE_BEYOND_MM)), 0, 1)
+    freedom *= 1 - _bump(np.linalg.norm(points - position, axis=1) / _HELD_MM)
     return replace(state, points=points, pins=(*pins, Pin(vertex, tuple(position.tolist())))), freedom
 
 

@@ -39,6 +39,7 @@ class Sighting:
     present: float
     modality: dict[str, float]
     flipped: dict[str, float]
+    doubt: float  # the log of the centre's expected error in mm; higher if the organ may be absent
 
 
 class Locator(nn.Module):
@@ -72,8 +73,8 @@ class Locator(nn.Module):
 
     def find(self, scan: Volume, organ: int) -> Sighting:
         found = self.search(scan, organ).tolist()
-        modality, flipped = dict(zip(MODALITIES, found[4:7], strict=True)), dict(zip(AXES, found[7:], strict=True))
-        return Sighting(np.array(found[:3]), found[3], modality, flipped)
+        modality, flipped = dict(zip(MODALITIES, found[4:7], strict=True)), dict(zip(AXES, found[7:10], strict=True))
+        return Sighting(np.array(found[:3]), found[3], modality, flipped, found[10])
 
     @torch.no_grad()
     def search(self, scan: Volume, organ: int) -> Tensor:
@@ -93,4 +94,4 @@ class Locator(nn.Module):
         # Fat and air are negative in Hounsfield units, so a scan without a negative value is none.
         modality = torch.cat([modality[:1] * (overview.values.min() < 0), modality[1:]])
         present = guess.present[surest, organ].mean(0, keepdim=True).sigmoid()
-        return torch.cat([centres.median(0).values, present, modality, flipped])
+        return torch.cat([centres.median(0).values, present, modality, flipped, doubt[surest].mean(0, keepdim=True)])

@@ -1,20 +1,23 @@
 """The mesh agent on a user's scan, where the locator must first find the organ."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from deepaction.agent.block import ScanBlocks
 from deepaction.agent.episode import State
-from deepaction.agent.locator import Sighting
+from deepaction.agent.locator import AXES, Sighting
 from deepaction.agent.mesh_agent import MeshAgent
 from deepaction.agent.model import Model
 from deepaction.errors import InputError, OrganNotFound
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
 
-_SURE = 0.9  # it takes this much to refuse a scan for its header
+# From the training scans and crops of them: a right header never scores above 0.02, and half a liver seldom below 0.9.
+_FLIPPED_ABOVE, _PRESENT_ABOVE = 0.15, 0.8
+_USUAL_DOUBT, _FAR_SURER = 2.2, 0.75
 
 
 def not_found(organs: Sequence[str]) -> OrganNotFound:
@@ -33,7 +36,7 @@ class ScanAgent(MeshAgent):
 
     @cached_property
     def sighting(self) -> Sighting:
-        return self.model.locator.find(self.scan, self.model.spec.located.index(self.organ))
+        return self._find(self.scan)
 
     def locate(self) -> np.ndarray:
         """The 4 x 4 placement of the template on the organ. Raises if the scan is not one to segment."""
@@ -42,12 +45,25 @@ class ScanAgent(MeshAgent):
             raise InputError(
                 "The scan does not look like a CT in Hounsfield units, which is all this model can segment."
             )
-        swapped = [sides for sides, chance in seen.flipped.items() if chance > _SURE]
-        if swapped and not self._vouched_for:
+        if not self._vouched_for and (swapped := self._swapped_sides()):
             raise InputError(f"The scan's header seems to swap {', and '.join(swapped)}: correct its orientation.")
-        if seen.present < 0.5:
+        if seen.present < _PRESENT_ABOVE:
             raise not_found([self.organ])
         return affine(offset=seen.centre)
+
+    def _swapped_sides(self) -> list[str]:
+        seen = self.sighting
+        swapped = [sides for sides, chance in seen.flipped.items() if chance > _FLIPPED_ABOVE]
+        if not swapped and seen.doubt > _USUAL_DOUBT:
+            # The body is too symmetric for the locator to tell left from right, but it is surer the right way round.
+            mirrored = replace(self.scan, ijk_to_ras=affine(np.diag([-1, 1, 1])) @ self.scan.ijk_to_ras)
+            other = self._find(mirrored)
+            if other.present > _PRESENT_ABOVE and other.doubt < seen.doubt - _FAR_SURER:
+                return [AXES[0]]
+        return swapped
+
+    def _find(self, scan: Volume) -> Sighting:
+        return self.model.locator.find(scan, self.model.spec.located.index(self.organ))
 
     def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
         if self.scan.mm_outside(position) > 0:

@@ -1,7 +1,8 @@
 """Organ segmentation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +16,7 @@ from deepaction.agent.scan_agent import ScanAgent, not_found
 from deepaction.errors import InputError, OrganNotFound
 from deepaction.files.images import Scan, read_volume
 from deepaction.files.output import PathLike
-from deepaction.geometry.masks import is_cut, labelmap_of, overlap, voxels_under
+from deepaction.geometry.masks import blank_labelmap, is_cut, labelmap_of, overlap, voxels_under
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.volume import Volume
@@ -60,6 +61,7 @@ class Segmentation:
     not_found: tuple[str, ...]  # organs that were asked for and are not in the scan
     model_name: str
     device: str
+    blank: sitk.Image | None = field(default=None, repr=False)  # made ahead, to become the labelmap
 
     @classmethod
     def from_episodes(cls, episodes: Sequence[Episode[ScanAgent]], not_found: Sequence[str] = ()) -> "Segmentation":
@@ -73,7 +75,7 @@ class Segmentation:
     @cached_property
     def labelmap(self) -> sitk.Image:
         """uint8, on the scan's own grid."""
-        return labelmap_of({organ.label: organ.mask for organ in self.organs.values()}, self.scan)
+        return labelmap_of({organ.label: organ.mask for organ in self.organs.values()}, self.scan, self.blank)
 
     def report(self) -> dict[str, Any]:
         """Plain data for JSON. It holds nothing that names the patient, not even the file's name."""
@@ -118,7 +120,10 @@ def segment(
             missing.append(episode.agent.organ)
 
     if found:
-        result = Segmentation.from_episodes(found, missing)
+        # Clearing a large labelmap takes about as long as filling the mesh, and each needs only one core.
+        with ThreadPoolExecutor(1) as pool:
+            blank = pool.submit(blank_labelmap, volume)
+            result = replace(Segmentation.from_episodes(found, missing), blank=blank.result())
         gone = [name for name, organ in result.organs.items() if not organ.in_view]
         if len(gone) < len(found):
             kept = [episode for episode in found if episode.agent.organ not in gone]

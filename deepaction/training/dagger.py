@@ -22,7 +22,7 @@ POOL_PER_BATCH = 12
 
 
 def dagger(model: Model, lessons: Lessons, rng: np.random.Generator, progress: Sequence[float]) -> Iterator[Tensor]:
-    training = lessons.recipe.levels[lessons.level].actor
+    training = lessons.training
     practice = Practice(model, lessons, rng, POOL_PER_BATCH * training.batch)
     for done in progress:
         exercises = practice.pick(training.batch)

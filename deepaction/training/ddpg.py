@@ -34,7 +34,7 @@ class Experience(NamedTuple):
 def ddpg(model: Model, lessons: Lessons, rng: np.random.Generator, progress: Sequence[float]) -> Iterator[Tensor]:
     recipe = lessons.recipe.levels[lessons.level]
     training, value, device = recipe.value, model.level(lessons.level).value, model.templates.device
-    practice = Practice(model, lessons, rng, POOL_PER_BATCH * recipe.actor.batch)
+    practice = Practice(model, lessons, rng, POOL_PER_BATCH * lessons.training.batch)
     replay: deque[Experience] = deque(maxlen=_REPLAY_SIZE)
     last_action: dict[Exercise, tuple[Tensor, Tensor]] = {}
 
@@ -42,7 +42,7 @@ def ddpg(model: Model, lessons: Lessons, rng: np.random.Generator, progress: Seq
         if step % training.target_every == 0:
             target = copy.deepcopy(value).requires_grad_(False)
         trains_actor = bool(training.actor_every) and step % training.actor_every == training.actor_every - 1
-        exercises = practice.pick(recipe.actor.batch)
+        exercises = practice.pick(lessons.training.batch)
         with torch.set_grad_enabled(trains_actor):
             attempt = practice.attempt(exercises)
             described = Value.describe(attempt.seen, attempt.intent, attempt.moves)
@@ -67,7 +67,7 @@ def ddpg(model: Model, lessons: Lessons, rng: np.random.Generator, progress: Seq
             loss = value_loss(value, target, experience, training.gamma).cpu()
         if trains_actor:
             # The imitation loss stays on, so that the actor cannot wander off to where the value network is wrong.
-            loss = loss + actor_loss(attempt, recipe.actor, is_near=lessons.level > 0)[0] - 0.2 * q_values.mean()
+            loss = loss + actor_loss(attempt, lessons.training, is_near=lessons.level > 0)[0] - 0.2 * q_values.mean()
         yield loss
 
 

@@ -70,6 +70,7 @@ class Lessons:
     ) -> None:
         self.recipe, self.level, self.shapes = recipe, level, shapes
         self.spec = recipe.levels[level].network
+        self.training = recipe.levels[level].actor  # the settings of the round in progress
         self.mesh = topology(self.spec.subdivisions, CPU)
         self.cases = [(patient, organ) for patient in patients for organ in patient.truths]
         # On a finer level: for each case, (R, N, 3) results of the level before, in the scan's space.

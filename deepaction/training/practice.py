@@ -18,7 +18,7 @@ from deepaction.agent.observation import Observation
 from deepaction.training.distortion import tensor
 from deepaction.training.lesson import Lesson, Lessons
 
-_WIDER_BEND = 1.6  # than after a user's click, which leaves the actor more to put right
+_WIDER_BEND = (22.0, 1.3)  # than after a user's click, which leaves the actor more to put right
 
 
 @dataclass(eq=False)
@@ -42,7 +42,7 @@ class Exercise:
             missed = gap.from_truth * self.lesson.surface_weight
             stray = gap.at_faces.abs() * self.lesson.weight(gap.centres)
             click = self.lesson.surface[missed.argmax()] if missed.max() > stray.max() else gap.centres[stray.argmax()]
-        self.episode.start_from(drag(state, self._nearest_truth(click).numpy(), widen=_WIDER_BEND)[0])
+        self.episode.start_from(drag(state, self._nearest_truth(click).numpy(), bend=_WIDER_BEND)[0])
         self.pins_left -= 1
 
     def _nearest_truth(self, point: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class Practice:
     def __init__(self, model: Model, lessons: Lessons, rng: np.random.Generator, pool_size: int = 0) -> None:
         self.model, self.lessons, self.rng = model, lessons, rng
         self.level = model.level(lessons.level)
-        self.training = lessons.recipe.levels[lessons.level].actor
+        self.training = lessons.training
         self._pool: list[Exercise | None] = [None] * pool_size
 
     def begin(self, case: int | None = None) -> Exercise:

@@ -66,6 +66,11 @@ class LevelRecipe:
     network: LevelSpec
     actor: ActorTraining
     value: ValueTraining
+    polish: ActorTraining | None = None  # a second round for the actor, with other settings
+
+    @property
+    def rounds(self) -> dict[str, ActorTraining]:
+        return {"actor": self.actor} | ({"polish": self.polish} if self.polish else {})
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,8 @@ class SegmentRecipe:
 
     def __post_init__(self) -> None:
         subdivisions = [level.network.subdivisions for level in self.levels]
-        steps = [self.locator.steps, *(part.steps for level in self.levels for part in (level.actor, level.value))]
+        steps = [self.locator.steps, *(level.value.steps for level in self.levels)]
+        steps += [actor.steps for level in self.levels for actor in level.rounds.values()]
         locator = self.locator
         positive = [
             locator.scans,
@@ -107,14 +113,11 @@ class SegmentRecipe:
             locator.network.width,
         ]
         for level in self.levels:
-            positive += [
-                level.network.voxel_mm,
-                level.network.width,
-                level.network.beta_share,
-                level.actor.episode_steps,
-            ]
-            positive += [level.actor.batch, level.actor.learning_rate, level.value.batch, level.value.learning_rate]
-            positive += [level.value.target_every, level.value.actor_learning_rate]
+            network, value = level.network, level.value
+            positive += [network.voxel_mm, network.width, network.beta_share]
+            positive += [value.batch, value.learning_rate, value.target_every, value.actor_learning_rate]
+            for actor in level.rounds.values():
+                positive += [actor.batch, actor.learning_rate, actor.episode_steps]
         for holds, rule in (
             (self.organs and self.labels.keys() >= set(self.organs), "each of `organs` needs an entry in `labels`"),
             (self.window[0] < self.window[1], "`window` must go from low to high"),

@@ -80,10 +80,13 @@ class SegmentTraining:
             schedule.append(level.actor.episode_steps)
             validate = partial(agent_scores, model, self.validation, schedule)
 
-            basis += [{**asdict(level.network), "handover": None}, level.actor]
-            optimisers = optimisers_for(networks.actor, level.actor.learning_rate, level.actor.weight_decay)
-            losses = partial(dagger, model, lessons)
-            run.stage(f"{name} actor", basis, networks.actor, optimisers, level.actor.steps, losses, validate)
+            basis.append({**asdict(level.network), "handover": None})
+            for part, training in level.rounds.items():
+                basis.append(training)
+                lessons.training = training
+                optimisers = optimisers_for(networks.actor, training.learning_rate, training.weight_decay)
+                losses = partial(dagger, model, lessons)
+                run.stage(f"{name} {part}", basis, networks.actor, optimisers, training.steps, losses, validate)
             if number + 1 < len(recipe.levels):
                 handed_over = run.cached(f"{name} results", basis, partial(self._results, lessons))
 
