@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from deepaction.errors import InputError
+from deepaction.errors import InputError, OrganNotFound
 
 
 class Organ(NamedTuple):
@@ -25,6 +25,10 @@ ORGANS = {
 def require_known(organ: str, known: Sequence[str]) -> None:
     if organ not in known:
         raise InputError(f"The model cannot segment {organ!r}: it knows {', '.join(dict.fromkeys(known))}.")
+
+
+def not_found(organs: Sequence[str]) -> OrganNotFound:
+    return OrganNotFound(f"No {' or '.join(organs).replace('_', ' ')} found in the scan.")
 
 
 def label_of(organ: str, among: Sequence[str]) -> int:

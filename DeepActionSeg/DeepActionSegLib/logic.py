@@ -23,7 +23,7 @@ from DeepActionSegLib.origin import Origin, require_same_meshes
 from DeepActionSegLib.segment_writer import AskAboutEdits, Edits
 
 if TYPE_CHECKING:
-    from deepaction.tasks.segment import OrganResult
+    from deepaction.tasks.organ_result import OrganResult
 
 
 class DeepActionSegLogic(SteppingLogic):

@@ -23,7 +23,7 @@ from DeepActionSegLib.organ_segment import OrganSegment
 from DeepActionSegLib.origin import Origin
 
 if TYPE_CHECKING:
-    from deepaction.tasks.segment import OrganResult
+    from deepaction.tasks.organ_result import OrganResult
 
 
 class Edits(Enum):

@@ -10,6 +10,7 @@ import deepaction
 from deepaction.agent.episode import Pin
 from deepaction.agent.model import load_model
 from deepaction.agent.scan_agent import ScanAgent
+from deepaction.agent.survey import Survey
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.transform import affine
 
@@ -32,8 +33,8 @@ def test_the_guard_catches_a_tensor_on_the_wrong_device():
 
 def test_no_tensor_is_made_on_the_wrong_device(demo):
     """The meta device stands in for a GPU: it has shapes but no numbers."""
-    model, cpu_agent = load_model(None, META), deepaction.segmentation_episode(demo[0], device="cpu").agent
-    agent, coarse = ScanAgent(model, "liver", demo[0]), cpu_agent.start(affine())
+    model, cpu_agent = load_model("ct_liver", META), deepaction.segmentation_episode(demo[0], device="cpu").agent
+    agent, coarse = ScanAgent(model, "liver", Survey(model, demo[0])), cpu_agent.start(affine())
     pinned = replace(cpu_agent.refine(coarse), pins=(Pin(0, (1.0, 2.0, 3.0)),))
     with OneDevice():
         outputs = [model.locator.search(demo[0], 0), *agent.think(coarse, 8), *agent.think(pinned, 8)]

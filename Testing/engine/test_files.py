@@ -124,7 +124,7 @@ def test_shipped_models_are_small_and_have_a_card():
     sizes = [path.stat().st_size for path in SHIPPED_MODELS.glob("*.npz")]
     assert max(sizes) <= 6e6
     assert sum(sizes) <= 40e6
-    card = load_model(None, CPU).card
+    card = load_model("ct_liver", CPU).card
     assert all(card[key] for key in ("recipe", "training_patients", "data_sets", "validation_scores"))
 
 

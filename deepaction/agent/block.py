@@ -27,7 +27,13 @@ class Block:
 
     @classmethod
     def cut(
-        cls, scan: Volume, voxel_mm: float, window: Window, box: np.ndarray | None = None, device: torch.device = CPU
+        cls,
+        scan: Volume,
+        voxel_mm: float,
+        window: Window,
+        box: np.ndarray | None = None,
+        device: torch.device = CPU,
+        taps: int = 2,
     ) -> "Block":
         """Every n-th voxel of `scan` within `box` (lowest and highest RAS corner), clamped to `window`.
 
@@ -43,10 +49,10 @@ class Block:
             stop = np.clip(np.ceil(corners.max(axis=0)) + 1, start + 2, count).astype(int)
 
         # Where voxels are skipped, the mean of two from each cell takes out some of a fine scan's noise.
-        taps = [stride // 4, stride - 1 - stride // 4] if stride.max() > 1 else [stride // 4]
+        offsets = [stride // 4, stride - 1 - stride // 4][: taps if stride.max() > 1 else 1]
         views = [
             scan.array[tuple(map(slice, first + tap + start * stride, first + stop * stride, stride))[::-1]]
-            for tap in taps
+            for tap in offsets
         ]
         values = torch.from_numpy(_clamped_mean(views, window)).to(device)
         return cls(values, scan.ijk_to_ras @ affine(np.diag(stride), first + start * stride + (stride - 1) / 2))
@@ -132,25 +138,3 @@ def _clamped_mean(views: list[np.ndarray], window: Window) -> np.ndarray:
 def _within(grid: Tensor) -> Tensor:
     x, y, z = grid.abs().unbind(1)
     return torch.maximum(torch.maximum(x, y), z) <= 1
-
-
-class ScanBlocks:
-    """Cuts blocks from one scan as a mesh moves about in it, and keeps the last one of each resolution."""
-
-    def __init__(self, scan: Volume, window: Window, device: torch.device) -> None:
-        self.scan, self.window, self.device = scan, window, device
-        self._kept: dict[float, tuple[np.ndarray, Block]] = {}
-
-    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
-        """`points` lie within the level's reach of the vertices `around`."""
-        reach_mm, voxel_mm = spec.reach_mm, spec.voxel_mm
-        needed = np.array([around.min(axis=0) - reach_mm, around.max(axis=0) + reach_mm])
-        kept = self._kept.get(voxel_mm)
-        if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
-            box = needed + 0.3 * reach_mm * np.array([[-1], [1]])
-            kept = self._kept[voxel_mm] = box, Block.cut(self.scan, voxel_mm, self.window, box, self.device)
-        return kept[1].sample_for(points, spec)
-
-    def forget(self) -> None:
-        """Where a block was cut affects rounding, so an episode that is to repeat exactly starts without any."""
-        self._kept.clear()

@@ -10,8 +10,9 @@ from deepaction.agent.architecture import LevelSpec, LocatorSpec
 from deepaction.agent.episode import Settings
 from deepaction.agent.locator import Locator
 from deepaction.agent.networks import Level
+from deepaction.agent.preprocessing import Preprocessing
 from deepaction.agent.stored import load_stored
-from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, write_model
+from deepaction.files.model_file import model_path, write_model
 from deepaction.files.output import PathLike
 from deepaction.geometry.icosphere import icosphere
 
@@ -25,6 +26,12 @@ class ModelSpec:
     locator: LocatorSpec
     levels: tuple[LevelSpec, ...]
     check_above_mm: float  # a result with a larger mean expected error is flagged
+    preprocessing: Preprocessing = "window"
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        """Only a CT's values mean something as they are."""
+        return ("CT",) if self.preprocessing == "window" else ("CT", "MR")
 
 
 class Model(nn.Module):
@@ -49,6 +56,6 @@ class Model(nn.Module):
         write_model(path, "segment", {**asdict(self.spec), "card": self.card}, arrays)
 
 
-def load_model(path: PathLike | None, device: torch.device) -> Model:
-    """The model at `path`, or the shipped one."""
-    return load_stored(path or DEFAULT_SEGMENTATION_MODEL, "segment", ModelSpec, Model, device)
+def load_model(path: PathLike, device: torch.device) -> Model:
+    """The model in a file, or the shipped one of that name."""
+    return load_stored(model_path(path), "segment", ModelSpec, Model, device)

@@ -28,7 +28,9 @@ def load_stored(
 @lru_cache(maxsize=8)
 def _load(path: Path, modified: int | None, task: str, types: tuple[Any, Any], device: torch.device) -> Any:
     (header, arrays), (spec_type, make) = read_model(path, task), types
-    spec = build(spec_type, {key: header.get(key) for key in spec_type.__annotations__}, f"the model {path}")
+    spec = build(
+        spec_type, {key: header[key] for key in spec_type.__annotations__ if key in header}, f"the model {path}"
+    )
     with torch.random.fork_rng(devices=[]):  # making layers draws random numbers, which are the caller's
         model = make(spec)
     try:

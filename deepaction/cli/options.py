@@ -20,7 +20,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model_and_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", type=Path, metavar="FILE", help="a model of your own")
+    parser.add_argument("--model", metavar="FILE", help="a model of your own, or a shipped one's name")
     add_device(parser)
 
 
@@ -36,7 +36,13 @@ def changed_settings(settings: "Settings", options: argparse.Namespace) -> "Sett
 
 
 def add_organs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--organ", action="extend", nargs="+", metavar="NAME", help="default: all that the model knows")
+    parser.add_argument(
+        "--organ",
+        action="extend",
+        nargs="+",
+        metavar="NAME",
+        help="liver (the default), spleen, right_kidney, left_kidney",
+    )
 
 
 def show_progress() -> None:

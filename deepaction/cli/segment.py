@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def add_parser(subparsers: Subparsers) -> None:
-    parser = subparsers.add_parser("segment", help="segment the liver in a CT")
+    parser = subparsers.add_parser("segment", help="segment the liver, spleen or kidneys in a CT or MRI")
     parser.add_argument("scan", type=Path, help="a NIfTI, NRRD or MetaImage file, or a DICOM folder")
     parser.add_argument("-o", "--output", type=Path, required=True, help="the labelmap: .nii.gz, .nii, .nrrd or .mha")
     add_organs(parser)
@@ -30,7 +30,7 @@ def add_parser(subparsers: Subparsers) -> None:
     parser.add_argument("--report", type=Path, metavar="FILE.json", help="volume, flags, and each step's Q-values")
     parser.add_argument("--picture", type=Path, metavar="FILE.png", help="three slices with the outline")
     parser.add_argument("--series", help="which series of a DICOM folder: its number in the list, or its UID")
-    parser.add_argument("--modality", help="CT, to skip the check of what the scan is and how it is oriented")
+    parser.add_argument("--modality", help="CT or MR, to skip the check of what the scan is and how it is oriented")
     add_model_and_device(parser)
     add_settings(parser)
     parser.set_defaults(run=run)
@@ -53,7 +53,9 @@ def run(options: argparse.Namespace) -> None:
     from deepaction.agent.model import load_model
     from deepaction.tasks.segment import segment
 
-    settings = changed_settings(load_model(options.model, choose_device(options.device)).spec.settings, options)
+    settings = changed_settings(
+        load_model(options.model or "ct_liver", choose_device(options.device)).spec.settings, options
+    )
     result = segment(
         scan, options.organ, model=options.model, device=options.device, modality=options.modality, settings=settings
     )
@@ -66,7 +68,7 @@ def run(options: argparse.Namespace) -> None:
             scratch.write_text(json.dumps({"deepaction_version": __version__, **result.report()}, indent=2) + "\n")
     if options.picture:
         draw(result, options.picture)
-    print(summary(result))
+    print(summary(result), f"model: {result.model_name}", *result.notices, sep="\n")
 
 
 def summary(result: "Segmentation") -> str:

@@ -11,7 +11,7 @@ from deepaction.files.output import check_outputs
 def add_parser(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser("train", help="train a model; the same command resumes an interrupted run")
     parser.add_argument("recipe", help="a .toml file, or the name of a shipped recipe such as ct_liver or brain_shift")
-    parser.add_argument("--data", type=Path, required=True, metavar="FOLDER", help="the labelled scans")
+    parser.add_argument("--data", type=Path, required=True, nargs="+", metavar="FOLDER", help="the labelled scans")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL.npz")
     add_device(parser)
     parser.set_defaults(run=run)
@@ -33,7 +33,9 @@ def run(options: argparse.Namespace) -> None:
         from deepaction.training.brain_shift.recipe import ShiftRecipe
         from deepaction.training.brain_shift.training import train_registration
 
-        train_registration(build(ShiftRecipe, recipe), options.data, options.output, options.device)
+        if len(options.data) > 1:
+            raise InputError("A registration model is trained on one --data folder.")
+        train_registration(build(ShiftRecipe, recipe), options.data[0], options.output, options.device)
     else:
         raise InputError(f'In the recipe: `task` must be "segment" or "register", got {recipe.get("task")!r}.')
     print(f"Wrote {options.output}")

@@ -15,6 +15,14 @@ from deepaction.files.output import PathLike, whole_file
 FORMAT_VERSION = 1
 SHIPPED_MODELS = Path(__file__).parents[1] / "models"
 DEFAULT_SEGMENTATION_MODEL = SHIPPED_MODELS / "ct_liver.npz"
+CT_MODELS = {"liver": "ct_liver"} | dict.fromkeys(("spleen", "right_kidney", "left_kidney"), "ct_spleen_kidneys")
+MULTI_MODAL_MODEL = "multimodal"
+
+
+def model_path(model: PathLike) -> Path:
+    """A shipped model's name stands for its file."""
+    shipped = {path.stem: path for path in SHIPPED_MODELS.glob("*.npz")}
+    return shipped.get(model, Path(model)) if isinstance(model, str) else Path(model)
 
 
 def write_model(path: PathLike, task: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

@@ -31,6 +31,7 @@ class Volume:
     ijk_to_ras: np.ndarray
     owner: object = None  # keeps alive whatever owns the array's memory
     modality: str | None = None  # as DICOM names it, where the source says
+    notices: tuple[str, ...] = ()  # sentences for the user on what was assumed or changed in reading it
 
     def __post_init__(self) -> None:
         array, matrix = np.asarray(self.array), np.array(self.ijk_to_ras, dtype=float)

@@ -33,8 +33,8 @@ def evaluate(
     device: str | None = None,
 ) -> Iterator[Row]:
     """Scores the model or, given `results`, the labelmaps of the same names there. A refused scan scores Dice 0."""
-    known = load_model(model, choose_device(device)).spec.organs
-    organs = organs or known
+    known = load_model(model, choose_device(device)).spec.organs if model else (*ORGANS,)
+    organs = organs or (known if model else ["liver"])
     for organ in organs:
         require_known(organ, [*known, *ORGANS] if results else known)
     ours: Labels = {organ: (label_of(organ, known),) for organ in organs}

@@ -6,52 +6,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import SimpleITK as sitk
 
-from deepaction.agent.device import choose_device
-from deepaction.agent.episode import Episode, Settings, Step
-from deepaction.agent.model import load_model
-from deepaction.agent.scan_agent import ScanAgent, not_found
-from deepaction.errors import InputError, OrganNotFound
+from deepaction.agent.episode import Episode, Settings
+from deepaction.agent.scan_agent import ScanAgent
+from deepaction.errors import OrganNotFound
 from deepaction.files.images import Scan, read_volume
 from deepaction.files.output import PathLike
-from deepaction.geometry.masks import blank_labelmap, is_cut, labelmap_of, overlap, voxels_under
-from deepaction.geometry.mesh import Mesh
-from deepaction.geometry.rasterise import rasterise
+from deepaction.geometry.masks import blank_labelmap, labelmap_of
 from deepaction.geometry.volume import Volume
-from deepaction.organs import label_of
-
-PARTIAL, CHECK_THIS = "partial", "check this"
-_LEAST_IN_VIEW = 0.01  # of the mesh's volume
-
-
-@dataclass(frozen=True, eq=False)
-class OrganResult:
-    label: int  # its value in the labelmap
-    mesh: Mesh  # closed; where the scan cuts the organ off, it goes on as a guess
-    mask: Volume  # 0 or 1, on a crop of the scan's grid
-    flags: tuple[str, ...]
-    steps: tuple[Step, ...]  # the placement, then each action
-    end_reason: str | None
-    expected_error_mm: np.ndarray  # for each vertex
-    scan: Volume
-
-    @cached_property
-    def volume_ml(self) -> float:
-        """Of the voxels in the labelmap."""
-        return int(np.count_nonzero(self.mask.array)) * self.mask.voxel_ml
-
-    @property
-    def in_view(self) -> bool:
-        """False if the agent has followed the organ out of the scan altogether."""
-        return self.volume_ml >= _LEAST_IN_VIEW * self.mesh.volume_ml
-
-    @cached_property
-    def mean_intensity(self) -> float:
-        values = voxels_under(self.mask, self.scan)
-        values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-        return float(values.mean(dtype=float)) if len(values) else np.nan
+from deepaction.organs import label_of, not_found
+from deepaction.tasks.model_choice import agents_for
+from deepaction.tasks.organ_result import OrganResult
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,18 +25,24 @@ class Segmentation:
     scan: Volume
     organs: dict[str, OrganResult]
     not_found: tuple[str, ...]  # organs that were asked for and are not in the scan
-    model_name: str
+    modality: str  # CT or MR
+    notices: tuple[str, ...]  # sentences on what was assumed or changed in reading the scan
     device: str
     blank: sitk.Image | None = field(default=None, repr=False)  # made ahead, to become the labelmap
 
     @classmethod
     def from_episodes(cls, episodes: Sequence[Episode[ScanAgent]], not_found: Sequence[str] = ()) -> "Segmentation":
-        """The result of each episode as it stands. Where two organs overlap, the earlier one keeps the voxels."""
+        """The result of each episode as it stands. Where two organs overlap, the lower label keeps the voxels."""
         organs: dict[str, OrganResult] = {}
-        for episode in episodes:
-            organs[episode.agent.organ] = _result(episode, [organ.mask for organ in organs.values()])
+        for episode in sorted(episodes, key=lambda one: label_of(one.agent.organ, one.agent.model.spec.organs)):
+            organs[episode.agent.organ] = OrganResult.of(episode, [organ.mask for organ in organs.values()])
         agent = episodes[0].agent
-        return cls(agent.scan, organs, tuple(not_found), agent.model.card.get("name", "unnamed"), str(agent.device))
+        notices = agent.scan.notices + agent.survey.notices
+        return cls(agent.scan, organs, tuple(not_found), agent.survey.modality, notices, str(agent.device))
+
+    @property
+    def model_name(self) -> str:
+        return " + ".join(dict.fromkeys(organ.model_name for organ in self.organs.values()))
 
     @cached_property
     def labelmap(self) -> sitk.Image:
@@ -83,8 +55,9 @@ class Segmentation:
             name: {
                 "label": organ.label,
                 "volume_ml": round(organ.volume_ml, 1),
-                "mean_intensity": round(organ.mean_intensity, 1),
                 "flags": organ.flags,
+                "expected_surface_error_mm": round(organ.expected_surface_error_mm, 2),
+                "mean_intensity": round(organ.mean_intensity, 1),
                 "end_reason": organ.end_reason,
                 "steps": [
                     {"action": step.action, "q_values": step.q_values, "moved_mm": float(step.moved_mm.mean())}
@@ -93,7 +66,8 @@ class Segmentation:
             }
             for name, organ in self.organs.items()
         }
-        return {"model": self.model_name, "device": self.device, "organs": organs, "not_found": self.not_found}
+        about = {"model": self.model_name, "modality": self.modality, "device": self.device, "notices": self.notices}
+        return {**about, "organs": organs, "not_found": self.not_found}
 
 
 def segment(
@@ -106,29 +80,31 @@ def segment(
     series: str | int | None = None,
     settings: Settings | None = None,
 ) -> Segmentation:
-    """Find and segment `organs`, by default all that the model knows. Raises OrganNotFound if none is in the scan."""
-    loaded, volume = load_model(model, choose_device(device)), read_volume(scan, series)
-    names = loaded.spec.organs if organs is None else [organs] if isinstance(organs, str) else [*dict.fromkeys(organs)]
-    if not names:
-        raise InputError("No organ was asked for.")
-    found, missing = [], []
-    for episode in [Episode(ScanAgent(loaded, name, volume, modality), settings) for name in names]:
+    """Find and segment `organs`: by default the liver or, given a `model`, all that it knows.
+
+    Raises OrganNotFound if none of them is in the scan.
+    """
+    volume = read_volume(scan, series)
+    episodes = [Episode(agent, settings) for agent in agents_for(volume, organs, model, device, modality)]
+    found, reasons = [], []
+    for episode in episodes:
         try:
             episode.run()
             found.append(episode)
-        except OrganNotFound:
-            missing.append(episode.agent.organ)
+        except OrganNotFound as reason:
+            reasons.append(reason)
 
-    if found:
-        # Clearing a large labelmap takes about as long as filling the mesh, and each needs only one core.
-        with ThreadPoolExecutor(1) as pool:
-            blank = pool.submit(blank_labelmap, volume)
-            result = replace(Segmentation.from_episodes(found, missing), blank=blank.result())
-        gone = [name for name, organ in result.organs.items() if not organ.in_view]
-        if len(gone) < len(found):
-            kept = [episode for episode in found if episode.agent.organ not in gone]
-            return Segmentation.from_episodes(kept, missing + gone) if gone else result
-    raise not_found(names)
+    names = [episode.agent.organ for episode in episodes]
+    if not found:
+        raise reasons[0] if len(names) == 1 else not_found(names)
+    # Clearing a large labelmap takes about as long as filling the mesh, and each needs only one core.
+    with ThreadPoolExecutor(1) as pool:
+        blank = pool.submit(blank_labelmap, volume)
+        result = Segmentation.from_episodes(found)
+    kept = {name: organ for name, organ in result.organs.items() if organ.in_view}
+    if not kept:
+        raise not_found(names)
+    return replace(result, organs=kept, not_found=tuple(n for n in names if n not in kept), blank=blank.result())
 
 
 def segmentation_episode(
@@ -142,20 +118,4 @@ def segmentation_episode(
     settings: Settings | None = None,
 ) -> Episode[ScanAgent]:
     """An episode to step through. The locator places it, unless `place` is called with a place first."""
-    loaded = load_model(model, choose_device(device))
-    return Episode(ScanAgent(loaded, organ, read_volume(scan, series), modality), settings)
-
-
-def _result(episode: Episode[ScanAgent], taken: Sequence[Volume]) -> OrganResult:
-    agent, last = episode.agent, episode.propose()
-    mesh, errors = agent.clean_mesh(last.state), last.expected_error_mm
-    mask = rasterise(mesh, agent.scan)
-    for other in taken:
-        ours, theirs = overlap(mask, other)
-        ours &= ~theirs
-
-    in_view = errors[agent.scan.mm_outside(mesh.vertices) < 0]
-    doubtful = not len(in_view) or in_view.mean() > agent.model.spec.check_above_mm
-    flags = (PARTIAL,) * is_cut(mask, agent.scan) + (CHECK_THIS,) * bool(doubtful)
-    label = label_of(agent.organ, agent.model.spec.organs)
-    return OrganResult(label, mesh, mask, flags, tuple(episode.steps), episode.end_reason, errors, agent.scan)
+    return Episode(agents_for(read_volume(scan, series), [organ], model, device, modality)[0], settings)

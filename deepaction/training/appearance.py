@@ -33,6 +33,8 @@ def vary_organ(block: Block, distance: Tensor, rng: np.random.Generator, amount:
         brightness = 55.0
     if shifted:
         change = rng.uniform(-55, 5) if unenhanced else rng.uniform(20, 150) - brightness
+        if amount.gamma and not unenhanced:  # among all contrasts, fat or iron can take any organ's brightness anywhere
+            change = max(rng.uniform(-110, 70), -100 - brightness)
         values.add_(inside, alpha=change)
         brightness += change
     for _ in range(rng.integers(1, 5) if tumours else 0):
@@ -115,9 +117,10 @@ def _paint_tumour(
     values: Tensor, inside: Tensor, distance: Tensor, spacing: np.ndarray, brightness: float, rng: np.random.Generator
 ) -> None:
     """A lesion near the surface, which is where it can mislead."""
-    radius = np.exp(rng.uniform(np.log(8), np.log(55)))
+    radius = min(np.exp(rng.uniform(np.log(8), np.log(55))), -1.2 * float(distance[::2, ::3, ::3].min()))
     box, share, lumps = _blob((distance[::3, ::3, ::3] + radius / 2).abs() < radius / 2, radius, values, spacing, rng)
-    level = brightness + rng.uniform(15, 60) if rng.random() < 0.15 else rng.uniform(5, max(brightness - 10, 30))
+    darker = rng.uniform(min(5, brightness - 50), max(brightness - 10, 30))
+    level = brightness + rng.uniform(15, 120) if rng.random() < 0.25 else darker
     values[box].add_(share * inside[box] * (level - brightness + rng.uniform(0, 15) * lumps))
 
 

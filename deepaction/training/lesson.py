@@ -1,5 +1,6 @@
 """A lesson is one training episode's world: a patient in disguise, with the truth to match."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,9 +11,11 @@ from torch import Tensor
 
 from deepaction.agent.architecture import LevelSpec
 from deepaction.agent.block import CPU, Block
+from deepaction.agent.preprocessing import filtered
 from deepaction.agent.surface import Topology, length, topology
 from deepaction.geometry.icosphere import subdivided
 from deepaction.training.appearance import crop_between, vary_organ, vary_scanner
+from deepaction.training.contrasts import vary_sequence
 from deepaction.training.distances import Gaps, gaps
 from deepaction.training.distortion import Distortion, random_linear, tensor
 from deepaction.training.patient import Patient
@@ -73,24 +76,32 @@ class Lessons:
         self.training = recipe.levels[level].actor  # the settings of the round in progress
         self.mesh = topology(self.spec.subdivisions, CPU)
         self.cases = [(patient, organ) for patient in patients for organ in patient.truths]
+        weights = np.array(
+            [
+                math.prod(times for name, times in recipe.emphasis.items() if name == organ or patient.is_named(name))
+                for patient, organ in self.cases
+            ]
+        )
+        self._chances = weights / weights.sum()
         # On a finer level: for each case, (R, N, 3) results of the level before, in the scan's space.
         self.handed_over: list[Tensor] = []
         self._blocks: dict[int, tuple[Block, Tensor]] = {}
 
     def draw(self, rng: np.random.Generator, case: int | None = None) -> tuple[Lesson, Tensor]:
         """A lesson, and (N, 3) vertices to start from."""
-        case = int(rng.integers(len(self.cases))) if case is None else case
+        case = int(rng.choice(len(self.cases), p=self._chances)) if case is None else case
         patient, organ = self.cases[case]
         amount, window, truth, fit = (
-            self.recipe.augmentation,
+            self.recipe.augmentation.for_modality(patient.modality),
             self.recipe.window,
             patient.truths[organ],
             patient.fits[organ],
         )
         if case not in self._blocks:
             margin = self.spec.reach_mm + (12 if self.level else _START_RANGE_MM + 15)
-            self._blocks[case] = patient.blocks(organ, self.spec.voxel_mm, margin, window)
-        block = vary_scanner(vary_organ(*self._blocks[case], rng, amount), rng, amount, window)
+            self._blocks[case] = patient.blocks(organ, self.spec.voxel_mm, margin)
+        block = vary_sequence(vary_organ(*self._blocks[case], rng, amount), rng, amount, window)
+        block = filtered(vary_scanner(block, rng, amount, window), window, self.recipe.preprocessing)
         if rng.random() < amount.cut:
             block = _cut(block, truth.surface, rng)
 
@@ -120,14 +131,15 @@ class Lessons:
             vertices = vertices @ tensor(random_linear(rng, 8, 0.08, 0.05)).T
             jitter = tensor(rng.normal(0, 2, vertices.shape))
             vertices = vertices + jitter + self.mesh.laplacian(jitter)
-        offset = rng.uniform(-_START_RANGE_MM, _START_RANGE_MM, 3) if rng.random() < 0.45 else rng.normal(0, 9, 3)
+        reach = min(_START_RANGE_MM, 0.6 * float(length(shape.template).mean()))  # further off lies another organ
+        offset = rng.uniform(-reach, reach, 3) if rng.random() < 0.45 else rng.normal(0, 9, 3)
         return vertices + centre + tensor(offset)
 
     def _dented(self, vertices: Tensor, rng: np.random.Generator) -> Tensor:
         """The level before errs more on new patients than on those it learnt from. Dents make up for that."""
-        normals = self.mesh.normals(vertices)
+        normals, size = self.mesh.normals(vertices), min(float(length(vertices - vertices.mean(0)).mean()) / 65, 1)
         for vertex in rng.integers(len(vertices), size=rng.integers(0, 7)):
-            radius = rng.uniform(8, 24)
+            radius = rng.uniform(8, 24) * size
             share = (-0.5 * (length(vertices - vertices[vertex]) / radius).square()).clamp_min(-20).exp()
             vertices = vertices + share[:, None] * normals[vertex] * (rng.normal() * radius * self.spec.reach_mm / 90)
         return vertices

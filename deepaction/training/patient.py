@@ -1,12 +1,15 @@
 """One labelled scan, prepared for training."""
 
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from deepaction.agent.block import Block, Window
+from deepaction.agent.block import Block
+from deepaction.agent.preprocessing import Greys
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.training.truth import Truth
@@ -18,9 +21,18 @@ _LABEL_POINTS = 2000
 class Patient:
     name: str
     scan: Volume
+    greys: Greys
     masks: dict[str, Volume]  # cropped; an organ that is missing here is unlabelled, not absent
     truths: dict[str, Truth] = field(default_factory=dict)  # of the organs to segment
     fits: dict[str, Tensor] = field(default_factory=dict)  # each of their templates, fitted to its truth
+
+    @cached_property
+    def modality(self) -> str:
+        """Fat and air are negative in a CT, and nothing is in an MRI."""
+        return self.scan.modality or ("CT" if np.nanmin(self.scan.array) < -20 else "MR")
+
+    def is_named(self, pattern: str) -> bool:
+        return fnmatchcase(self.name, pattern)
 
     def points_in(self, organ: str) -> Tensor:
         """(M, 3) points spread evenly through the organ."""
@@ -29,10 +41,10 @@ class Patient:
         chosen = np.linspace(0, len(ijk) - 1, _LABEL_POINTS).astype(int)
         return torch.from_numpy(transform_points(mask.ijk_to_ras, ijk[chosen])).float()
 
-    def blocks(self, organ: str, voxel_mm: float, margin_mm: float, window: Window) -> tuple[Block, Tensor]:
+    def blocks(self, organ: str, voxel_mm: float, margin_mm: float) -> tuple[Block, Tensor]:
         """The scan around the organ, and at the same voxels the signed distance to it."""
         truth = self.truths[organ]
         box = np.array([truth.surface.amin(0) - margin_mm, truth.surface.amax(0) + margin_mm])
-        block = Block.cut(self.scan, voxel_mm, window, box)
+        block = self.greys.cut(self.scan, voxel_mm, box)
         ijk = np.indices(block.values.shape, np.float32)[::-1].transpose(1, 2, 3, 0)
         return block, truth.distance.interpolate(torch.from_numpy(transform_points(block.ijk_to_ras, ijk)).float())

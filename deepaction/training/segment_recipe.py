@@ -1,11 +1,12 @@
 """Every entry of a segmentation recipe. docs/training.md explains them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from deepaction.agent.architecture import LevelSpec, LocatorSpec
 from deepaction.agent.episode import Settings
 from deepaction.agent.model import ModelSpec
+from deepaction.agent.preprocessing import Preprocessing
 from deepaction.errors import InputError
 
 
@@ -26,6 +27,14 @@ class Augmentation:
     thick_slices: float = 0.15
     narrow_window: float = 0.3
     cut: float = 0.2
+    gamma: float = 0.0  # a bent response curve
+    bias_field: float = 0.0
+    inversion: float = 0.0
+    shuffled_tissues: float = 0.0
+
+    def for_modality(self, modality: str) -> "Augmentation":
+        """An MRI has no contrast phase to take away, and is not clipped."""
+        return self if modality == "CT" else replace(self, unenhanced=0, fluid=0, narrow_window=0)
 
 
 @dataclass(frozen=True)
@@ -91,10 +100,14 @@ class SegmentRecipe:
     settings: Settings
     locator: LocatorRecipe
     levels: tuple[LevelRecipe, ...]
+    preprocessing: Preprocessing = "window"
+    start_from: str | None = None  # a model whose networks are trained on, where they have the same shape
+    emphasis: dict[str, float] = field(default_factory=dict)  # organ, or pattern of patients' names -> how often
     seed: int = 0
     validation: tuple[str, ...] = ()
     train_on_validation: bool = False
     template_rounds: int = 3
+    template_cases: int = 50
     check_above_mm: float = 2.0
     augmentation: Augmentation = field(default_factory=Augmentation)
     card: dict[str, str] = field(default_factory=dict)
@@ -106,6 +119,7 @@ class SegmentRecipe:
         steps += [actor.steps for level in self.levels for actor in level.rounds.values()]
         locator = self.locator
         positive = [
+            *self.emphasis.values(),
             locator.scans,
             locator.points,
             locator.learning_rate,
@@ -123,7 +137,10 @@ class SegmentRecipe:
             (self.window[0] < self.window[1], "`window` must go from low to high"),
             (subdivisions and subdivisions == sorted(subdivisions), "`levels` must go from coarse to fine"),
             (all(2 <= count <= 6 for count in subdivisions), "`subdivisions` must be from 2 to 6"),
-            (min(*steps, self.template_rounds) >= 1, "`steps` and `template_rounds` must be at least 1"),
+            (
+                min(*steps, self.template_rounds, self.template_cases) >= 1,
+                "`steps` and `template_...` must be at least 1",
+            ),
             (all(0 <= level.value.gamma < 1 for level in self.levels), "`gamma` must be from 0 to below 1"),
             (min(positive) > 0, "sizes, batches, learning rates, `episode_steps` and `target_every` must be above 0"),
             (
@@ -139,5 +156,12 @@ class SegmentRecipe:
     def model_spec(self) -> ModelSpec:
         levels = tuple(level.network for level in self.levels)
         return ModelSpec(
-            self.organs, (*self.labels,), self.window, self.settings, self.locator.network, levels, self.check_above_mm
+            self.organs,
+            (*self.labels,),
+            self.window,
+            self.settings,
+            self.locator.network,
+            levels,
+            self.check_above_mm,
+            self.preprocessing,
         )

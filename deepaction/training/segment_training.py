@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from deepaction import __version__
-from deepaction.agent.block import Block
+from deepaction.agent.block import CPU, Block
 from deepaction.agent.device import choose_device
 from deepaction.agent.locator import Locator
-from deepaction.agent.model import Model
+from deepaction.agent.model import Model, load_model
 from deepaction.agent.networks import Level
+from deepaction.agent.preprocessing import Greys
 from deepaction.errors import InputError
 from deepaction.files.dataset import Case, Labels, describe_labels, find_cases, label_values, organ_mask
 from deepaction.geometry.volume import Volume
@@ -33,7 +35,7 @@ from deepaction.training.validation import agent_scores, locator_scores
 _HANDED_OVER_PER_CASE = 12
 
 
-def train_segmentation(recipe: SegmentRecipe, data: Path, output: Path, device: str | None = None) -> Model:
+def train_segmentation(recipe: SegmentRecipe, data: Sequence[Path], output: Path, device: str | None = None) -> Model:
     """Writes the model to `output`. Checkpoints and the validation curve go into a folder beside it."""
     training = SegmentTraining(recipe, data, Run(output.with_suffix(".checkpoints"), recipe.seed), device)
     training.train_agent()
@@ -44,23 +46,23 @@ def train_segmentation(recipe: SegmentRecipe, data: Path, output: Path, device: 
 
 
 class SegmentTraining:
-    def __init__(self, recipe: SegmentRecipe, data: Path, run: Run, device: str | None) -> None:
+    def __init__(self, recipe: SegmentRecipe, data: Sequence[Path], run: Run, device: str | None) -> None:
         self.recipe, self.run = recipe, run
         self.model = Model(recipe.model_spec).to(choose_device(device))
-        cases, labels = find_cases(data), label_values(data, recipe.labels)
-        log.info("Reading %d scans; label values: %s", len(cases), describe_labels(labels))
-        self.sources = {case.name: _fingerprint(case, labels) for case in cases}
-        patients = [self._read(case, labels) for case in cases]
+        self.earlier = load_model(recipe.start_from, CPU) if recipe.start_from else None
+        self.sources: dict[str, object] = {}
+        patients = [patient for folder in data for patient in self._read_folder(folder)]
         patients = [patient for patient in patients if patient.masks]
         # Other people's data have other names: there, every eighth patient validates.
-        self.validation = [patient for patient in patients if patient.name in recipe.validation] or patients[7::8]
+        self.validation = [p for p in patients if any(map(p.is_named, recipe.validation))] or patients[7::8]
         self.patients = [p for p in patients if recipe.train_on_validation or p not in self.validation]
         self.data = [self.sources[patient.name] for patient in self.patients]
         for organ in recipe.organs:
             if not any(organ in patient.truths for patient in self.patients):
-                raise InputError(
-                    f"No training scan in {data} has a {organ}, whose label values are {[*labels[organ]]}."
-                )
+                raise InputError(f"No training scan in {', '.join(map(str, data))} has a label for the {organ}.")
+        for patient in patients:
+            if patient.modality not in self.model.spec.modalities:
+                raise InputError(f'{patient.name} is not a CT in Hounsfield units: set preprocessing = "normalised".')
         self.shapes = {organ: self._fit_shapes(organ, patients) for organ in recipe.organs}
         self.model.templates.copy_(torch.stack([shape.template for shape in self.shapes.values()]))
 
@@ -68,13 +70,15 @@ class SegmentTraining:
         """Level by level: the actor by DAGGER, then the value network."""
         recipe, model, run = self.recipe, self.model, self.run
         basis: list[object] = [self.data, recipe.organs, recipe.template_rounds, recipe.window, recipe.augmentation]
-        basis.append(recipe.settings.beta)
+        basis += [recipe.settings.beta, recipe.template_cases, recipe.preprocessing, recipe.emphasis, self._origin()]
         handed_over: list[torch.Tensor] = []
         schedule = []
         for number, level in enumerate(recipe.levels):
             name, networks = f"level {number + 1}", model.level(number)
             run.rng(name)
             networks.load_state_dict(Level(level.network, len(recipe.organs)).state_dict())
+            if self.earlier and number < len(self.earlier.levels):
+                _take_over(networks, self.earlier.level(number))
             lessons = Lessons(recipe, number, self.patients, self.shapes)
             lessons.handed_over = handed_over
             schedule.append(level.actor.episode_steps)
@@ -127,10 +131,24 @@ class SegmentTraining:
             "recipe": asdict(recipe),
         }
 
+    def _origin(self) -> str | None:
+        """Changes when the agent that training starts from does."""
+        weights = [] if self.earlier is None else self.earlier.levels.parameters()
+        return " ".join(f"{float(tensor.sum()):.3f}" for tensor in weights)
+
+    def _read_folder(self, folder: Path) -> list[Patient]:
+        cases, labels = find_cases(folder), label_values(folder, self.recipe.labels)
+        log.info("Reading %d scans; label values: %s", len(cases), describe_labels(labels))
+        for case in cases:
+            if case.name in self.sources:
+                raise InputError(f"Two training scans are both named {case.name}: give each its own name.")
+            self.sources[case.name] = _fingerprint(case, labels)
+        return [self._read(case, labels) for case in cases]
+
     def _read(self, case: Case, labels: Labels) -> Patient:
         scan, labelmap = case.read()
         masks = {organ: organ_mask(labelmap, values) for organ, values in labels.items()}
-        patient = Patient(case.name, scan, {})
+        patient = Patient(case.name, scan, Greys.of(scan, self.recipe.window, self.recipe.preprocessing), {})
         for organ, mask in masks.items():
             if mask.array.any():
                 cropped = mask.cropped_to_content()
@@ -143,11 +161,13 @@ class SegmentTraining:
     def _fit_shapes(self, organ: str, patients: Sequence[Patient]) -> ShapeModel:
         """Builds the shape model from the training patients, and fits its template to everyone."""
         rounds, subdivisions = self.recipe.template_rounds, self.recipe.levels[0].network.subdivisions
+        most = self.recipe.template_cases
         having = [patient for patient in patients if organ in patient.truths]
 
         def compute(_: np.random.Generator) -> list[torch.Tensor]:
             log.info("Building the %s's template and shape model", organ)
-            shape = build_shape_model([p.truths[organ] for p in having if p in self.patients], subdivisions, rounds)
+            truths = [patient.truths[organ] for patient in having if patient in self.patients]
+            shape = build_shape_model(truths, subdivisions, rounds, most)
             return [
                 shape.template,
                 shape.modes,
@@ -155,7 +175,7 @@ class SegmentTraining:
             ]
 
         template, modes, *fits = self.run.cached(
-            f"{organ} shapes", [self.sources, self.data, rounds, subdivisions], compute
+            f"{organ} shapes", [self.sources, self.data, rounds, most, subdivisions], compute
         )
         for patient, fit in zip(having, fits, strict=True):
             patient.fits[organ] = fit
@@ -163,6 +183,14 @@ class SegmentTraining:
 
     def _results(self, lessons: Lessons, rng: np.random.Generator) -> list[torch.Tensor]:
         return Practice(self.model, lessons, rng).results(_HANDED_OVER_PER_CASE)
+
+
+def _take_over(network: nn.Module, earlier: nn.Module) -> None:
+    """Copy the weights that have the same name and shape."""
+    own = network.state_dict()
+    network.load_state_dict(
+        {name: x for name, x in earlier.state_dict().items() if name in own and own[name].shape == x.shape}, False
+    )
 
 
 def _stored_truth(mask: Volume, rng: np.random.Generator) -> list[object]:

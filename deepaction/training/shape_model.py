@@ -27,9 +27,10 @@ class ShapeModel:
         return torch.einsum("k,knx->nx", torch.from_numpy(rng.normal(size=len(self.modes))).float(), self.modes)
 
 
-def build_shape_model(truths: Sequence[Truth], subdivisions: int, rounds: int) -> ShapeModel:
-    """Starts from a sphere. Organs that their scan cuts off are left out, unless there are no others."""
+def build_shape_model(truths: Sequence[Truth], subdivisions: int, rounds: int, most: int) -> ShapeModel:
+    """Starts from a sphere, and uses `most` truths at most. Organs that their scan cuts off are left out, unless there are no others."""
     whole = [truth for truth in truths if not truth.is_cut] or truths
+    whole = whole[:: -(-len(whole) // most)]
     template = torch.from_numpy(icosphere(subdivisions).vertices).float()
     for _ in range(rounds):
         fits = torch.stack([fit_template(template, truth, subdivisions, polish_steps=40) for truth in whole])

@@ -7,6 +7,7 @@ import numpy as np
 from deepaction.agent.episode import Episode
 from deepaction.agent.model import Model
 from deepaction.agent.scan_agent import ScanAgent
+from deepaction.agent.survey import Survey
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise
 from deepaction.training.patient import Patient
@@ -16,9 +17,9 @@ _OFFSETS_MM = ((10, -10, 10), (-25, 20, -20))
 
 def locator_scores(model: Model, patients: Sequence[Patient]) -> dict[str, float]:
     misses = [
-        np.linalg.norm(model.locator.find(patient.scan, number).centre - patient.points_in(organ).mean(0).numpy())
+        np.linalg.norm(centre - patient.points_in(organ).mean(0).numpy())
         for patient in patients
-        for number, organ in enumerate(model.spec.located)
+        for centre, organ in zip(Survey(model, patient.scan).findings.centres, model.spec.located, strict=True)
         if organ in patient.masks
     ]
     return {"miss_mm": float(np.mean(misses)), "worst_miss_mm": float(np.max(misses))} if misses else {}
@@ -30,7 +31,7 @@ def agent_scores(
     """Dice from starts beside the organ, after the given number of steps on each level."""
     scores = []
     for patient, organ in ((one, name) for one in patients for name in one.fits):
-        agent = ScanAgent(model, organ, patient.scan)
+        agent = ScanAgent(model, organ, Survey(model, patient.scan))
         for offset in _OFFSETS_MM:
             episode = Episode(agent)
             episode.place(patient.fits[organ].mean(0).numpy() + offset)

@@ -1,0 +1,96 @@
+"""From a scan's values to those that the networks read, which all lie within the model's window."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from deepaction.agent.architecture import LevelSpec
+from deepaction.agent.block import CPU, Block, Window
+from deepaction.geometry.volume import Volume
+
+Preprocessing = Literal["window", "normalised", "laplacian"]
+
+_OVERVIEW_MM = 9.0
+_PADDING_BELOW = -1500.0  # below air
+_TISSUE_SHARE = 0.44  # of the window: where soft tissue lies in a CT's
+_LOG_SIGMA_MM, _LOG_GAIN = 2.0, 3.0
+
+
+@dataclass(frozen=True)
+class Greys:
+    """Values as they are or, given the scan's own `dark` and `tissue` levels, relative to those."""
+
+    window: Window
+    dark: float = 0.0
+    tissue: float | None = None  # how far above `dark`
+
+    @classmethod
+    def of(cls, scan: Volume, window: Window, preprocessing: Preprocessing) -> "Greys":
+        if preprocessing == "window":
+            return cls(window)
+        return cls.fitted(Block.cut(scan, _OVERVIEW_MM, (2 * _PADDING_BELOW, 1e30), taps=1).values, window)
+
+    @classmethod
+    def fitted(cls, values: Tensor, window: Window) -> "Greys":
+        """The same rule for every modality: the model is told nothing of which is which."""
+        known = values.numpy().ravel()
+        known = known[known > _PADDING_BELOW]
+        dark = max(float(np.percentile(known, 2)), window[0]) if len(known) else 0.0
+        above, tissue = known[known > dark] - np.float32(dark), 0.0
+        for _ in range(4 if len(above) else 0):  # the mean of what is not background, however much of that there is
+            tissue = float(above[above >= 0.35 * tissue].mean(dtype=float))
+        return cls(window, dark, tissue or 1.0)
+
+    def cut(self, scan: Volume, voxel_mm: float, box: np.ndarray | None = None, device: torch.device = CPU) -> Block:
+        if self.tissue is None:
+            return Block.cut(scan, voxel_mm, self.window, box, device)
+        brightest = self.dark + self.tissue * math.exp(1 / _TISSUE_SHARE - 1)
+        block = Block.cut(scan, voxel_mm, (self.dark, brightest), box, device)
+        return replace(block, values=self.apply(block.values))
+
+    def apply(self, values: Tensor) -> Tensor:
+        """Linear up to the tissue level and logarithmic above it, as fluid in an MRI can be five times as bright."""
+        floor, ceiling = self.window
+        if self.tissue is not None:
+            ratio = (values - self.dark) / self.tissue
+            values = ratio.clamp_min(1).log_().add_(ratio.clamp_(max=1)).mul_(_TISSUE_SHARE * (ceiling - floor)) + floor
+        return values.clamp(floor, ceiling)
+
+
+def filtered(block: Block, window: Window, preprocessing: Preprocessing) -> Block:
+    """The paper's Laplacian of Gaussian, if the model asks for it; 0 comes to the middle of the window."""
+    if preprocessing != "laplacian":
+        return block
+    sigmas = _LOG_SIGMA_MM / block.spacing[::-1]
+    smooth = ndimage.gaussian_filter(block.values.cpu().numpy(), sigmas, mode="nearest", truncate=2.5)
+    bends = sum(ndimage.correlate1d(smooth, s**2 * np.array([1, -2, 1]), axis) for axis, s in enumerate(sigmas))
+    values = block.values.new_tensor(_LOG_GAIN * bends + sum(window) / 2)
+    return replace(block, values=values.clamp_(*window))
+
+
+class ScanBlocks:
+    """Cuts blocks from one scan as a mesh moves about in it, and keeps the last one of each resolution."""
+
+    def __init__(self, scan: Volume, greys: Greys, preprocessing: Preprocessing, device: torch.device) -> None:
+        self.scan, self.greys, self.preprocessing, self.device = scan, greys, preprocessing, device
+        self._kept: dict[float, tuple[np.ndarray, Block]] = {}
+
+    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
+        """`points` lie within the level's reach of the vertices `around`."""
+        reach_mm, voxel_mm = spec.reach_mm, spec.voxel_mm
+        needed = np.array([around.min(axis=0) - reach_mm, around.max(axis=0) + reach_mm])
+        kept = self._kept.get(voxel_mm)
+        if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
+            box = needed + 0.3 * reach_mm * np.array([[-1], [1]])
+            block = self.greys.cut(self.scan, voxel_mm, box, self.device)
+            kept = self._kept[voxel_mm] = box, filtered(block, self.greys.window, self.preprocessing)
+        return kept[1].sample_for(points, spec)
+
+    def forget(self) -> None:
+        """Where a block was cut affects rounding, so an episode that is to repeat exactly starts without any."""
+        self._kept.clear()

@@ -1,0 +1,71 @@
+"""One organ's result: its mesh and mask, and how far to trust them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from deepaction.agent.episode import Episode, Step
+from deepaction.agent.scan_agent import ScanAgent
+from deepaction.geometry.masks import is_cut, overlap, voxels_under
+from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.rasterise import rasterise
+from deepaction.geometry.volume import Volume
+from deepaction.organs import label_of
+
+PARTIAL, CHECK_THIS = "partial", "check this"
+_LEAST_IN_VIEW = 0.01  # of the mesh's volume
+
+
+@dataclass(frozen=True, eq=False)
+class OrganResult:
+    label: int  # its value in the labelmap
+    mesh: Mesh  # closed; where the scan cuts the organ off, it goes on as a guess
+    mask: Volume  # 0 or 1, on a crop of the scan's grid
+    flags: tuple[str, ...]
+    steps: tuple[Step, ...]  # the placement, then each action
+    end_reason: str | None
+    expected_error_mm: np.ndarray  # for each vertex
+    expected_surface_error_mm: float  # their mean within the scan
+    model_name: str
+    scan: Volume
+
+    @classmethod
+    def of(cls, episode: Episode[ScanAgent], taken: Sequence[Volume] = ()) -> "OrganResult":
+        """The episode as it stands, less the voxels that are `taken` by other organs."""
+        agent, last = episode.agent, episode.propose()
+        mesh, errors = agent.clean_mesh(last.state), last.expected_error_mm
+        mask = rasterise(mesh, agent.scan)
+        for other in taken:
+            ours, theirs = overlap(mask, other)
+            ours &= ~theirs
+
+        in_view = errors[agent.scan.mm_outside(mesh.vertices) < 0]
+        error = float((in_view if len(in_view) else errors).mean())
+        doubtful = not len(in_view) or error > agent.model.spec.check_above_mm
+        flags = (PARTIAL,) * is_cut(mask, agent.scan) + (CHECK_THIS,) * doubtful
+        label, name = label_of(agent.organ, agent.model.spec.organs), agent.model.card.get("name", "unnamed")
+        return cls(label, mesh, mask, flags, tuple(episode.steps), episode.end_reason, errors, error, name, agent.scan)
+
+    @cached_property
+    def volume_ml(self) -> float:
+        """Of the voxels in the labelmap."""
+        return int(np.count_nonzero(self.mask.array)) * self.mask.voxel_ml
+
+    @property
+    def in_view(self) -> bool:
+        """False if the agent has followed the organ out of the scan altogether."""
+        return self.volume_ml >= _LEAST_IN_VIEW * self.mesh.volume_ml
+
+    @property
+    def least_certain(self) -> np.ndarray:
+        """The RAS point of the surface, within the scan, where a correction is most likely needed."""
+        in_view = self.scan.mm_outside(self.mesh.vertices) < 0
+        return self.mesh.vertices[np.argmax(self.expected_error_mm * in_view)]
+
+    @cached_property
+    def mean_intensity(self) -> float:
+        values = voxels_under(self.mask, self.scan)
+        values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+        return float(values.mean(dtype=float)) if len(values) else np.nan
