@@ -37,6 +37,36 @@ class _Slice:
         return float(self.position @ normal / np.linalg.norm(normal))
 
 
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One 3D stack of slices. Echoes and phases that share a `uid` are separate, each with its own `number`."""
+
+    number: int  # from 1, in its folder: what `series=` takes
+    uid: str
+    modality: str | None
+    description: str
+    paths: tuple[Path, ...]  # in slice order
+    _slices: list[_Slice]
+
+    def read(self) -> Volume:
+        return _read_stack(self._slices, self.paths[0].parent)
+
+
+def find_series(folder: Path) -> list[Series]:
+    """Every 3D series in a folder and below it. Only headers are read."""
+    return [
+        Series(
+            number,
+            str(stack[0].header.get("SeriesInstanceUID", "")),
+            stack[0].header.get("Modality") or None,
+            _describe(stack),
+            tuple(one.path for one in stack),
+            stack,
+        )
+        for number, stack in enumerate(_stacks(Path(folder)), 1)
+    ]
+
+
 def read_series(folder: Path, series: str | int | None) -> Volume:
     """`series` is a number from the list that the error gives when there are several, or a Series Instance UID."""
     stacks = _stacks(folder)
@@ -126,4 +156,5 @@ def _read_stack(stack: list[_Slice], folder: Path) -> Volume:
         with itk_errors(f"Cannot read {one.path}: the file is damaged or incomplete."):
             pixels.append(sitk.GetArrayFromImage(sitk.ReadImage(os.fspath(one.path), imageIO="GDCMImageIO"))[0])
     ijk_to_lps = affine(np.column_stack([*first.axes, step]), positions[0])
-    return Volume(np.stack(pixels), LPS_TO_RAS @ ijk_to_lps, modality=first.header.get("Modality") or None)
+    modality, paths = first.header.get("Modality") or None, tuple(one.path for one in stack)
+    return Volume(np.stack(pixels), LPS_TO_RAS @ ijk_to_lps, modality=modality, source_files=paths)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
@@ -32,6 +33,7 @@ class Volume:
     owner: object = None  # keeps alive whatever owns the array's memory
     modality: str | None = None  # as DICOM names it, where the source says
     notices: tuple[str, ...] = ()  # sentences for the user on what was assumed or changed in reading it
+    source_files: tuple[Path, ...] = ()  # the DICOM files that it was read from, in slice order
 
     def __post_init__(self) -> None:
         array, matrix = np.asarray(self.array), np.array(self.ijk_to_ras, dtype=float)
