@@ -1,0 +1,115 @@
+"""DICOM SEG, which an archive files with the series that it was made from."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import highdicom as hd
+import numpy as np
+import pydicom
+import SimpleITK as sitk
+from pydicom.errors import InvalidDicomError
+from pydicom.uid import generate_uid
+
+from deepaction import __version__
+from deepaction.errors import InputError
+from deepaction.files.output import PathLike, whole_file
+from deepaction.files.segments import CATEGORY, Result, Segment, segments_of
+
+# These must be there and may be empty, but anonymisers often remove them.
+_MAY_BE_EMPTY = (
+    "PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "StudyDate", "StudyTime"
+)  # fmt: skip
+_REFERRED_TO = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
+_SERIES_NUMBER = 300  # well after the scanner's own
+_LONGEST_LABEL = 64
+
+
+def write_dicom_seg(result: Result, path: PathLike) -> None:
+    """One binary frame for each organ and source slice. Patient and study are copied from the source."""
+    segments = segments_of(result)
+    numbers = np.zeros(256, np.uint8)  # DICOM counts segments from 1 without gaps
+    numbers[[segment.organ.label for segment in segments]] = range(1, len(segments) + 1)
+    with warnings.catch_warnings(action="ignore"):  # pydicom objects to much that scanners write
+        try:
+            sources = _headers(result.scan.source_files, result.scan.spacing[2])
+            dataset = hd.seg.Segmentation(
+                source_images=sources,
+                pixel_array=np.stack([numbers[plane] for one in sources for plane in _planes(result.labelmap, one)]),
+                segmentation_type=hd.seg.SegmentationTypeValues.BINARY,
+                segment_descriptions=[_description(number, one) for number, one in enumerate(segments, 1)],
+                series_instance_uid=hd.UID(),
+                series_number=_SERIES_NUMBER,
+                series_description="DeepAction segmentation, research use only",
+                sop_instance_uid=hd.UID(),
+                instance_number=1,
+                manufacturer="DeepAction",
+                manufacturer_model_name="DeepAction",
+                software_versions=__version__,
+                device_serial_number="0",
+                content_label="DEEPACTION",
+                specific_character_set="ISO_IR 192",
+            )
+        except (OSError, InvalidDicomError) as error:
+            raise InputError(f"Cannot write {path}: the DICOM files of the scan can no longer be read.") from error
+        except (ValueError, AttributeError, TypeError) as error:
+            raise InputError(
+                f"Cannot write {path}: the scan's DICOM headers do not allow a SEG ({str(error).rstrip('.')}). "
+                "Use .seg.nrrd."
+            ) from error
+        with whole_file(path) as scratch:
+            dataset.save_as(scratch, enforce_file_format=True)
+
+
+def _headers(paths: Sequence[Path], slice_gap: float) -> list[pydicom.Dataset]:
+    headers = [pydicom.dcmread(path, stop_before_pixels=True) for path in dict.fromkeys(paths)]
+    for header in headers:
+        if missing := [keyword for keyword in _REFERRED_TO if not header.get(keyword)]:
+            raise ValueError(f"they lack {' and '.join(missing)}")
+        header.decode()  # the SEG is in UTF-8, whatever the source is in
+        stand_ins = {
+            **dict.fromkeys(_MAY_BE_EMPTY),
+            "FrameOfReferenceUID": generate_uid(entropy_srcs=[header.SeriesInstanceUID]),
+            "SliceThickness": f"{slice_gap:.6g}",
+        }
+        header.update({keyword: value for keyword, value in stand_ins.items() if not header.get(keyword)})
+    return headers
+
+
+def _planes(labelmap: sitk.Image, source: pydicom.Dataset) -> list[np.ndarray]:
+    """The labels at the pixels of each frame. Uneven slices were resampled in reading, so the grids may differ."""
+    planes = []
+    for frame in range(1, source.NumberOfFrames + 1) if "PerFrameFunctionalGroupsSequence" in source else [None]:
+        pixel_to_lps = hd.spatial.PixelToReferenceTransformer.for_image(source, frame_number=frame).affine
+        plane = sitk.Resample(
+            labelmap,
+            (source.Columns, source.Rows, 1),
+            sitk.AffineTransform(pixel_to_lps[:3, :3].ravel().tolist(), pixel_to_lps[:3, 3].tolist()),
+            sitk.sitkNearestNeighbor,
+            outputDirection=np.eye(3).ravel().tolist(),
+            useNearestNeighborExtrapolator=True,
+        )
+        planes.append(sitk.GetArrayFromImage(plane)[0])
+    return planes
+
+
+def _description(number: int, segment: Segment) -> hd.seg.SegmentDescription:
+    def snomed(entry: tuple[str, str]) -> hd.sr.CodedConcept:
+        return hd.sr.CodedConcept(entry[0], "SCT", entry[1])
+
+    kind = snomed(segment.organ.snomed)
+    if segment.organ.side:
+        kind.SegmentedPropertyTypeModifierCodeSequence = [snomed(segment.organ.side)]
+    return hd.seg.SegmentDescription(
+        segment_number=number,
+        segment_label=segment.name[-_LONGEST_LABEL:],  # the flags are at its end
+        segmented_property_category=snomed(CATEGORY),
+        segmented_property_type=kind,
+        algorithm_type=hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
+        algorithm_identification=hd.AlgorithmIdentificationSequence(
+            name=f"DeepAction {segment.model_name}"[:_LONGEST_LABEL],
+            family=hd.sr.CodedConcept("123110", "DCM", "Artificial Intelligence"),
+            version=__version__,
+        ),
+        display_color=hd.color.CIELabColor.from_rgb(*segment.organ.colour),
+    )

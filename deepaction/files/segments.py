@@ -1,0 +1,60 @@
+"""What an exported segment is called, and how it is coloured and coded."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import SimpleITK as sitk
+
+from deepaction.geometry.volume import Volume
+from deepaction.organs import ORGANS, Organ
+
+CATEGORY = ("123037004", "Anatomical Structure")
+_SOME_TISSUE, _SOME_COLOUR = ("85756007", "Tissue"), (90, 200, 120)  # for the organs of a user's own model
+
+
+class OrganResult(Protocol):
+    @property
+    def label(self) -> int: ...
+    @property
+    def flags(self) -> tuple[str, ...]: ...
+    @property
+    def model_name(self) -> str: ...
+
+
+class Result(Protocol):
+    """The part of a `deepaction.Segmentation` that is exported."""
+
+    @property
+    def scan(self) -> Volume: ...
+    @property
+    def labelmap(self) -> sitk.Image: ...
+    @property
+    def organs(self) -> Mapping[str, OrganResult]: ...
+
+
+class Segment(NamedTuple):
+    id: str
+    name: str  # with the flags, as in "Liver (partial)"
+    organ: Organ
+    model_name: str
+
+
+def segments_of(result: Result) -> list[Segment]:
+    segments = []
+    for name, found in result.organs.items():
+        other = Organ(found.label, name.replace("_", " ").capitalize(), _SOME_COLOUR, _SOME_TISSUE)
+        organ = ORGANS.get(name, other)._replace(label=found.label)
+        suffix = f" ({', '.join(found.flags)})" if found.flags else ""
+        segments.append(Segment(name, organ.title + suffix, organ, found.model_name))
+    return segments
+
+
+def terminology(organ: Organ) -> str:
+    """The organ's codes as Slicer keeps them in a segment's tag."""
+
+    def code(entry: tuple[str, str] | None) -> str:
+        return "^".join(("SCT", *entry)) if entry else "^^"
+
+    context = "Segmentation category and type - 3D Slicer General Anatomy list"
+    regions = "Anatomic codes - DICOM master list"
+    return "~".join((context, code(CATEGORY), code(organ.snomed), code(organ.side), regions, code(None), code(None)))
