@@ -61,6 +61,11 @@ class Block:
     def spacing(self) -> np.ndarray:
         return np.linalg.norm(self.ijk_to_ras[:3, :3], axis=0)
 
+    def positions(self) -> Tensor:
+        """(K, J, I, 3) the RAS place of each voxel."""
+        ijk = np.indices(self.values.shape, np.float32)[::-1].transpose(1, 2, 3, 0)
+        return torch.from_numpy(transform_points(self.ijk_to_ras, ijk)).float()
+
     @cached_property
     def _ras_to_grid(self) -> tuple[Tensor, Tensor]:
         size = np.array(self.values.shape[::-1])

@@ -32,9 +32,9 @@ def require_grey_values(scan: Volume) -> None:
     step = np.maximum(scan.size[::-1] // _SAMPLES_PER_AXIS, 1)
     here, beside = (scan.array[:: step[0], start : -1 + start or None : step[1], :: step[2]] for start in (0, 1))
     drawn = here > 0
-    if here.min() >= 0 and drawn.any() and not drawn.all() and (here == np.round(here)).all():
-        if len(np.unique(here[drawn])) <= 12 or (here == beside)[drawn].mean() > 0.8:
-            raise InputError("The image is a label volume, not a scan. Give the CT or MRI that it was drawn on.")
+    may_be_labels = here.min() == 0 and drawn.any() and (here == np.round(here)).all()
+    if may_be_labels and (len(np.unique(here[drawn])) <= 12 or (here == beside)[drawn].mean() > 0.8):
+        raise InputError("The image is a label volume, not a scan. Give the CT or MRI that it was drawn on.")
 
 
 def require_hounsfield_units(scan: Volume, is_ct: bool) -> None:

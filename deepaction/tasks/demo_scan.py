@@ -1,4 +1,4 @@
-"""A generated contrast CT of the abdomen, for the demo, the tests and pictures. It shows no patient."""
+"""A generated contrast CT or T1 MRI of the abdomen, for the demo, the tests and pictures. It shows no patient."""
 
 import numpy as np
 from scipy import ndimage
@@ -13,12 +13,32 @@ from deepaction.geometry.volume import Volume
 
 _SIZE, _SPACING = np.array([256, 216, 132]), np.array([1.5, 1.5, 2.5])
 _AIR, _LUNG, _FAT, _FLUID, _MUSCLE, _LIVER, _BLOOD, _BONE = -1000, -820, -100, 12, 52, 112, 185, 620
+_SPLEEN, _MEDULLA, _CORTEX = 125, 150, 195
+# Each tissue's brightness in the MRI, by its value in the CT.
+_T1 = {_AIR: 0, _LUNG: 15, _FAT: 800, _FLUID: 160, _MUSCLE: 320, 85: 350, _LIVER: 480, _SPLEEN: 360, 140: 200}
+_T1 |= {_MEDULLA: 290, _BLOOD - 20: 200, _BLOOD: 180, _CORTEX: 370, 210: 430, _BONE: 120}
 _LIVER_CENTRE = (49, 19, 44)
 
 
-def demo_scan(seed: int = 0) -> tuple[Volume, Volume]:
-    """The scan in Hounsfield units, and its liver as a 0/1 label on the same grid."""
+def demo_scan(seed: int = 0, modality: str = "CT") -> tuple[Volume, Volume]:
+    """The scan, a CT in Hounsfield units or an MRI, and its liver as a 0/1 label on the same grid."""
     rng = np.random.default_rng(seed)
+    tissues, liver = _tissues(rng)
+    values = tissues.array if modality == "CT" else np.interp(tissues.array, *zip(*sorted(_T1.items()), strict=True))
+    values = ndimage.gaussian_filter(values + 30 * rng.standard_normal(_SIZE[::-1], np.float32), (0.4, 0.7, 0.7))
+    return Volume((values if modality == "CT" else np.abs(values)).round().astype(np.int16), liver.ijk_to_ras), liver
+
+
+def demo_labels(seed: int = 0) -> Volume:
+    """The four organs of `demo_scan`, with the values that a segmentation gives them."""
+    tissues, liver = _tissues(np.random.default_rng(seed))
+    kidneys, on_left = np.isin(tissues.array, (_CORTEX, _MEDULLA)), _Canvas(tissues).x < 0
+    labels = np.select([liver.array > 0, tissues.array == _SPLEEN, kidneys & ~on_left, kidneys], [1, 2, 3, 4])
+    return Volume(labels.astype(np.uint8), liver.ijk_to_ras)
+
+
+def _tissues(rng: np.random.Generator) -> tuple[Volume, Volume]:
+    """A CT without noise, and its liver."""
     ijk_to_ras = affine(np.diag(_SPACING * (-1, -1, 1)), (_SIZE - 1) / 2 * _SPACING * (1, 1, -1))
     body = _Canvas(Volume(np.full(_SIZE[::-1], _AIR, np.float32), ijk_to_ras))
     liver = Volume(np.zeros(_SIZE[::-1], np.uint8), ijk_to_ras)
@@ -41,11 +61,7 @@ def demo_scan(seed: int = 0) -> tuple[Volume, Volume]:
         for along in np.linspace(0.1, 0.8, 40):
             centre = (1 - along) * np.array(_LIVER_CENTRE) + along * tip + 5 * np.sin(along * 6 + tip)
             body.ellipsoid(centre, [5 - 4.4 * along] * 3, _BLOOD - 15, within=is_liver)
-
-    values = ndimage.gaussian_filter(
-        body.volume.array + 30 * rng.standard_normal(_SIZE[::-1], np.float32), (0.4, 0.7, 0.7)
-    )
-    return Volume(values.round().astype(np.int16), ijk_to_ras), liver
+    return body.volume, liver
 
 
 class _Canvas:
@@ -97,15 +113,15 @@ def _abdomen(body: _Canvas, rng: np.random.Generator) -> None:
         centre, radii = rng.uniform((-105, 5, -165), (70, 68, -45)), rng.uniform(9, 22, 3)
         body.ellipsoid(centre, radii, 85)
         body.ellipsoid(centre, radii - 4, rng.choice((_FLUID, 40, 70, _AIR), p=(0.3, 0.3, 0.3, 0.1)))
-    body.ellipsoid((-98, -48, 42), (34, 42, 52), 125)  # spleen
+    body.ellipsoid((-98, -48, 42), (34, 42, 52), _SPLEEN)
     body.ellipsoid((-70, -28, 34), (26, 30, 40), _FAT)
     body.ellipsoid((-62, 18, 36), (40, 38, 52), 80)  # stomach
     body.ellipsoid((-62, 18, 36), (35, 33, 47), _FLUID)
     body.ellipsoid((-62, 40, 36), (22, 10, 28), _AIR)
     body.ellipsoid((-20, 6, -18), (58, 12, 14), 98)  # pancreas
     for side, height in ((1, -62), (-1, -44)):
-        body.ellipsoid((side * 68, -46, height), (27, 28, 54), 195)  # kidney
-        body.ellipsoid((side * 68, -46, height), (20, 21, 45), 150)
+        body.ellipsoid((side * 68, -46, height), (27, 28, 54), _CORTEX)
+        body.ellipsoid((side * 68, -46, height), (20, 21, 45), _MEDULLA)
         body.ellipsoid((side * 55, -38, height), (17, 11, 24), _FAT)
         body.ellipsoid((side * 36, -40, -150), (17, 19, 130), _MUSCLE)  # psoas
         body.ellipsoid((side * 32, -92, 0), (32, 25, 900), _MUSCLE)  # the back's muscles

@@ -15,15 +15,14 @@ from deepaction.training.segment_recipe import Augmentation
 def vary_organ(block: Block, distance: Tensor, rng: np.random.Generator, amount: Augmentation) -> Block:
     """A copy with another contrast phase or with disease. `distance` is each voxel's signed distance to the organ."""
     values = block.values.clone()
-    unenhanced, shifted, tumours, look_alikes, fluid = rng.random(5) < (
-        amount.unenhanced, amount.organ_contrast, amount.tumours, amount.look_alikes, amount.fluid,
-    )  # fmt: skip
+    chances = amount.unenhanced, amount.organ_contrast, amount.tumours, amount.look_alikes, amount.fluid
+    drawn = rng.random(7) < (*chances, amount.lipiodol, amount.metal)
+    unenhanced, shifted, tumours, look_alikes, fluid, lipiodol, metal = drawn
     within = values[::2, ::3, ::3][distance[::2, ::3, ::3] < 0]
-    if not len(within) or not (unenhanced or shifted or tumours or look_alikes or fluid):
+    if not len(within) or not drawn.any():
         return Block(values, block.ijk_to_ras)
     brightness = float(within.median())
-    # Labels are not exact, so neither is the edge of what is painted: it must not give them away.
-    inside = (rng.normal(0, 0.5) - distance).div_(rng.uniform(0.7, 1.5)).clamp_(-20, 20).sigmoid_()
+    inside = soft_inside(distance, rng)
 
     if unenhanced:
         values = without_contrast(values, rng)
@@ -44,7 +43,21 @@ def vary_organ(block: Block, distance: Tensor, rng: np.random.Generator, amount:
     if fluid:
         around = (distance < rng.uniform(6, 30)) & (distance > 0) & (values < 0) & (values > values.min() + 2)
         values = torch.where(around, rng.uniform(0, 20) + 0.1 * (values + 80), values)
+    for _ in range(rng.integers(1, 4) if lipiodol else 0):
+        _paint_tumour(values, inside, distance, block.spacing[::-1], brightness, rng, oily=True)
+    if metal:
+        _paint_streaks(Block(values, block.ijk_to_ras), distance, rng)
     return Block(values, block.ijk_to_ras)
+
+
+def soft_inside(distance: Tensor, rng: np.random.Generator) -> Tensor:
+    """Labels are not exact, so neither is the edge of what is painted: it must not give them away."""
+    return (rng.normal(0, 0.5) - distance).div_(rng.uniform(0.7, 1.5)).clamp_(-20, 20).sigmoid_()
+
+
+def blobs(like: Tensor, count: int) -> Tensor:
+    """Smooth noise with about `count` bumps along each axis."""
+    return functional.interpolate(torch.randn(1, 1, count, count, count), like.shape, mode="trilinear")[0, 0]
 
 
 def without_contrast(values: Tensor, rng: np.random.Generator) -> Tensor:
@@ -114,14 +127,36 @@ def _thicken(block: Block, slice_mm: float) -> Block:
 
 
 def _paint_tumour(
-    values: Tensor, inside: Tensor, distance: Tensor, spacing: np.ndarray, brightness: float, rng: np.random.Generator
+    values: Tensor,
+    inside: Tensor,
+    distance: Tensor,
+    spacing: np.ndarray,
+    brightness: float,
+    rng: np.random.Generator,
+    oily: bool = False,
 ) -> None:
-    """A lesion near the surface, which is where it can mislead."""
+    """A lesion near the surface, which is where it can mislead. An `oily` one holds patches as dense as bone."""
     radius = min(np.exp(rng.uniform(np.log(8), np.log(55))), -1.2 * float(distance[::2, ::3, ::3].min()))
     box, share, lumps = _blob((distance[::3, ::3, ::3] + radius / 2).abs() < radius / 2, radius, values, spacing, rng)
     darker = rng.uniform(min(5, brightness - 50), max(brightness - 10, 30))
     level = brightness + rng.uniform(15, 120) if rng.random() < 0.25 else darker
-    values[box].add_(share * inside[box] * (level - brightness + rng.uniform(0, 15) * lumps))
+    change = level - brightness + rng.uniform(0, 15) * lumps
+    if oily:
+        change += (blobs(lumps, 12) + rng.uniform(-0.2, 1)).relu_() * rng.uniform(200, 900)
+    values[box].add_(share * inside[box] * change)
+
+
+def _paint_streaks(block: Block, distance: Tensor, rng: np.random.Generator) -> None:
+    """Light and dark rays through the slices of a clip, a coil or a screw near the organ."""
+    axis = 2 - _nearest_axis(block, 2)
+    slices, mm = block.values.movedim(axis, 0), block.spacing[::-1][[axis, *(n for n in range(3) if n != axis)]]
+    near = (distance.movedim(axis, 0)[::3, ::3, ::3].abs() < 35).nonzero()
+    k, j, i = 3 * near[int(rng.integers(len(near)))].numpy() if len(near) else (0, 0, 0)
+    y, x = ((torch.arange(slices.shape[1]) - j) * mm[1])[:, None], (torch.arange(slices.shape[2]) - i) * mm[2]
+    angle, away = y.atan2(x), y.hypot(x)
+    rays = sum((2 * rng.integers(1, 16) * angle + rng.uniform(0, 6.3)).sin() for _ in range(5))
+    half = int(rng.uniform(4, 35) / mm[0])
+    slices[max(k - half, 0) : k + half + 1] += rng.uniform(30, 130) * rays / (1 + away / 40) + 3000 * (away < 4)
 
 
 def _paint_look_alike(
@@ -155,5 +190,5 @@ def _blob(
         for side, middle, mm in zip(box, centre, spacing, strict=True)
     )
     from_centre = (k[:, None, None] + j[:, None] + i).sqrt()
-    lumps = functional.interpolate(torch.randn(1, 1, 7, 7, 7), from_centre.shape, mode="trilinear")[0, 0]
+    lumps = blobs(from_centre, 7)
     return box, ((1 - from_centre + 0.15 * lumps) * (radius / rng.uniform(1, 3))).clamp_(-20, 20).sigmoid_(), lumps

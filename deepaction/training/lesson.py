@@ -19,8 +19,10 @@ from deepaction.training.contrasts import vary_sequence
 from deepaction.training.distances import Gaps, gaps
 from deepaction.training.distortion import Distortion, random_linear, tensor
 from deepaction.training.patient import Patient
-from deepaction.training.segment_recipe import SegmentRecipe
+from deepaction.training.reshaping import Reshaping
+from deepaction.training.segment_recipe import Augmentation, SegmentRecipe
 from deepaction.training.shape_model import ShapeModel
+from deepaction.training.truth import Truth
 
 _UNSEEN_WEIGHT = 0.1  # outside the scan the truth can only be guessed, but the mesh should stay plausible
 _START_RANGE_MM = 45
@@ -28,7 +30,7 @@ _START_RANGE_MM = 45
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    patient: Patient
+    truth: Truth
     organ: str
     block: Block
     distortion: Distortion
@@ -41,7 +43,7 @@ class Lesson:
         return self.block.sample_for(self.distortion.to_scan(points.cpu()), spec).to(points.device)
 
     def signed_distance(self, points: Tensor) -> Tensor:
-        return self.patient.truths[self.organ].distance.interpolate(self.truth_distortion.to_scan(points))
+        return self.truth.distance.interpolate(self.truth_distortion.to_scan(points))
 
     def weight(self, points: Tensor) -> Tensor:
         return torch.where(self.block.contains(self.distortion.to_scan(points.detach())), 1.0, _UNSEEN_WEIGHT)
@@ -100,7 +102,12 @@ class Lessons:
         if case not in self._blocks:
             margin = self.spec.reach_mm + (12 if self.level else _START_RANGE_MM + 15)
             self._blocks[case] = patient.blocks(organ, self.spec.voxel_mm, margin)
-        block = vary_sequence(vary_organ(*self._blocks[case], rng, amount), rng, amount, window)
+        (block, distance), reshaping = self._blocks[case], _reshaping(truth, rng, amount)
+        if reshaping:
+            block = reshaping.painted(block, distance, rng)
+            distance, truth = reshaping.distance(Block(distance, block.ijk_to_ras)).values, reshaping.truth(truth, rng)
+            fit = reshaping.moved(fit, truth)
+        block = vary_sequence(vary_organ(block, distance, rng, amount), rng, amount, window)
         block = filtered(vary_scanner(block, rng, amount, window), window, self.recipe.preprocessing)
         if rng.random() < amount.cut:
             block = _cut(block, truth.surface, rng)
@@ -111,10 +118,11 @@ class Lessons:
         count = min(len(self.mesh.faces) * 3 // 4, 4000)
         surface = truth.surface.roll(int(rng.integers(len(truth.surface))), 0)[:count]
         fit = distortion.from_scan(self._on_this_level(fit, 0))
-        lesson = Lesson(patient, organ, block, distortion, distortion, self.mesh, distortion.from_scan(surface), fit)
+        lesson = Lesson(truth, organ, block, distortion, distortion, self.mesh, distortion.from_scan(surface), fit)
         if not self.level:
             return lesson, self._first_start(lesson, rng)
         earlier = self.handed_over[case][int(rng.integers(len(self.handed_over[case])))]
+        earlier = reshaping.moved(earlier, truth) if reshaping else earlier
         return lesson, self._dented(distortion.from_scan(self._on_this_level(earlier, self.level - 1)), rng)
 
     def _on_this_level(self, vertices: Tensor, level: int) -> Tensor:
@@ -143,6 +151,12 @@ class Lessons:
             share = (-0.5 * (length(vertices - vertices[vertex]) / radius).square()).clamp_min(-20).exp()
             vertices = vertices + share[:, None] * normals[vertex] * (rng.normal() * radius * self.spec.reach_mm / 90)
         return vertices
+
+
+def _reshaping(truth: Truth, rng: np.random.Generator, amount: Augmentation) -> Reshaping | None:
+    if rng.random() < amount.bulging_tumours:
+        return Reshaping.bulging_tumour(truth, rng)
+    return Reshaping.resection(truth, rng) if rng.random() < amount.resections else None
 
 
 def _cut(block: Block, surface: Tensor, rng: np.random.Generator) -> Block:

@@ -46,5 +46,4 @@ class Patient:
         truth = self.truths[organ]
         box = np.array([truth.surface.amin(0) - margin_mm, truth.surface.amax(0) + margin_mm])
         block = self.greys.cut(self.scan, voxel_mm, box)
-        ijk = np.indices(block.values.shape, np.float32)[::-1].transpose(1, 2, 3, 0)
-        return block, truth.distance.interpolate(torch.from_numpy(transform_points(block.ijk_to_ras, ijk)).float())
+        return block, truth.distance.interpolate(block.positions())

@@ -27,6 +27,10 @@ class Augmentation:
     thick_slices: float = 0.15
     narrow_window: float = 0.3
     cut: float = 0.2
+    lipiodol: float = 0.0
+    metal: float = 0.0
+    bulging_tumours: float = 0.0
+    resections: float = 0.0
     gamma: float = 0.0  # a bent response curve
     bias_field: float = 0.0
     inversion: float = 0.0
@@ -34,7 +38,7 @@ class Augmentation:
 
     def for_modality(self, modality: str) -> "Augmentation":
         """An MRI has no contrast phase to take away, and is not clipped."""
-        return self if modality == "CT" else replace(self, unenhanced=0, fluid=0, narrow_window=0)
+        return self if modality == "CT" else replace(self, unenhanced=0, fluid=0, lipiodol=0, metal=0, narrow_window=0)
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,7 @@ class LevelRecipe:
 class LocatorRecipe:
     steps: int
     network: LocatorSpec = field(default_factory=LocatorSpec)
+    removable: tuple[str, ...] = ()  # organs that a patient may live without, which are painted out at times
     scans: int = 8  # in a batch
     points: int = 32  # in each of them
     learning_rate: float = 2e-3
@@ -115,7 +120,7 @@ class SegmentRecipe:
 
     def __post_init__(self) -> None:
         subdivisions = [level.network.subdivisions for level in self.levels]
-        steps = [self.locator.steps, *(level.value.steps for level in self.levels)]
+        steps = [self.locator.steps + bool(self.start_from), *(level.value.steps for level in self.levels)]
         steps += [actor.steps for level in self.levels for actor in level.rounds.values()]
         locator = self.locator
         positive = [
@@ -134,6 +139,7 @@ class SegmentRecipe:
                 positive += [actor.batch, actor.learning_rate, actor.episode_steps]
         for holds, rule in (
             (self.organs and self.labels.keys() >= set(self.organs), "each of `organs` needs an entry in `labels`"),
+            (self.labels.keys() >= set(locator.removable), "each of `removable` needs an entry in `labels`"),
             (self.window[0] < self.window[1], "`window` must go from low to high"),
             (subdivisions and subdivisions == sorted(subdivisions), "`levels` must go from coarse to fine"),
             (all(2 <= count <= 6 for count in subdivisions), "`subdivisions` must be from 2 to 6"),

@@ -103,9 +103,21 @@ class SegmentTraining:
         recipe, locator = self.recipe, self.model.locator
         self.run.rng("locator")
         locator.load_state_dict(Locator(locator.spec, len(recipe.labels), recipe.window).state_dict())
+        if self.earlier:
+            _take_over(locator, self.earlier.locator)
+            if not recipe.locator.steps:
+                ours, theirs = (
+                    (spec.located, spec.locator, spec.window, spec.modalities)
+                    for spec in (self.model.spec, self.earlier.spec)
+                )
+                if ours != theirs:
+                    raise InputError(
+                        f"In the recipe: the locator of {recipe.start_from} does not fit, so give it `steps`."
+                    )
+                return
         self.run.stage(
             "locator",
-            [self.data, recipe.window, recipe.augmentation, recipe.locator],
+            [self.data, recipe.window, recipe.preprocessing, recipe.augmentation, recipe.locator, self._origin()],
             locator,
             optimisers_for(locator, recipe.locator.learning_rate),
             recipe.locator.steps,
@@ -132,8 +144,8 @@ class SegmentTraining:
         }
 
     def _origin(self) -> str | None:
-        """Changes when the agent that training starts from does."""
-        weights = [] if self.earlier is None else self.earlier.levels.parameters()
+        """Changes when the model that training starts from does."""
+        weights = [] if self.earlier is None else self.earlier.parameters()
         return " ".join(f"{float(tensor.sum()):.3f}" for tensor in weights)
 
     def _read_folder(self, folder: Path) -> list[Patient]:

@@ -28,7 +28,7 @@ class ShapeModel:
 
 
 def build_shape_model(truths: Sequence[Truth], subdivisions: int, rounds: int, most: int) -> ShapeModel:
-    """Starts from a sphere, and uses `most` truths at most. Organs that their scan cuts off are left out, unless there are no others."""
+    """From a sphere and at most `most` truths. Organs that their scan cuts off serve only if there are no others."""
     whole = [truth for truth in truths if not truth.is_cut] or truths
     whole = whole[:: -(-len(whole) // most)]
     template = torch.from_numpy(icosphere(subdivisions).vertices).float()
