@@ -36,6 +36,12 @@ def wrap(value):
     return _wrappers[id(value)]
 
 
+def pending_timers():
+    """The single-shot timers that product code has started and that have not fired yet."""
+    timers = (each._native for each in _wrappers.values() if isinstance(each._native, QtCore.QTimer))
+    return [timer for timer in timers if not sip.isdeleted(timer) and timer.isSingleShot() and timer.isActive()]
+
+
 def wrap_class(qt_class):
     if qt_class not in _classes:
         _classes[qt_class] = _Statics(qt_class.__name__, (Wrapper,), {"_class": qt_class})

@@ -9,6 +9,7 @@ from PyQt5 import QtCore, QtGui, QtWidgets
 from PyQt5.QtTest import QTest
 
 from deepaction.geometry.transform import affine
+from host.pythonqt import pending_timers
 from host.widgets import ctkCollapsibleButton
 
 LEFT = QtCore.Qt.LeftButton
@@ -153,9 +154,15 @@ class User:
         QtCore.QTimer.singleShot(10, lambda: act() if condition() else self.once(condition, act))
 
     def settle(self):
-        """Let the timers that are due run, and those that they start."""
-        for _ in range(4):
+        """Handle events until the modules have nothing left to catch up on, however long that takes."""
+        for _ in range(100):
             self.application.qt.processEvents()
+            if not (timers := pending_timers()):
+                self.application.qt.processEvents()  # the layouts that the last update asked for
+                if not (timers := pending_timers()):
+                    return
+            time.sleep(max(min(timer.remainingTime() for timer in timers), 0) / 1000)
+        raise AssertionError("a module keeps starting its timer")
 
     def wait_until(self, condition):
         deadline = time.monotonic() + 120  # only so that a failure does not hang

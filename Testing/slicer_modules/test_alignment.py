@@ -45,3 +45,13 @@ def test_hardening_the_volume_leaves_the_segment_on_it_and_is_explained(user, mo
     volume.HardenTransform()
     assert "hardened" in user.reads("Remark") and user.reads("Result") == ""
     assert scenes.dice(scenes.voxels(node, volume), before) > 0.999
+
+
+def test_the_panel_catches_up_as_soon_as_a_scripts_work_is_over(user, module):
+    from deepaction.slicer_support.background import Progress, background
+
+    own = module.logic.segment()
+    own.SetAndObserveTransformNodeID(scenes.turn_and_stretch().GetID())
+    background.breathe(Progress("Slow work handles events, and the panel must then keep still"))
+    assert user.find("Remark").text() == ""
+    assert "without the other" in user.reads("Remark")

@@ -36,6 +36,7 @@ class Background:
     def __init__(self) -> None:
         self.on_progress: Callable[[Progress], None] | None = None
         self.busy = False
+        self.waiting: set[Callable[[], None]] = set()  # each is called once, when it is no longer busy
         # One thread, so that cancelled work is over before the next piece uses the same agent.
         self._thread = ThreadPoolExecutor(1, "DeepAction")
         self._latest: Future | None = None
@@ -60,6 +61,8 @@ class Background:
             slicer.app.processEvents()
         finally:
             self.busy = was_busy
+            while self.waiting and not self.busy:
+                self.waiting.pop()()
         if progress.cancelled:
             self._let_finish()
             raise Cancelled

@@ -16,7 +16,7 @@ class Activity:
     def __init__(self, on_finished: Callable[[], None] = lambda: None) -> None:
         self.locked: list[Widget] = []  # disabled while the progress bar shows
         self._on_finished = on_finished
-        self._performing = False
+        self._performing = self._to_announce = False
         self._progress: Progress | None = None
         self._text = controls.label("Progress")
         bar = qt.QProgressBar()
@@ -29,12 +29,19 @@ class Activity:
     def busy(self) -> bool:
         return self._performing or background.busy
 
+    def announce_when_idle(self) -> None:
+        """Call `on_finished` when the present work is over, be it a command's or a script's."""
+        if self._performing:
+            self._to_announce = True
+        else:
+            background.waiting.add(self._on_finished)
+
     def perform(self, command: Callable[[], object], *, announce: bool = True) -> bool:
         """Whether the command ran to its end. One that changes nothing in the scene need not be announced."""
         if self.busy:
             self._on_finished()
             return False
-        self._performing, background.on_progress = True, self._show
+        self._performing, self._to_announce, background.on_progress = True, announce, self._show
         try:
             try:
                 command()
@@ -52,7 +59,7 @@ class Activity:
             raise
         finally:
             self._performing = False
-            if announce:
+            if self._to_announce:
                 self._on_finished()
         return False
 

@@ -16,7 +16,6 @@ from deepaction.slicer_support.parameters import NEWER_SCENE
 from deepaction.slicer_support.stepping_logic import SteppingLogic
 
 LogicT = TypeVar("LogicT", bound=SteppingLogic)
-_RETRY_MS = 100
 
 
 class ModulePanel(Generic[LogicT]):
@@ -90,8 +89,10 @@ class ModulePanel(Generic[LogicT]):
 
     def _update(self) -> None:
         logic, scene = self._logic, slicer.mrmlScene
-        if self._activity.busy or scene.IsBatchProcessing() or scene.GetStates() & scene.SaveState:
-            self._timer.start(_RETRY_MS)
+        if self._activity.busy:
+            self._activity.announce_when_idle()
+            return
+        if scene.IsBatchProcessing() or scene.GetStates() & scene.SaveState:  # the end of either is watched
             return
         for part in self._activity.locked:
             part.enabled = logic.parameters.readable
