@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from deepaction import __version__
-from deepaction.cli import demo, evaluate, register, segment, train
+from deepaction.cli import batch, demo, evaluate, register, segment, train
 from deepaction.errors import DeepActionError, InputError
 
-_COMMANDS = (demo, segment, register, train, evaluate)
+_COMMANDS = (demo, segment, batch, register, train, evaluate)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -5,12 +5,14 @@ import SimpleITK as sitk
 from deepaction.files.images import write_image
 from deepaction.files.output import PathLike
 from deepaction.files.segments import Result, segments_of, terminology
+from deepaction.geometry.volume import Volume
 
 
 def write_seg_nrrd(result: Result, path: PathLike) -> None:
     """On the scan's whole grid, so that other programs can read it as a plain labelmap."""
     extent = [bound for size in result.scan.size for bound in (0, size - 1)]
-    geometry = "".join(f"{number:.17g};" for number in (*result.scan.ijk_to_ras.ravel(), *extent))
+    ijk_to_ras = Volume.from_image(result.labelmap).ijk_to_ras  # in the units of the scan's header
+    geometry = "".join(f"{number:.17g};" for number in (*ijk_to_ras.ravel(), *extent))
     fields = {
         "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
         "Segmentation_ConversionParameters": f"Reference image geometry|{geometry}|The grid of the scan.&",

@@ -1,0 +1,122 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import nrrd
+import numpy as np
+import pydicom
+import pytest
+from cohorts.generated import PATIENT, write_series
+
+from deepaction import InputError, Volume
+from deepaction.files.export import export_ending, write_segmentation
+from deepaction.files.images import read_volume
+from deepaction.geometry.transform import affine
+
+STRAIGHT = affine(np.diag([-0.9, -0.7, 2.5]), (10, 20, 30))
+TILTED = affine([[-0.9, 0, 0], [0, -0.7, 0.8], [0, 0, 2.5]], (10, 20, 30))
+CORONAL = affine([[-0.9, 0, 0], [0, 0, -2.5], [0, -0.7, 0]], (10, 20, 30))
+LABELS = np.zeros((7, 9, 11), np.uint8)
+LABELS[1:4, 2:5, 1:8], LABELS[3:7, 6:8, 8:10], LABELS[0, 0, :3] = 1, 4, 5
+NAMES = ["Liver (partial, check this)", "Left kidney", "Gall bladder (partial)"]
+
+
+def result_on(scan):
+    """Labels with a gap, and one organ from a user's own model."""
+    organs = {"liver": (1, ("partial", "check this")), "left_kidney": (4, ()), "gall_bladder": (5, ("partial",))}
+    return SimpleNamespace(
+        scan=scan,
+        labelmap=Volume(LABELS, scan.ijk_to_ras).to_image(),
+        organs={name: SimpleNamespace(label=n, flags=flags, model_name="own") for name, (n, flags) in organs.items()},
+    )
+
+
+def frames_by_source(seg, paths):
+    """Segment numbers on each source slice, by plain pydicom."""
+    sources = [pydicom.dcmread(path) for path in paths]
+    numbers = np.zeros((len(paths), seg.Rows, seg.Columns), int)
+    for frame, about in zip(seg.pixel_array, seg.PerFrameFunctionalGroupsSequence, strict=True):
+        uid = about.DerivationImageSequence[0].SourceImageSequence[0].ReferencedSOPInstanceUID
+        k = [source.SOPInstanceUID for source in sources].index(uid)
+        assert about.PlanePositionSequence[0].ImagePositionPatient == sources[k].ImagePositionPatient
+        numbers[k][frame > 0] = about.SegmentIdentificationSequence[0].ReferencedSegmentNumber
+    return numbers
+
+
+@pytest.mark.parametrize("ijk_to_ras", [STRAIGHT, TILTED, CORONAL], ids=["straight", "tilted", "coronal"])
+def test_a_dicom_seg_lies_on_the_slices_that_it_refers_to(tmp_path, ijk_to_ras):
+    paths = write_series(tmp_path / "series", Volume(LABELS, ijk_to_ras))
+    write_segmentation(result_on(read_volume(tmp_path / "series")), tmp_path / "organs.DCM")
+    seg, source = pydicom.dcmread(tmp_path / "organs.DCM"), pydicom.dcmread(paths[0])
+
+    assert np.array_equal(frames_by_source(seg, paths), np.array([0, 1, 0, 0, 2, 3])[LABELS])
+    shared = seg.SharedFunctionalGroupsSequence[0]
+    assert shared.PlaneOrientationSequence[0].ImageOrientationPatient == source.ImageOrientationPatient
+    assert shared.PixelMeasuresSequence[0].PixelSpacing == source.PixelSpacing
+    assert seg.ReferencedSeriesSequence[0].SeriesInstanceUID == source.SeriesInstanceUID != seg.SeriesInstanceUID
+    assert (seg.StudyInstanceUID, seg.FrameOfReferenceUID) == (source.StudyInstanceUID, source.FrameOfReferenceUID)
+    assert (seg.Modality, seg.PatientName, seg.PatientID) == ("SEG", *PATIENT.values())
+    assert [segment.SegmentLabel for segment in seg.SegmentSequence] == NAMES
+    kidney = seg.SegmentSequence[1].SegmentedPropertyTypeCodeSequence[0]
+    assert (kidney.CodeValue, kidney.SegmentedPropertyTypeModifierCodeSequence[0].CodeValue) == ("64033007", "7771000")
+
+
+def test_a_dicom_seg_of_uneven_slices_goes_back_onto_them(tmp_path):
+    scan, kept = Volume(LABELS, STRAIGHT), [0, 1, 2, 4, 6]
+    paths = write_series(tmp_path, scan, kept)
+    write_segmentation(result_on(replace(scan, source_files=tuple(paths))), tmp_path / "organs.dcm")
+    assert np.array_equal(frames_by_source(pydicom.dcmread(tmp_path / "organs.dcm"), paths) > 0, LABELS[kept] > 0)
+
+
+def test_a_dicom_seg_needs_a_series_to_refer_to(tmp_path):
+    with pytest.raises(InputError, match="the scan is not DICOM"):
+        write_segmentation(result_on(Volume(LABELS, STRAIGHT)), tmp_path / "organs.dcm")
+    write_series(tmp_path / "series", Volume(LABELS, STRAIGHT), StudyInstanceUID="")
+    with pytest.raises(InputError, match="lack StudyInstanceUID"):
+        write_segmentation(result_on(read_volume(tmp_path / "series")), tmp_path / "organs.dcm")
+    assert not (tmp_path / "organs.dcm").exists()
+
+
+def test_a_seg_nrrd_is_a_labelmap_with_named_segments(tmp_path):
+    result = result_on(Volume(LABELS, TILTED))
+    write_segmentation(result, tmp_path / "organs.seg.nrrd")
+    labels, header = nrrd.read(str(tmp_path / "organs.seg.nrrd"), index_order="C")
+    assert np.array_equal(labels, LABELS)
+    assert header["space"] == "left-posterior-superior"
+    assert affine(header["space directions"].T, header["space origin"]) == pytest.approx(
+        TILTED * [[-1], [-1], [1], [1]]
+    )
+    assert [header[f"Segment{n}_Name"] for n in range(3)] == NAMES
+    assert [header[f"Segment{n}_LabelValue"] for n in range(3)] == ["1", "4", "5"]
+    assert not result.labelmap.GetMetaDataKeys()
+
+
+def test_slicer_reads_a_seg_nrrd_with_names_colours_and_codes(tmp_path):
+    pytest.importorskip("slicer_core")
+    import slicer
+    from vtkmodules.util.numpy_support import vtk_to_numpy
+
+    write_segmentation(result_on(Volume(LABELS, CORONAL)), tmp_path / "organs.seg.nrrd")
+    scene = slicer.vtkMRMLScene()
+    node, storage = (scene.AddNewNodeByClass(f"vtkMRMLSegmentation{kind}Node") for kind in ("", "Storage"))
+    storage.SetFileName(str(tmp_path / "organs.seg.nrrd"))
+    assert storage.ReadData(node)
+
+    segments = [node.GetSegmentation().GetNthSegment(n) for n in range(3)]
+    assert [(one.GetName(), one.GetLabelValue()) for one in segments] == list(zip(NAMES, (1, 4, 5), strict=True))
+    assert np.multiply(segments[0].GetColor(), 255) == pytest.approx((221, 130, 101), abs=0.01)
+    assert segments[1].GetTerminology().split("~")[2:4] == ["SCT^64033007^Kidney", "SCT^7771000^Left"]
+    image, reference = segments[0].GetRepresentation("Binary labelmap"), slicer.vtkOrientedImageData()
+    assert np.array_equal(vtk_to_numpy(image.GetPointData().GetScalars()).reshape(LABELS.shape), LABELS)
+    assert image.GetOrigin() == pytest.approx(CORONAL[:3, 3])
+    geometry = node.GetSegmentation().GetConversionParameter("Reference image geometry")
+    assert slicer.vtkSegmentationConverter.DeserializeImageGeometry(geometry, reference, False)
+    assert slicer.vtkOrientedImageDataResample.DoGeometriesMatch(image, reference)
+
+
+def test_the_ending_chooses_the_format(tmp_path):
+    assert [export_ending(name) for name in ("a.SEG.nrrd", "a.nrrd", "a.dcm")] == [".seg.nrrd", ".nrrd", ".dcm"]
+    with pytest.raises(InputError, match=r"\.seg\.nrrd or \.dcm"):
+        export_ending("a.png")
+    write_segmentation(result_on(Volume(LABELS, STRAIGHT)), tmp_path / "plain.nrrd")
+    labels, header = nrrd.read(str(tmp_path / "plain.nrrd"), index_order="C")
+    assert np.array_equal(labels, LABELS) and "Segment0_Name" not in header

@@ -1,0 +1,1 @@
+"""Segmenting every scan in a folder. Nothing inside Slicer imports it."""
