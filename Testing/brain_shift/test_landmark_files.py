@@ -28,6 +28,39 @@ def test_points_and_labels_survive_every_format(tmp_path, ending):
     assert back.labels == labels
 
 
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("ending", [".mrk.json", ".fcsv", ".tag", ".csv"])
+def test_any_points_and_labels_come_back(tmp_path, ending, seed):
+    rng = np.random.default_rng(seed)
+    letters = list("abxyzRS019 ,;.-+=#%'|äß脳" + '"' * (ending != ".tag"))
+    labels = ["".join(rng.choice(letters, rng.integers(0, 9))).strip() for _ in range(rng.integers(1, 30))]
+    points = rng.normal(0, 1, (len(labels), 3)) * 10.0 ** rng.integers(-5, 4, (len(labels), 1))
+    write_landmarks(tmp_path / f"a{ending}", Landmarks(points, labels), {"shift_mm": [0.5] * len(labels)})
+    back = read_landmarks(tmp_path / f"a{ending}")
+    np.testing.assert_allclose(back.points, points, atol=1e-6)
+    assert back.labels == labels
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_mix_of_a_spreadsheets_habits_gives_the_same_points(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(0, 60, (rng.integers(1, 12), 3)).round(rng.integers(0, 5))
+    separator, mark = [(",", "."), (";", ","), (";", "."), ("\t", ","), ("\t", ".")][rng.integers(5)]
+    axes, signs = [("ras", 1), ("lps", (-1, -1, 1))][rng.integers(2)]
+    case, unit = rng.choice([str.lower, str.upper, str.title]), rng.choice(["", " (mm)"])
+    rows = [[case("label"), *(case(axis) + unit for axis in axes)]]
+    rows += [[f"P{n}", *(f"{x:.4f}".replace(".", mark) for x in point)] for n, point in enumerate(points * signs)]
+    order = rng.permutation(4)
+    lines = [separator.join(np.array(row)[order]) for row in rows]
+    for _ in range(rng.integers(3)):
+        lines.insert(rng.integers(len(lines) + 1), rng.choice(["", separator * 3]))
+    title = ["Landmarks of case 7"] * rng.integers(2)
+    text = "\ufeff" * rng.integers(2) + rng.choice(["\n", "\r\n"]).join(title + lines)
+    found = read(tmp_path, case("a.csv"), text)
+    np.testing.assert_allclose(found.points, points, atol=1e-9)
+    assert found.labels == [f"P{n}" for n in range(len(points))]
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -90,6 +123,13 @@ def test_a_csv_that_does_not_name_its_system_is_asked_about(tmp_path, text):
 def test_a_doubtful_file_is_refused_by_cause(tmp_path, name, text, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, name, text, coordinates="RAS")
+
+
+@pytest.mark.parametrize("label", ["TRUE", "Sept2", "Mar-1", "@SUM(1)", "+1", "1e5"])
+def test_a_label_that_a_spreadsheet_would_convert_is_marked_as_text(tmp_path, label):
+    write_landmarks(tmp_path / "a.csv", Landmarks(np.array(RAS), [label, "margin"]))
+    assert [line.split(",")[0] for line in (tmp_path / "a.csv").read_text().splitlines()[1:]] == ["'" + label, "margin"]
+    assert read_landmarks(tmp_path / "a.csv").labels == [label, "margin"]
 
 
 def test_labels_stay_text_in_a_spreadsheet_and_markups_are_lps(tmp_path):

@@ -31,3 +31,12 @@ def on_grid(mask, grid):
     inside, target = overlap(mask, full)
     target[:] = inside
     return full
+
+
+def reordered(volume, seed):
+    """The same voxels at the same places, stored in a random axis order with random flips."""
+    rng = np.random.default_rng(seed)
+    order, flipped = rng.permutation(3), rng.random(3) < 0.5
+    flips = affine(np.diag(np.where(flipped, -1, 1)), flipped * (volume.size - 1))
+    array = np.flip(volume.array.T, tuple(np.flatnonzero(flipped))).transpose(order).T
+    return Volume(np.ascontiguousarray(array), (volume.ijk_to_ras @ flips)[:, [*order, 3]])

@@ -1,13 +1,20 @@
 import json
 import shutil
+import subprocess
+import sys
 
+import numpy as np
 import pytest
 import SimpleITK as sitk
+from engine.test_dicom import change, write_series
 from PIL import Image
 
+import deepaction
+from deepaction import Volume
 from deepaction.cli import main
 from deepaction.files.images import read_volume, write_image
 from deepaction.geometry.metrics import dice
+from deepaction.geometry.transform import LPS_TO_RAS
 
 
 def run(*arguments):
@@ -37,7 +44,70 @@ def test_segment_writes_all_that_is_asked_for(demo, scan, tmp_path, capsys):
     liver = json.loads(text)["organs"]["liver"]
     assert "Doe" not in text
     assert 2 < len(liver["steps"]) <= 13
-    assert capsys.readouterr().out == f"liver: {liver['volume_ml']:.0f} ml\n"
+    assert capsys.readouterr().out.startswith(f"liver: {liver['volume_ml']:.0f} ml")
+
+
+def test_a_tilted_series_with_a_missing_slice_gives_a_right_nifti_and_no_output_names_the_patient(
+    demo, tmp_path, capsys
+):
+    scan, liver = demo
+    to_lps, slices = LPS_TO_RAS @ scan.ijk_to_ras, np.arange(len(scan.array))
+    shifts = slices - len(slices) // 2
+    sheared = [np.roll(pixels, -shift, axis=0) for pixels, shift in zip(scan.array, shifts, strict=True)]
+    for path, k in zip(write_series(tmp_path / "Doe", np.maximum(sheared, -1024)), slices, strict=True):
+        change(
+            path,
+            ImagePositionPatient=(to_lps @ (0, shifts[k], k, 1))[:3].round(4).tolist(),
+            ImageOrientationPatient=(to_lps[:3, :2] / scan.spacing[:2]).T.ravel().tolist(),
+            PixelSpacing=scan.spacing[1::-1].round(6).tolist(),
+            PatientName="Doe^Jane",
+            PatientID="Doe-0815",
+            SeriesDescription="Doe",
+        )
+        if k == len(slices) // 2:
+            path.rename(tmp_path / "Doe" / "Doe.dcm").write_bytes(b"")
+    out = tmp_path / "out"
+    extras = ("--mesh", out / "a.vtp", "--report", out / "a.json", "--picture", out / "a.png")
+    assert run("segment", tmp_path / "Doe", "-o", out / "a.nii", *extras) == 0
+    shown = sitk.Resample(sitk.ReadImage(out / "a.nii"), liver.to_image(), interpolator=sitk.sitkNearestNeighbor)
+    assert dice(Volume.from_image(shown), liver) > 94
+    said, report = capsys.readouterr().out, (out / "a.json").read_text()
+    assert all(words in said and words in report for words in ("Damaged", "resampled", "upright grid"))
+    assert "Doe" not in report + str(Image.open(out / "a.png").info)
+    assert b"Doe" not in (out / "a.nii").read_bytes() + (out / "a.vtp").read_bytes().split(b"<AppendedData")[0]
+
+
+def test_without_settings_each_model_keeps_its_own(demo, scan, tmp_path):
+    organs = ["liver", "spleen"]
+    assert run("segment", scan, "-o", tmp_path / "a.seg.nrrd", "--mesh", tmp_path / "a.stl", "--organ", *organs) == 0
+    expected = deepaction.segment(demo[0], organs)
+    assert np.array_equal(read_volume(tmp_path / "a.seg.nrrd").array, sitk.GetArrayViewFromImage(expected.labelmap))
+    assert {path.name for path in tmp_path.iterdir()} == {"a.seg.nrrd", *(f"a_{name}.stl" for name in expected.organs)}
+
+
+def test_an_output_that_cannot_be_written_takes_the_others_with_it(scan, tmp_path, capsys):
+    (tmp_path / "a.nii").write_text("old")
+    assert run("segment", scan, "-o", tmp_path / "a.nii", "--picture", tmp_path / "a.nii" / "a.png") == 2
+    assert "Cannot write" in capsys.readouterr().err
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a.nii", "old")]
+
+
+def test_an_organs_mesh_and_a_dicom_slice_are_guarded_too(scan, tmp_path, capsys):
+    (tmp_path / "a_spleen.stl").symlink_to(scan)
+    assert (
+        run("segment", scan, "-o", tmp_path / "a.nii", "--mesh", tmp_path / "a.stl", "--organ", "liver", "spleen") == 2
+    )
+    assert "a_spleen.stl is also an input" in capsys.readouterr().err
+    first, second, *_ = write_series(tmp_path / "series")
+    second = second.rename(second.with_suffix(".dcm"))
+    for given in (first, first.parent):
+        assert run("segment", given, "-o", second) == 2
+        assert "also an input" in capsys.readouterr().err
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, deepaction.cli; print(*{'numpy', 'SimpleITK', 'torch', 'PIL'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 
 
 def test_the_demo_segments_the_scan_it_writes(demo, tmp_path, monkeypatch):

@@ -1,15 +1,17 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from engine.shapes import ellipsoid, oblique_grid, on_grid, voxel_centres
+from engine.shapes import ellipsoid, oblique_grid, on_grid, reordered, voxel_centres
 from scipy.spatial import Delaunay
 
 from deepaction import InputError, Volume
 from deepaction.geometry.folds import crossing_faces, folded_faces, unfold, untangle
 from deepaction.geometry.icosphere import icosphere
 from deepaction.geometry.masks import is_cut, labelmap_of
+from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.rasterise import rasterise
-from deepaction.geometry.transform import transform_points
+from deepaction.geometry.regrid import even_slices
+from deepaction.geometry.transform import affine, transform_points
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -51,6 +53,39 @@ def test_a_mask_holds_exactly_the_voxel_centres_inside_the_mesh(seed):
     inside = Delaunay(mesh.vertices).find_simplex(voxel_centres(grid)) >= 0
     assert inside.any()
     assert np.array_equal(on_grid(rasterise(mesh, grid), grid).array, inside)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_dented_mesh_fills_the_same_places_in_any_axis_order_and_tilt(seed):
+    rng, sphere = np.random.default_rng(seed), icosphere(3)
+    radii = 16 + 6 * np.sin(sphere.vertices @ rng.normal(0, 3, 3))
+    mesh = Mesh(sphere.vertices * radii[:, None] + rng.normal(0, 1, 3), sphere.faces)
+    tilt = affine([[1, 0, 0], [0, 1, rng.uniform(-0.4, 0.4)], [0, 0, 1]])
+    grid = oblique_grid(seed, (41, 45, 49))
+    grid = Volume(grid.array, tilt @ grid.ijk_to_ras)
+    mask = on_grid(rasterise(mesh, grid), grid)
+    expected = reordered(mask, seed)
+    labelmap = labelmap_of({1: rasterise(mesh, expected)}, expected)
+    assert np.array_equal(sitk.GetArrayViewFromImage(labelmap), expected.array)
+    assert mask.array.sum() * mask.voxel_ml == pytest.approx(mesh.volume_ml, rel=0.02)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_crop_keeps_every_voxel_in_its_place(seed):
+    rng, grid = np.random.default_rng(seed), reordered(oblique_grid(seed), seed)
+    start = rng.integers(0, 10, 3)
+    stop = start + rng.integers(2, 12, 3)
+    centres = voxel_centres(grid.crop(start, stop))
+    assert centres == pytest.approx(voxel_centres(grid)[tuple(map(slice, start, stop))[::-1]])
+    assert transform_points(grid.ras_to_ijk, centres[0, 0, 0]) == pytest.approx(start)
+    assert (grid.mm_outside(centres) < 0).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_uneven_slices_of_a_ramp_are_resampled_to_the_ramp(seed):
+    heights = np.cumsum(np.random.default_rng(seed).uniform(0.5, 6, 9))
+    even = even_slices(heights[:, None, None] * np.ones((9, 2, 3)), heights, 14)
+    assert even[:, 1, 2] == pytest.approx(np.linspace(heights[0], heights[-1], 14), abs=1e-4)
 
 
 def test_vertices_on_voxel_centres_leave_no_streaks():

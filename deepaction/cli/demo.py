@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from deepaction.cli.options import Subparsers, add_device
+from deepaction.cli.options import Subparsers, add_device, import_torch_quickly, say
 from deepaction.cli.segment import draw, summary
+from deepaction.files.output import all_or_nothing
 
 
 def add_parser(subparsers: Subparsers) -> None:
@@ -15,6 +16,7 @@ def add_parser(subparsers: Subparsers) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    import_torch_quickly()
     from deepaction.files.images import write_image
     from deepaction.geometry.metrics import dice
     from deepaction.tasks.demo_scan import demo_scan
@@ -26,8 +28,9 @@ def run(options: argparse.Namespace) -> None:
     for number, step in enumerate(liver.steps[1:], 1):
         print(f"{number:2}  {step.action:<12}" + "  ".join(f"Q({name}) {q:5.2f}" for name, q in step.q_values.items()))
     # Named so that they cannot take the place of a user's own scan.nii.gz.
-    write_image(scan.to_image(), options.output / "demo_scan.nii.gz")
-    write_image(result.labelmap, options.output / "demo_liver.nii.gz")
-    draw(result, options.output / "demo_liver.png")
+    with all_or_nothing():
+        write_image(scan.to_image(), options.output / "demo_scan.nii.gz")
+        write_image(result.labelmap, options.output / "demo_liver.nii.gz")
+        draw(result, options.output / "demo_liver.png")
     print(f"{summary(result)}, Dice {dice(liver.mask, truth):.1f} against the generated liver")
-    print(f"Wrote demo_scan.nii.gz, demo_liver.nii.gz and demo_liver.png to {options.output}")
+    say(f"Wrote demo_scan.nii.gz, demo_liver.nii.gz and demo_liver.png to {options.output}")

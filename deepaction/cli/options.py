@@ -1,13 +1,12 @@
 """What several sub-commands share."""
 
 import argparse
-import logging
+import gc
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from deepaction.agent.episode import Settings
@@ -31,8 +30,14 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def changed_settings(settings: "Settings", options: argparse.Namespace) -> "Settings":
+    from dataclasses import replace
+
+    return replace(settings, **given_settings(options))
+
+
+def given_settings(options: argparse.Namespace) -> dict[str, Any]:
     given = {name: getattr(options, name) for name in ("beta", "q_min", "t_max")}
-    return replace(settings, **{name: value for name, value in given.items() if value is not None})
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def add_organs(parser: argparse.ArgumentParser) -> None:
@@ -46,8 +51,27 @@ def add_organs(parser: argparse.ArgumentParser) -> None:
 
 
 def show_progress() -> None:
+    import logging
+
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("deepaction").setLevel(logging.INFO)
+
+
+def say(*lines: str) -> None:
+    """Print, also on a console that lacks a label's or a folder's letters."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print("\n".join(lines).encode(encoding, "replace").decode(encoding))
+
+
+def import_torch_quickly() -> None:
+    """Torch makes so many objects that searching them for garbage, while it loads and again at exit, is slow."""
+    if "torch" not in sys.modules:
+        gc.disable()
+        try:
+            import torch  # noqa: F401
+        finally:
+            gc.freeze()
+            gc.enable()
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """`deepaction register`."""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,10 +9,12 @@ from deepaction.cli.options import (
     add_model_and_device,
     add_settings,
     changed_settings,
+    import_torch_quickly,
     native_output_hidden,
+    say,
 )
 from deepaction.errors import InputError
-from deepaction.files.output import check_outputs
+from deepaction.files.output import all_or_nothing, check_outputs
 
 if TYPE_CHECKING:
     from deepaction.tasks.register import Registration
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 def add_parser(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser("register", help="correct brain shift from intra-operative ultrasound")
     parser.add_argument("--mri", type=Path, required=True, metavar="FILE", help="T1, contrast T1, FLAIR or T2")
+    parser.add_argument("--series", help="which of the MRI's DICOM series or 4D volumes, by its number")
     parser.add_argument("--us", type=Path, required=True, metavar="FILE", help="the tracked 3D sweep, 0 outside it")
     parser.add_argument("--landmarks", type=Path, metavar="FILE", help=".mrk.json, .fcsv, .tag or .csv")
     parser.add_argument("--landmarks-on", choices=("mri", "ultrasound"), default="mri", help="default: mri")
@@ -38,7 +40,7 @@ def add_parser(subparsers: Subparsers) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from deepaction.files.images import data_files, image_stem, read_volume, write_image
+    from deepaction.files.images import data_files, image_stem, read_volume, write_image, writing_notices
     from deepaction.files.landmarks import Landmarks, read_landmarks, write_landmarks
     from deepaction.files.transforms import write_field, write_linear
 
@@ -50,8 +52,9 @@ def run(options: argparse.Namespace) -> None:
         options.landmarks, options.coordinates, second_volume=options.landmarks_on == "ultrasound"
     )
     with native_output_hidden():
-        mri, ultrasound = read_volume(options.mri), read_volume(options.us)
+        mri, ultrasound = read_volume(options.mri, options.series), read_volume(options.us)
 
+    import_torch_quickly()
     from deepaction.tasks.register import Registration, registration_episode
 
     points, labels = (landmarks.points, landmarks.labels) if landmarks else (None, [])
@@ -62,16 +65,20 @@ def run(options: argparse.Namespace) -> None:
     episode.run()
     result = Registration.from_episode(episode)
 
-    for path in filter(None, (options.warped, options.output if wants_image else None)):
-        write_image(result.warped_mri(), path)
-    if options.transform:
-        write_field(result.displacement_field, options.transform)
-    if options.rigid:
-        write_linear(result.rigid, options.rigid)
-    if not wants_image:
-        write_landmarks(options.output, Landmarks(result.points, labels), result.columns())
-    encoding = sys.stdout.encoding or "utf-8"  # a console may lack the labels' letters
-    print(_summary(result, list(labels)).encode(encoding, "replace").decode(encoding))
+    notices = [
+        f"{name}: {notice}" for name, scan in (("MRI", mri), ("Ultrasound", ultrasound)) for notice in scan.notices
+    ]
+    with native_output_hidden(), all_or_nothing():
+        for path in filter(None, (options.warped, options.output if wants_image else None)):
+            write_image(warped := result.warped_mri(), path)
+            notices += writing_notices(warped, path)
+        if options.transform:
+            write_field(result.displacement_field, options.transform)
+        if options.rigid:
+            write_linear(result.rigid, options.rigid)
+        if not wants_image:
+            write_landmarks(options.output, Landmarks(result.points, labels), result.columns())
+    say(_summary(result, list(labels)), *notices)
 
 
 def _check_endings(options: argparse.Namespace, wants_image: bool) -> None:

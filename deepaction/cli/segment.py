@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,24 +13,30 @@ from deepaction.cli.options import (
     add_organs,
     add_settings,
     changed_settings,
+    given_settings,
+    import_torch_quickly,
     native_output_hidden,
+    say,
 )
-from deepaction.files.output import check_outputs, whole_file
+from deepaction.files.output import all_or_nothing, check_outputs, whole_file
 from deepaction.organs import ORGANS
 
 if TYPE_CHECKING:
+    from deepaction.geometry.volume import Volume
     from deepaction.tasks.segment import Segmentation
 
 
 def add_parser(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser("segment", help="segment the liver, spleen or kidneys in a CT or MRI")
-    parser.add_argument("scan", type=Path, help="a NIfTI, NRRD or MetaImage file, or a DICOM folder")
-    parser.add_argument("-o", "--output", type=Path, required=True, help="the labelmap: .nii.gz, .nii, .nrrd or .mha")
+    parser.add_argument("scan", type=Path, help="a NIfTI, NRRD or MetaImage file, or a DICOM folder, file or .zip")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, help=".nii.gz, .nii, .nrrd, .mha, .seg.nrrd, or .dcm for DICOM SEG"
+    )
     add_organs(parser)
     parser.add_argument("--mesh", type=Path, metavar="FILE", help="the surface, in LPS: .stl, .ply or .vtp")
     parser.add_argument("--report", type=Path, metavar="FILE.json", help="volume, flags, and each step's Q-values")
     parser.add_argument("--picture", type=Path, metavar="FILE.png", help="three slices with the outline")
-    parser.add_argument("--series", help="which series of a DICOM folder: its number in the list, or its UID")
+    parser.add_argument("--series", help="which DICOM series or volume of a 4D file: its number, or its UID")
     parser.add_argument("--modality", help="CT or MR, to skip the check of what the scan is and how it is oriented")
     add_model_and_device(parser)
     add_settings(parser)
@@ -37,38 +44,68 @@ def add_parser(subparsers: Subparsers) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from deepaction.files.images import data_files, read_volume, writable_ending, write_image
-    from deepaction.files.meshes import mesh_ending, write_mesh
-    from deepaction.files.picture import require_png
+    from deepaction.files.export import export_ending, write_segmentation
+    from deepaction.files.images import data_files, read_volume, writing_notices
 
-    for path, check in ((options.output, writable_ending), (options.mesh, mesh_ending), (options.picture, require_png)):
-        if path:
-            check(path)
-    outputs = [options.output, options.mesh, options.report, options.picture]
-    check_outputs(outputs, [*data_files(options.scan), options.model])
+    _check_endings(options)
+    inputs = [*data_files(options.scan), options.model]
+    outputs = [options.output, options.report, options.picture]
+    check_outputs([*outputs, *_mesh_paths(options.mesh, options.organ or ["liver"]).values()], inputs)
     with native_output_hidden():
         scan = read_volume(options.scan, options.series)
+    export_ending(options.output, scan)
 
-    from deepaction.agent.device import choose_device
-    from deepaction.agent.model import load_model
+    import_torch_quickly()
+    result = _segment(scan, options)
+    meshes = _mesh_paths(options.mesh, [*result.organs, *result.not_found])
+    check_outputs([*outputs, *meshes.values()], inputs)  # a model of the user's own may have brought more organs
+    notices = (*result.notices, *writing_notices(result.labelmap, options.output))
+    with native_output_hidden(), all_or_nothing():
+        write_segmentation(result, options.output)
+        if options.mesh:
+            from deepaction.files.meshes import write_mesh
+
+            for name, organ in result.organs.items():
+                write_mesh(organ.mesh, meshes[name])
+        if options.report:
+            report = {"deepaction_version": __version__, **result.report(), "notices": notices}
+            with whole_file(options.report) as scratch:
+                scratch.write_text(json.dumps(report, indent=2) + "\n")
+        if options.picture:
+            draw(result, options.picture)
+    say(summary(result), f"model: {result.model_name}", *notices)
+
+
+def _check_endings(options: argparse.Namespace) -> None:
+    from deepaction.files.export import export_ending
+    from deepaction.files.meshes import mesh_ending
+
+    export_ending(options.output)
+    if options.mesh:
+        mesh_ending(options.mesh)
+    if options.picture:
+        from deepaction.files.picture import require_png
+
+        require_png(options.picture)
+
+
+def _mesh_paths(path: Path | None, organs: Sequence[str]) -> dict[str, Path]:
+    if path is None:
+        return {}
+    return {name: path.with_stem(f"{path.stem}_{name}") if len(set(organs)) > 1 else path for name in organs}
+
+
+def _segment(scan: "Volume", options: argparse.Namespace) -> "Segmentation":
+    from deepaction.tasks.model_choice import agents_for
     from deepaction.tasks.segment import segment
 
-    settings = changed_settings(
-        load_model(options.model or "ct_liver", choose_device(options.device)).spec.settings, options
-    )
-    result = segment(
+    settings = None  # each model's own
+    if given_settings(options):
+        first = agents_for(scan, options.organ, options.model, options.device, options.modality)[0]
+        settings = changed_settings(first.model.spec.settings, options)
+    return segment(
         scan, options.organ, model=options.model, device=options.device, modality=options.modality, settings=settings
     )
-    write_image(result.labelmap, options.output)
-    for name, organ in result.organs.items() if options.mesh else ():
-        several = len(result.organs) + len(result.not_found) > 1
-        write_mesh(organ.mesh, options.mesh.with_stem(f"{options.mesh.stem}_{name}") if several else options.mesh)
-    if options.report:
-        with whole_file(options.report) as scratch:
-            scratch.write_text(json.dumps({"deepaction_version": __version__, **result.report()}, indent=2) + "\n")
-    if options.picture:
-        draw(result, options.picture)
-    print(summary(result), f"model: {result.model_name}", *result.notices, sep="\n")
 
 
 def summary(result: "Segmentation") -> str:

@@ -58,9 +58,11 @@ def label_values(folder: PathLike, default: Labels) -> Labels:
         entries = json.loads(path.read_bytes())["labels"].items()
         # The Decathlon maps values to names; nnU-Net maps names to a value or to a list of them.
         pairs = [(value, key) if key.isdigit() else (key, value) for key, value in entries]
-        named = [(_words(name), np.ravel(values).astype(int).tolist()) for name, values in pairs]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"Cannot read the label names in {path}: {error}.") from error
+        named = [(_words(name), [int(n) for n in np.ravel(values).tolist()]) for name, values in pairs]
+    except (OSError, UnicodeError, json.JSONDecodeError) as error:
+        raise InputError(f"Cannot read the label names in {path}: it is not valid JSON ({error}).") from error
+    except (ValueError, OverflowError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f'Cannot read the label names in {path}: "labels" must pair names with numbers.') from error
     anatomy = [words for words, values in named if values != [0] and not words & {"lesion", "ignore"}]
 
     def belongs(words: set[str], organ: set[str]) -> bool:

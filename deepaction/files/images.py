@@ -1,21 +1,18 @@
-"""Scans and labelmaps on disk: NIfTI, NRRD, MetaImage and, for reading, DICOM folders."""
+"""Scans and labelmaps on disk: which reader takes which, and writing NIfTI, NRRD and MetaImage."""
 
-import gzip
-import math
 import os
-import re
-import tempfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import SimpleITK as sitk
 
 from deepaction.errors import InputError
+from deepaction.files.itk_images import DETACHED, detached_data, read_itk_file, volume_of
+from deepaction.files.nifti import read_nifti
 from deepaction.files.output import PathLike, whole_file
-from deepaction.geometry.volume import Volume, require_readable_size
+from deepaction.files.scan_checks import choose_frame, is_dicom, itk_errors, reading
+from deepaction.files.units import at_human_scale, is_in_metres
+from deepaction.geometry.regrid import is_tilted, upright
+from deepaction.geometry.volume import Volume
 
 Scan = PathLike | sitk.Image | Volume
 
@@ -24,35 +21,30 @@ _FORMATS = {
     ".nii.gz": _NIFTI, ".nii": _NIFTI, ".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO",
     ".mha": "MetaImageIO", ".mhd": "MetaImageIO",
 }  # fmt: skip
-_DETACHED = (".nhdr", ".mhd")  # read only: a second file beside the output might be someone's scan
-_OUR_OTHER_FILES = (".json", ".png", ".stl", ".ply", ".vtp")
 
 
 def read_volume(scan: Scan, series: str | int | None = None) -> Volume:
-    """An image in memory is not copied. `series` chooses among those in a DICOM folder."""
-    if not isinstance(scan, Volume | sitk.Image | str | os.PathLike):
-        raise InputError(f"Expected a path, a SimpleITK image or a deepaction.Volume, got {type(scan).__name__}.")
-    if not isinstance(scan, Volume | sitk.Image) and os.path.isdir(scan):
-        from deepaction.files.dicom import read_series
-
-        return read_series(Path(scan), series)
-    if series is not None:
-        raise InputError(f"Series {series!r} was asked for, but the scan is not a DICOM folder.")
+    """A 3D image in memory is not copied. `series` chooses among DICOM series, or the volumes of a 4D image."""
     if isinstance(scan, Volume):
+        with reading("the scan"):
+            choose_frame(1, series)
+        if is_in_metres(scan):  # whoever made it would take a result in millimetres for one in its own coordinates
+            raise InputError("The scan's spacing seems to be in metres: multiply its spacing and origin by 1000.")
         return scan
     if isinstance(scan, sitk.Image):
-        return Volume.from_image(scan)
-    try:
-        return Volume.from_image(_read_file(Path(scan)))
-    except InputError as error:
-        raise InputError(f"Cannot read {scan}: {error}") from error
+        with reading("the image"):
+            return at_human_scale(volume_of(scan, series))
+    if not isinstance(scan, str | os.PathLike):
+        raise InputError(f"Expected a path, a SimpleITK image or a deepaction.Volume, got {type(scan).__name__}.")
+    with reading(scan):
+        return at_human_scale(_read_path(Path(scan), series))
 
 
 def write_image(image: sitk.Image, path: PathLike) -> None:
+    """NIfTI gets a tilted image on an upright grid: see `writing_notices`."""
     ending = writable_ending(path)
-    direction = np.reshape(image.GetDirection(), (image.GetDimension(), -1))
-    if _FORMATS[ending] == _NIFTI and not np.allclose(direction.T @ direction, np.eye(len(direction)), atol=1e-3):
-        raise InputError(f"Cannot write {path}: NIfTI would lose the scan's gantry tilt. Use .nrrd or .mha.")
+    if _loses_tilt(image, path):
+        image = upright(image)
     with whole_file(path) as scratch, itk_errors(f"Cannot write {path}: the disk may be full."):
         # ITK knows endings in lower case only.
         lower = scratch.with_name(scratch.name[: -len(ending)] + ending)
@@ -60,9 +52,18 @@ def write_image(image: sitk.Image, path: PathLike) -> None:
         lower.rename(scratch)
 
 
+def writing_notices(image: sitk.Image, path: PathLike) -> tuple[str, ...]:
+    """What the user should know about `write_image(image, path)`."""
+    notice = (
+        "The scan has a gantry tilt, which Slicer cannot read from NIfTI, so the result is on an upright grid. "
+        "Write .nrrd to get the scan's own grid."
+    )
+    return (notice,) * _loses_tilt(image, path)
+
+
 def writable_ending(path: PathLike) -> str:
     ending = _ending(Path(path))
-    if ending is None or ending in _DETACHED:
+    if ending is None or ending in DETACHED:  # a second file beside the output might be someone's scan
         raise InputError(f"Cannot write {path}: an image's name must end in .nii.gz, .nii, .nrrd or .mha.")
     return ending
 
@@ -76,64 +77,28 @@ def image_stem(path: Path) -> str | None:
 def data_files(scan: Path) -> list[Path]:
     """All that a scan is read from, and that no output may replace."""
     if os.path.isdir(scan):
-        return [path for path in scan.rglob("*") if not _ending(path) and path.suffix.lower() not in _OUR_OTHER_FILES]
-    if _ending(scan) in _DETACHED and os.access(scan, os.R_OK):
-        names = re.findall(rb"^(?:ElementDataFile *=|data ?file:) *(.*?)\s*$", scan.read_bytes(), re.MULTILINE)
-        return [scan, *(scan.parent / os.fsdecode(name) for name in names)]
-    return [scan]
-
-
-@contextmanager
-def itk_errors(message: str) -> Iterator[None]:
-    """Turn ITK's exceptions, which are pages of C++ detail, into one line."""
-    try:
-        yield
-    except RuntimeError as error:
-        if "orthonormal" in str(error):
-            message = "the axes in its header are not at right angles."
-        raise InputError(message) from error
+        return list(filter(is_dicom, scan.rglob("*")))
+    if _ending(scan) in DETACHED and os.access(scan, os.R_OK):
+        return [scan, *detached_data(scan)]
+    return list(filter(is_dicom, scan.parent.glob("*"))) if is_dicom(scan) else [scan]
 
 
 def _ending(path: Path) -> str | None:
     return next((ending for ending in _FORMATS if path.name.lower().endswith(ending)), None)
 
 
-def _read_file(path: Path) -> sitk.Image:
+def _loses_tilt(image: sitk.Image, path: PathLike) -> bool:
+    return _FORMATS.get(_ending(Path(path)) or "") == _NIFTI and image.GetDimension() == 3 and is_tilted(image)
+
+
+def _read_path(path: Path, series: str | int | None) -> Volume:
     if not os.path.exists(path):
         raise InputError("there is no such file or folder.")
-    ending = _ending(path)
-    if ending is None:
-        raise InputError(f"give a file ending in one of {', '.join(_FORMATS)}, or the folder of a DICOM series.")
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(os.fspath(path))
-    reader.SetImageIO(_FORMATS[ending])
-    with itk_errors("the file is damaged, incomplete or not what its ending says."):
-        reader.ReadImageInformation()
-        require_readable_size(reader.GetSize())
-        image = _read_nifti(path, reader) if _FORMATS[ending] == _NIFTI else reader.Execute()
-    return image[:, :, :, 0] if image.GetSize()[3:] == (1,) else image
+    if path.is_file() and (ending := _ending(path)):
+        image_io = _FORMATS[ending]
+        return read_nifti(path, series) if image_io == _NIFTI else read_itk_file(path, image_io, series)
+    if path.is_dir() or path.suffix.lower() in (".zip", ".dcm") or is_dicom(path):
+        from deepaction.files.dicom import read_dicom  # pydicom is slow to import
 
-
-def _read_nifti(path: Path, reader: sitk.ImageFileReader) -> sitk.Image:
-    """ITK makes up the voxels that a file lacks, overlooks damage in a .nii.gz, and reads X.nii in its place."""
-    voxel_bytes = math.prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) // 8
-    expected = int(float(reader.GetMetaData("vox_offset"))) + voxel_bytes
-    with tempfile.TemporaryDirectory() as folder:
-        if path.suffix.lower() == ".gz":
-            path = _unpacked(path, Path(folder, "scan.nii"), expected)
-        if path.stat().st_size < expected:
-            raise InputError("the file is incomplete. Copy or download it again.")
-        reader.SetFileName(os.fspath(path))
-        return reader.Execute()
-
-
-def _unpacked(packed: Path, target: Path, length: int) -> Path:
-    try:
-        with gzip.open(packed) as source, target.open("wb") as file:
-            while file.tell() <= length and (chunk := source.read(1 << 22)):  # reading past the end checks the CRC
-                file.write(chunk)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError("the file is damaged or incomplete. Copy or download it again.") from error
-    except OSError as error:
-        raise InputError(f"it could not be unpacked into the temporary folder: {error.strerror}.") from error
-    return target
+        return read_dicom(path, series)
+    raise InputError(f"give a 3D scan as DICOM, or as a file ending in one of {', '.join(_FORMATS)}.")

@@ -14,6 +14,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _OTHER_UNITS = r"cm|um|µm|px|pixels?|vox(?:els?)?|inch(?:es)?|(?:centi|micro)?met(?:er|re)s?"
 _UNIT_IN_TITLE = re.compile(rf"(?:\bunits?\W+(?=m\b)|(?:\bunits?\W+|\bin\s+|[(\[])(?!m\b))(m|{_OTHER_UNITS})\b", re.I)
 _BOTH_ENDS = re.compile(r"\W*(r\W+l|l\W+r|a\W+p|p\W+a|s\W+i)(?![a-z])", re.IGNORECASE)  # an axis, but no direction
+_DATE_OR_TRUTH = re.compile(r"true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d[\d\W]*", re.I)
 _FCSV_STATUS_AT, _FCSV_UNPLACED = 14, ("0", "1", "3")  # undefined, preview, missing; no header names this cell
 
 Row = tuple[int, list[str]]  # a line's number and its cells
@@ -25,7 +26,7 @@ class UnknownCoordinateSystem(InputError):
 
 def as_text(label: str) -> str:
     """A label that a spreadsheet will take for neither a formula, a number nor a date."""
-    return label if not label or label[0].isalpha() else "'" + label
+    return label if not label or (label[0].isalpha() and not _DATE_OR_TRUTH.fullmatch(label)) else "'" + label
 
 
 def read_table(text: str, default_header: str | None) -> tuple[list[list[float]], list[str], str | None]:

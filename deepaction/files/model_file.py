@@ -1,9 +1,8 @@
 """The model format: a NumPy .npz archive of arrays and one JSON header. Nothing in it is executed."""
 
 import json
-import zipfile
-import zlib
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ SHIPPED_MODELS = Path(__file__).parents[1] / "models"
 DEFAULT_SEGMENTATION_MODEL = SHIPPED_MODELS / "ct_liver.npz"
 CT_MODELS = {"liver": "ct_liver"} | dict.fromkeys(("spleen", "right_kidney", "left_kidney"), "ct_spleen_kidneys")
 MULTI_MODAL_MODEL = "multimodal"
+_LARGEST_BYTES = 512 << 20
 
 
 def model_path(model: PathLike) -> Path:
@@ -38,13 +38,41 @@ def read_model(path: PathLike, task: str) -> tuple[dict[str, Any], dict[str, np.
         raise InputError(f"Cannot read the model {path}: there is no such file.")
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if sum(entry.file_size for entry in archive.zip.infolist()) > _LARGEST_BYTES:
+                raise InputError(f"Cannot read the model {path}: it claims more than {_LARGEST_BYTES >> 20} MB.")
             arrays = dict(archive)
         header = json.loads(arrays.pop("header").tobytes())
         newer, its_task = header["format_version"] > FORMAT_VERSION, header["task"]
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, zlib, numpy and json have a dozen errors for a damaged file
         raise InputError(f"Cannot read the model {path}: it is damaged or not a DeepAction model.") from error
     if newer:
         raise InputError(f"The model {path} has the newer format {header['format_version']}: update DeepAction.")
     if its_task != task:
         raise InputError(f"The model {path} is made to {its_task}, not to {task}.")
+    if not all(isinstance(one, np.ndarray) and one.dtype.kind in "biuf" for one in arrays.values()):
+        raise InputError(f"Cannot read the model {path}: it is damaged or not a DeepAction model.")
+    settings = list(_numbers({key: value for key, value in header.items() if key != "card"}))
+    if any(math.isnan(number) for _, number in settings) or not all(np.isfinite(a).all() for a in arrays.values()):
+        raise InputError(f"Cannot read the model {path}: some of its numbers are NaN or infinite. Train it again.")
+    _require_modest_sizes(path, settings, arrays)
     return header, arrays
+
+
+def _require_modest_sizes(path: PathLike, settings: list[tuple[str, float]], arrays: dict[str, np.ndarray]) -> None:
+    """Networks and meshes are built as the header says before the weights are tried in them."""
+    longest = max((length for array in arrays.values() for length in array.shape), default=0)
+    limits = {"width": longest, "length": longest, "grids": 32, "blocks": len(arrays), "subdivisions": 6}
+    for name, number in settings:
+        if isinstance(number, int) and number > limits.get(name.split("_")[-1], math.inf):
+            raise InputError(f"Cannot read the model {path}: its weights do not fit its header.")
+
+
+def _numbers(value: Any, name: str = "") -> Iterator[tuple[str, float]]:
+    """Every number in JSON data, with the key that it stands under."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else ((name, item) for item in value):
+            yield from _numbers(item, key)
+    elif isinstance(value, int | float):
+        yield name, value

@@ -3,7 +3,9 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from deepaction.errors import InputError
@@ -11,18 +13,42 @@ from deepaction.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+@dataclass
+class _Pending:
+    folders: ExitStack
+    moves: list[tuple[Path, Path]] = field(default_factory=list)  # from a scratch file to its target
+
+
+_PENDING: ContextVar[_Pending | None] = ContextVar("pending outputs", default=None)
+
+
+@contextmanager
+def all_or_nothing() -> Iterator[_Pending]:
+    """Hold back every `whole_file` of the block, so that all appear if it succeeds, and otherwise none."""
+    if outer := _PENDING.get():
+        yield outer
+        return
+    with ExitStack() as folders:
+        pending = _Pending(folders)
+        token = _PENDING.set(pending)
+        try:
+            yield pending
+        finally:
+            _PENDING.reset(token)
+        _move_all(pending.moves)
+
+
 @contextmanager
 def whole_file(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path of the same name; what is written there moves to `path` if the block succeeds."""
     target = Path(os.path.realpath(path))  # a link stays a link
-    try:
+    with all_or_nothing() as pending, _write_errors(path):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".deepaction-", dir=target.parent) as folder:
-            scratch = Path(folder, Path(path).name)
-            yield scratch
-            scratch.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+        folder = pending.folders.enter_context(tempfile.TemporaryDirectory(prefix=".deepaction-", dir=target.parent))
+        scratch = Path(folder, Path(path).name)
+        yield scratch
+        _require_room_to_spare(scratch)
+        pending.moves.append((scratch, target))
 
 
 def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
@@ -34,6 +60,44 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike 
             raise InputError(f"The output {path} is a folder or a device: give a file name.")
         if os.path.exists(path) and any(path.samefile(source) for source in sources):
             raise InputError(f"The output {path} is also an input: choose another name.")
-        if os.path.realpath(path) in seen:
+        name = os.path.realpath(path).casefold()  # to Windows and macOS, A.nii is a.nii
+        if name in seen:
             raise InputError(f"Two outputs are both named {path}: give each its own name.")
-        seen.add(os.path.realpath(path))
+        seen.add(name)
+
+
+@contextmanager
+def _write_errors(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _require_room_to_spare(written: Path) -> None:
+    """ITK's and VTK's writers may meet a full disk without a word. A file that can still grow was not cut short."""
+    length = written.stat().st_size
+    with written.open("ab") as file:
+        file.write(bytes(4096))
+    os.truncate(written, length)
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """The last move decides: until it is made, the files that the others replace are kept, to be put back."""
+    earlier = [(scratch, target, scratch.with_name(".replaced")) for scratch, target in moves[:-1]]
+    try:
+        for scratch, target, old in earlier:
+            with _write_errors(target):
+                if target.is_file():
+                    target.replace(old)
+                scratch.replace(target)
+        for scratch, target in moves[-1:]:
+            with _write_errors(target):
+                scratch.replace(target)
+    except BaseException:
+        for scratch, target, old in earlier if moves[-1][0].exists() else ():
+            if old.exists():
+                old.replace(target)
+            elif not scratch.exists():
+                target.unlink()
+        raise

@@ -12,6 +12,7 @@ from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 
 _PIXELS, _FIELD_MM, _WINDOW, _CAPTION_PIXELS = 440, 400.0, (-135, 215), 30
+_FAT_BELOW_HU = -30
 # Radiological convention: the RAS directions of each view's right and down, and the letters at its left and top.
 _VIEWS = (((-1, 0, 0), (0, -1, 0), "RA"), ((-1, 0, 0), (0, 0, -1), "RS"), ((0, -1, 0), (0, 0, -1), "AS"))
 
@@ -32,10 +33,11 @@ def write_picture(
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(15)
     # Shift the views towards the scan's middle, so that they show the body and not the air beside it.
     shift = np.clip(scan.corners.mean(axis=0) - through, -60, 60)
+    window = grey_window(scan)
     mm = np.linspace(-_FIELD_MM / 2, _FIELD_MM / 2, _PIXELS)
     for number, (right, down, letters) in enumerate(_VIEWS):
         points = through + shift * np.abs(np.add(right, down)) + mm[:, None] * right + mm[:, None, None] * down
-        grey = np.interp(_slice(scan, points, _WINDOW[0]), _WINDOW, (0, 255))
+        grey = np.interp(_slice(scan, points, window[0]), window, (0, 255))
         pixels = np.repeat(grey[..., None], 3, axis=2)
         for mask, colour in masks:
             inside = _slice(mask, points, 0) > 0
@@ -50,6 +52,14 @@ def write_picture(
     draw.text((picture.width - 8, middle), "Research use only", "silver", font, "rm")
     with whole_file(path) as scratch:
         picture.save(scratch, "PNG")
+
+
+def grey_window(scan: Volume) -> tuple[float, float]:
+    """The values shown as black and white: soft tissue for Hounsfield units, and otherwise nearly the whole range."""
+    values = scan.array[tuple(slice(None, None, max(n // 40, 1)) for n in scan.array.shape)].astype(float)
+    values = values[np.isfinite(values)]
+    low, high = np.percentile(values, [1, 99.5]) if len(values) else _WINDOW
+    return _WINDOW if low < _FAT_BELOW_HU and scan.modality != "MR" else (low, high)
 
 
 def _slice(volume: Volume, points: np.ndarray, background: float) -> np.ndarray:

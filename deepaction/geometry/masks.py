@@ -36,7 +36,11 @@ def is_cut(mask: Volume, scan: Volume) -> bool:
 
 
 def blank_labelmap(scan: Volume) -> sitk.Image:
-    return scan.with_geometry(sitk.Image(scan.size.tolist(), sitk.sitkUInt8))
+    """In the unit of the scan's header, so that a viewer lays it over the scan."""
+    image = scan.with_geometry(sitk.Image(scan.size.tolist(), sitk.sitkUInt8))
+    image.SetOrigin(np.divide(image.GetOrigin(), scan.header_unit_mm).tolist())
+    image.SetSpacing((scan.spacing / scan.header_unit_mm).tolist())
+    return image
 
 
 def labelmap_of(masks: Mapping[int, Volume], scan: Volume, blank: sitk.Image | None = None) -> sitk.Image:

@@ -1,7 +1,5 @@
 """A 3D image with its place in the patient."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -11,14 +9,6 @@ import SimpleITK as sitk
 
 from deepaction.errors import InputError
 from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
-
-MOST_VOXELS = 2**32  # 1024 x 1024 x 4096
-
-
-def require_readable_size(size: Sequence[int]) -> None:
-    """For a header's claim, before any memory is set aside for it."""
-    if math.prod(size) > MOST_VOXELS:
-        raise InputError(f"The image has {' x '.join(map(str, size))} voxels, and the limit is {MOST_VOXELS:,}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +24,7 @@ class Volume:
     modality: str | None = None  # as DICOM names it, where the source says
     notices: tuple[str, ...] = ()  # sentences for the user on what was assumed or changed in reading it
     source_files: tuple[Path, ...] = ()  # the DICOM files that it was read from, in slice order
+    header_unit_mm: float = 1.0  # 1000 if ITK and Slicer take the header's metres for millimetres
 
     def __post_init__(self) -> None:
         array, matrix = np.asarray(self.array), np.array(self.ijk_to_ras, dtype=float)

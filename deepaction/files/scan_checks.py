@@ -1,0 +1,76 @@
+"""What every reader of scans asks of a file, before it reads a voxel. Messages follow "Cannot read FILE: "."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from deepaction.errors import InputError
+
+MOST_VOXELS = 2**32  # 1024 x 1024 x 4096
+_BEST_COMPRESSION = 1032  # of deflate
+
+DAMAGED = "the file is damaged, incomplete or not what its ending says. Copy or export it again."
+COLOUR = "it is a colour image. Give the scan's grey values, as the scanner wrote them."
+
+
+def is_dicom(path: Path) -> bool:
+    """By its first bytes, as DICOM files often have no ending. Old ones lack the preamble, and begin with group 8."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        start = file.read(132)
+    return start[128:] == b"DICM" or (start[:2] == b"\x08\x00" and start[3:4] == b"\x00")
+
+
+def require_3d(size: Sequence[int]) -> None:
+    if len(size) < 3 or min(size[:3]) < 2:
+        raise InputError(f"it is a 2D image, of {_times(size)} pixels. Give the whole 3D scan.")
+
+
+def require_room_for(size: Sequence[int], file: Path | None = None) -> None:
+    """Refuse a size above the limit, or one that the `file` is too short to hold however well it is packed."""
+    if math.prod(size) > MOST_VOXELS:
+        raise InputError(f"it claims {_times(size)} voxels, and the limit is {MOST_VOXELS:,}. Crop it.")
+    if file and math.prod(size) > _BEST_COMPRESSION * file.stat().st_size:
+        raise InputError(DAMAGED)
+
+
+def choose_frame(count: int, series: str | int | None) -> int:
+    """The index of the volume, among a file's `count`, that `series` stands for."""
+    if series is None and count == 1:
+        return 0
+    if str(series).isdecimal() and 1 <= int(str(series)) <= count:
+        return int(str(series)) - 1
+    if count == 1:
+        raise InputError(f"series {series} was asked for, but it holds only one volume.")
+    raise InputError(f"it holds {count} volumes, such as phases or echoes. Choose one with --series, 1 to {count}.")
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Turn what goes wrong in the block into one line that names the file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot read {name}: {error}") from error
+    except MemoryError as error:
+        raise InputError(f"Cannot read {name}: there is not enough memory for it.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def itk_errors(message: str) -> Iterator[None]:
+    """Turn ITK's exceptions, which are pages of C++ detail, into one line."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "Failed to allocate" in str(error):
+            raise MemoryError from error
+        raise InputError(message) from error
+
+
+def _times(size: Sequence[int]) -> str:
+    return " x ".join(map(str, size))
