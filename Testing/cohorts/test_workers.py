@@ -10,6 +10,11 @@ import pytest
 from cohorts.dying import name_unless_fatal
 from cohorts.generated import batch, table, written
 
+from deepaction import InputError
+from deepaction.cohorts.one_scan import process
+from deepaction.cohorts.plan import Plan
+from deepaction.cohorts.scans import find_scans
+from deepaction.cohorts.store import Store
 from deepaction.cohorts.workers import LocalWorkers, spread
 
 
@@ -83,3 +88,12 @@ def test_a_dask_cluster_finishes_the_batch_when_a_worker_is_killed_midway(scans,
     assert [row["status"] for row in rows] == ["done"] * 6 and len({row["liver_ml"] for row in rows}) == 1
     assert all((output / row["segmentation"]).is_file() for row in rows)
     assert before.items() < written(output).items()
+
+
+def test_a_worker_with_other_folders_or_models_ends_the_batch(scans, tmp_path):
+    plan = Plan(scans(1), tmp_path / "out", ("liver",))
+    scan = find_scans(plan.scans)[0]
+    with pytest.raises(InputError, match="A worker cannot see"):
+        process(plan, plan.settings(), scan)
+    with Store(plan.output).claimed(plan.scans, plan.settings()), pytest.raises(InputError, match="has model ct_liver"):
+        process(plan, plan.settings() | {"model ct_liver": "another"}, scan)

@@ -10,7 +10,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, Protocol, TypeVar
 
-TaskT, ResultT = TypeVar("TaskT"), TypeVar("ResultT")
+TaskT = TypeVar("TaskT")
+ResultT = TypeVar("ResultT")
 
 _ATTEMPTS = 2  # a worker may die through no fault of its scan
 _LOOK_FOR_WORKERS_S = 5

@@ -61,7 +61,7 @@ def write_dicom_seg(result: Result, path: PathLike) -> None:
             dataset.save_as(scratch, enforce_file_format=True)
 
 
-def _headers(paths: Sequence[Path], slice_gap: float) -> list[pydicom.Dataset]:
+def _headers(paths: Sequence[Path], slice_gap: float) -> Sequence[pydicom.Dataset]:
     headers = [pydicom.dcmread(path, stop_before_pixels=True) for path in dict.fromkeys(paths)]
     for header in headers:
         if missing := [keyword for keyword in _REFERRED_TO if not header.get(keyword)]:
@@ -72,7 +72,9 @@ def _headers(paths: Sequence[Path], slice_gap: float) -> list[pydicom.Dataset]:
             "FrameOfReferenceUID": generate_uid(entropy_srcs=[header.SeriesInstanceUID]),
             "SliceThickness": f"{slice_gap:.6g}",
         }
-        header.update({keyword: value for keyword, value in stand_ins.items() if not header.get(keyword)})
+        for keyword, value in stand_ins.items():
+            if not header.get(keyword):
+                setattr(header, keyword, value)
     return headers
 
 

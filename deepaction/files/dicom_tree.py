@@ -35,7 +35,8 @@ class DicomTree:
 
     def add_folder(self, files: Sequence[Path]) -> list[Path]:
         """Take in the files of one folder, and return those that are damaged."""
-        paths, places, damaged = defaultdict(list), defaultdict(set), []
+        paths, damaged = defaultdict(list), []
+        places: dict[tuple[str, str], set[tuple[float, ...]]] = defaultdict(set)
         for path in files:
             try:
                 slices = slices_in(path)
