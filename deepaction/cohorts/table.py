@@ -11,15 +11,15 @@ from deepaction.files.output import whole_file
 
 def write_table(path: Path, rows: Sequence[Row], organs: Sequence[str]) -> None:
     per_organ = [f"{organ}_{column}" for organ in organs for column in ("ml", "flags", "expected_error_mm")]
-    lines = [["path", "series", "status", "modality", "model", *per_organ, "segmentation", "message"]]
+    headings = ["path", "series", "status", "modality", "model", *per_organ, "segmentation", "message"]
+    lines: list[Sequence[str | float | None]] = [headings, *(_cells(row, organs) for row in rows)]
     # Without the byte-order mark Excel misreads umlauts. The quotes keep a semicolon from starting a cell.
     with (
         whole_file(path) as scratch,
         scratch.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file,
     ):
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(
-            [as_text(cell) if isinstance(cell, str) else cell for cell in line]
-            for line in [*lines, *(_cells(row, organs) for row in rows)]
+            [as_text(cell) if isinstance(cell, str) else cell for cell in line] for line in lines
         )
 
 
