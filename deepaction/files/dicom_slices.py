@@ -130,8 +130,8 @@ def _values(dataset: pydicom.Dataset) -> dict[str, Any]:
 
 def _grouped_values(*frames: pydicom.Dataset) -> dict[str, Any]:
     """A multi-frame file keeps each value one level down, in a functional group."""
-    items = (item for frame in frames for group in frame if group.VR == "SQ" and not group.is_private for item in group)
-    return {name: value for item in items for name, value in _values(item).items()}
+    groups = (group.value for frame in frames for group in frame if group.VR == "SQ" and not group.is_private)
+    return {name: value for group in groups for item in group for name, value in _values(item).items()}
 
 
 def _slice(path: Path, frame: int | None, values: dict[str, Any]) -> Slice | None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ def read_model(path: PathLike, task: str) -> tuple[dict[str, Any], dict[str, np.
         raise InputError(f"Cannot read the model {path}: there is no such file.")
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            if sum(entry.file_size for entry in archive.zip.infolist()) > _LARGEST_BYTES:
+            if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > _LARGEST_BYTES:
                 raise InputError(f"Cannot read the model {path}: it claims more than {_LARGEST_BYTES >> 20} MB.")
             arrays = dict(archive)
         header = json.loads(arrays.pop("header").tobytes())

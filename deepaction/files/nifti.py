@@ -9,6 +9,7 @@ import io
 import math
 import zlib
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 
@@ -25,13 +26,15 @@ _FIELDS = {
     "qform_code": ("i2", 252), "sform_code": ("i2", 254), "quatern": ("3f4", 256), "qoffset": ("3f4", 268),
     "srow": ("12f4", 280), "magic": ("S4", 344),
 }  # fmt: skip
-_HEADER = np.dtype({name: (np.dtype(kind), offset) for name, (kind, offset) in _FIELDS.items()})
+_KINDS, _OFFSETS = zip(*_FIELDS.values(), strict=True)
+_HEADER = np.dtype({"names": list(_FIELDS), "formats": _KINDS, "offsets": _OFFSETS})
 _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 _COLOUR_TYPES = (128, 2304)
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres, micrometres
 _SCANNER = 1  # the code of a form in the scanner's own coordinates
 _ITK_SKEW, _ROUNDING_SKEW = 1e-4, 0.01
 _CHUNK_BYTES = 1 << 20
+_BYTE_ORDERS: Final = "<", ">"
 
 
 @np.errstate(all="ignore")  # a damaged header may hold any number
@@ -61,7 +64,7 @@ def read_nifti(path: Path, series: str | int | None) -> Volume:
 
 def _read_header(file: io.BufferedIOBase) -> tuple[np.void, str]:
     content = file.read(_HEADER_BYTES)
-    for byte_order in "<>" if len(content) == _HEADER_BYTES else ():
+    for byte_order in _BYTE_ORDERS if len(content) == _HEADER_BYTES else ():
         header = np.frombuffer(content, _HEADER.newbyteorder(byte_order))[0]
         if header["sizeof_hdr"] == _NIFTI_2_HEADER_BYTES:
             raise InputError("it is NIfTI-2. Save it as NIfTI-1 or NRRD.")
