@@ -44,9 +44,9 @@ class DeepActionSeg(ScriptedLoadableModule):
         parent.dependencies = ["Colors", "Markups", "SampleData", "Segmentations", "Sequences", "Transforms"]
         parent.contributors = ["DeepAction developers"]
         parent.helpText = (
-            "<p>Segments the liver in a CT scan with one click. A learned agent moves a template onto the organ, one "
-            "action at a time. Open <b>Correct</b> to fix the result by clicking on the true boundary, or "
-            "<b>Watch and step</b> to see each action and choose another.</p><p>Research use only.</p>"
+            "<p>Segments the liver, spleen and kidneys in CT or MRI with one click. A learned agent moves a template "
+            "onto each organ, one action at a time. Open <b>Correct</b> to fix a result by clicking on the true "
+            "boundary, or <b>Watch and step</b> to see each action and choose another.</p><p>Research use only.</p>"
         )
         parent.acknowledgementText = (
             'The method is that of Zhong et al., "Deep action learning enables robust 3D segmentation of body organs '

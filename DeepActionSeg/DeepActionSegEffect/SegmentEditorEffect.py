@@ -31,9 +31,9 @@ class SegmentEditorEffect(AbstractScriptedSegmentEditorEffect):
 
     def helpText(self) -> str:
         return (
-            "<html>Segment the liver in a CT scan with one click<br>. The result goes into a segment of its own. "
-            "It takes no voxels from other segments, and masking settings do not apply. "
-            "Use the DeepActionSeg module to correct it with clicks. Research use only.<p></html>"
+            "<html>Segment the liver, spleen and kidneys in CT or MRI with one click<br>. "
+            "Each gets a segment of its own and takes no voxels from yours, and masking settings do not apply. "
+            "Use the DeepActionSeg module to correct them with clicks. Research use only.<p></html>"
         )
 
     def activate(self) -> None:
@@ -43,6 +43,7 @@ class SegmentEditorEffect(AbstractScriptedSegmentEditorEffect):
 
             self._options = EffectOptions(self.scriptedEffect)
             self.scriptedEffect.addOptionsWidget(self._options.widget)
+        self._options.show()  # the module may have changed the organs or the model
 
     def deactivate(self) -> None:
         if self._options is not None:

@@ -7,6 +7,7 @@ from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from DeepActionSegLib.logic import DeepActionSegLogic
+from DeepActionSegLib.organ_segment import title_of
 
 
 class CorrectionControls:
@@ -19,10 +20,9 @@ class CorrectionControls:
         self._add = button("Add points", tip, command(self._toggle_adding), checkable=True)
         self._remove_last = button("Remove last", "Undo the last correction.", command(lambda: self._remove(1)))
         self._remove_all = button("Remove all", "Undo every correction.", command(lambda: self._remove(None)))
-        hint = "Where the outline is wrong, click on the true boundary. Drag a point to move it."
-        self._count = controls.label("Points")
+        self._hint, self._count = controls.label("Hint"), controls.label("Points")
         self.widget = controls.form(
-            controls.label("Hint", hint), controls.row(self._add, self._remove_last, self._remove_all), self._count
+            self._hint, controls.row(self._add, self._remove_last, self._remove_all), self._count
         )
 
     def events(self) -> Iterator[tuple[Node | None, int]]:
@@ -42,6 +42,8 @@ class CorrectionControls:
         count = len(markups.placed_points(logic.points))
         if not logic.history and (result := logic.result):
             count = len(result.corrections)
+        organ = title_of(logic.organ).lower()
+        self._hint.text = f"Where the {organ}'s outline is wrong, click on the true boundary. Drag a point to move it."
         self._add.checked = markups.is_placing(logic.points)
         self._remove_last.enabled = self._remove_all.enabled = count > 0
         waiting = ", to be applied when the episode ends" if count and logic.history and not logic.end_reason else ""
@@ -53,6 +55,13 @@ class CorrectionControls:
         self._set_visible(False)
         self._drags.watch()
 
+    def start_adding(self) -> None:
+        node = self._logic.points_to_edit()
+        self._logic.scan.show_frame()
+        views.show_volume(self._logic.volume)
+        self._logic.history.position = len(self._logic.history) - 1  # what a click will change
+        markups.start_placing(node, many=True)
+
     def _set_visible(self, visible: bool) -> None:
         if not visible:
             markups.stop_placing(self._logic.points)
@@ -62,12 +71,8 @@ class CorrectionControls:
     def _toggle_adding(self) -> None:
         if markups.is_placing(self._logic.points):
             markups.stop_placing(self._logic.points)
-            return
-        node = self._logic.points_to_edit()
-        self._logic.scan.show_frame()
-        views.show_volume(self._logic.volume)
-        self._logic.history.position = len(self._logic.history) - 1  # what a click will change
-        markups.start_placing(node, many=True)
+        else:
+            self.start_adding()
 
     def _remove(self, how_many: int | None) -> None:
         node = self._logic.points_to_edit()

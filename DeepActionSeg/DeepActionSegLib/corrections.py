@@ -1,6 +1,6 @@
 """Keeps an episode's pins equal to the points that the user has placed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import vtk
@@ -50,6 +50,12 @@ def set_points(node: Node, positions: np.ndarray) -> None:
         node.RemoveNthControlPoint(index)
     for number in lost:
         node.InsertControlPoint(number, vtk.vtkVector3d(*positions[number]))
+
+
+def remove_points(node: Node | None, positions: Sequence[np.ndarray]) -> None:
+    for index, point in reversed(placed_points(node).items()):
+        if node and any(np.array_equal(point, position) for position in positions):
+            node.RemoveNthControlPoint(index)
 
 
 def follow_points(episode: Episode, points: Mapping[int, np.ndarray], progress: Progress) -> dict[int, InputError]:

@@ -8,6 +8,7 @@ from deepaction.slicer_support.panel.settings_controls import device_text
 from deepaction.slicer_support.scan import Scan
 from DeepActionSegLib import result_text
 from DeepActionSegLib.logic import DeepActionSegLogic
+from DeepActionSegLib.organ_controls import OrganBoxes
 
 
 class EffectOptions:
@@ -15,21 +16,26 @@ class EffectOptions:
         self._effect = effect
         self._logic = DeepActionSegLogic()
         self._logic.ask_about_edits = result_text.ask_about_edits
-        self.activity = Activity()
-        tip = "Segment the liver in the source volume. Undo takes it back."
-        button = controls.button("Segment liver", tip, self.activity.command(self._segment))
-        self.activity.locked = [button]
+        self.activity = Activity(self.show)
+        tip = "Segment the ticked organs in the source volume. Undo takes them back."
+        self._organs = OrganBoxes(self._logic, self.activity, self._segment, tip)
+        top = controls.form(self._organs.widget, self._organs.button)
+        self.activity.locked = [top]
         self._result = controls.label("Result")
         notice = controls.label("Notice", controls.RESEARCH_USE)
-        self.widget = controls.form(button, self.activity.widget, self._result, notice)
+        self.widget = controls.form(top, self.activity.widget, self._result, notice)
+
+    def show(self) -> None:
+        self._organs.show()
 
     def _segment(self) -> None:
         editor = self._effect.parameterSetNode()
         volume, output = editor.GetSourceVolumeNode(), editor.GetSegmentationNode()
         self._result.text = ""
         scan = Scan.shown_by(volume)
-        written = self._logic.segment_without_history(
+        written, not_found = self._logic.segment_without_history(
             volume, output, lambda: self._effect.saveStateForUndo(), editor.GetSelectedSegmentID()
         )
-        editor.SetSelectedSegmentID(written.segment_id)
-        self._result.text = "\n".join((*result_text.describe(written, scan), device_text(self._logic)))
+        editor.SetSelectedSegmentID(next(iter(written.values())).segment_id)
+        measured = {result: result.measure(scan) for result in written.values()}
+        self._result.text = "\n".join((*result_text.describe(measured, not_found, scan), device_text(self._logic)))

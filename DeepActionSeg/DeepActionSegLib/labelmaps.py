@@ -1,14 +1,16 @@
 """Between the engine's masks and the labelmaps of a segmentation."""
 
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 import slicer
 import vtk
+from scipy import ndimage
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from deepaction.errors import InputError
-from deepaction.geometry.masks import voxels_under
+from deepaction.geometry.masks import overlap
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.transform import affine, transform_points
@@ -19,6 +21,7 @@ from deepaction.slicer_support.scan import Scan
 LABELMAP, SURFACE = "Binary labelmap", "Closed surface"
 GEOMETRY = "Reference image geometry"
 _MOST_VOXELS = 1e9
+_ENOUGH_VOXELS = 2_000_000  # of a box, for a mean that is right to a tenth of a unit
 
 
 def grid_of(segmentation: Node) -> np.ndarray | None:
@@ -30,15 +33,17 @@ def grid_of(segmentation: Node) -> np.ndarray | None:
     return None
 
 
-def fit_to(segmentation: Node, scan: Scan, mesh: Mesh, mask: Volume) -> tuple[vtk.vtkImageData, Mesh]:
-    """An organ's labelmap and surface in a segmentation's own grid and coordinates, cut to the scan."""
+def fit_to(segmentation: Node, scan: Scan, mesh: Mesh, mask: Volume | None = None) -> tuple[Volume, Mesh]:
+    """An organ's mask and surface in a segmentation's own grid and coordinates, cut to the scan."""
     volume, grid = scan.volume, grid_of(segmentation)
     assert grid is not None
     in_view = np.clip(transform_points(volume.ras_to_ijk, mesh.vertices), -0.5, volume.size - 0.5)
     surface = Mesh(points_between(transform_points(volume.ijk_to_ras, in_view), scan.node, segmentation), mesh.faces)
     if surface.volume_ml < 0:  # a transform mirrors it
         surface = Mesh(surface.vertices, surface.faces[:, ::-1])
-    if not _same_grid(segmentation, grid, scan.node, mask):
+    if _same_grid(segmentation, grid, scan.node, volume):
+        mask = rasterise(mesh, volume) if mask is None else mask
+    else:
         # The box is the surface's and not the segmentation's, which may be too small and would cut it off.
         indices = transform_points(np.linalg.inv(grid), surface.vertices)
         low, high = np.floor(indices.min(axis=0)), np.ceil(indices.max(axis=0))
@@ -48,12 +53,30 @@ def fit_to(segmentation: Node, scan: Scan, mesh: Mesh, mask: Volume) -> tuple[vt
             )
         room = np.broadcast_to(np.uint8(0), (high - low + 2).astype(int)[::-1])
         mask = rasterise(surface, Volume(room, grid @ affine(offset=low)))
+    return mask, surface
+
+
+def give_way(mask: Volume, others: Sequence[Volume]) -> None:
+    """Clear the voxels that other masks of the same segmentation hold."""
+    for other in others:
+        if not _aligned(mask.ijk_to_ras, other):  # the user has changed the segmentation's grid
+            to_other = (other.ras_to_ijk @ mask.ijk_to_ras)[np.ix_(*[(2, 1, 0, 3)] * 2)]
+            voxels = ndimage.affine_transform(other.array, to_other, 0, mask.array.shape, order=0, mode="grid-constant")
+            other = Volume(voxels, mask.ijk_to_ras)
+        ours, theirs = overlap(mask, other)
+        ours &= ~theirs
+
+
+def image_of(mask: Volume, segmentation: Node) -> vtk.vtkImageData:
+    """A labelmap for the segmentation. It takes over the mask's memory."""
+    grid = grid_of(segmentation)
+    assert grid is not None
     start = np.rint(transform_points(np.linalg.inv(grid), mask.ijk_to_ras[:3, 3])).astype(int)
     image = slicer.vtkOrientedImageData()
     image.SetImageToWorldMatrix(slicer.util.vtkMatrixFromArray(grid))
     image.SetExtent(np.column_stack([start, start + mask.size - 1]).ravel().tolist())
-    image.GetPointData().SetScalars(numpy_to_vtk(mask.array.ravel(), deep=True))
-    return image, surface
+    image.GetPointData().SetScalars(numpy_to_vtk(mask.array.ravel()))
+    return image
 
 
 def read_mask(image: vtk.vtkImageData | None, label: int = 1) -> Volume | None:
@@ -64,6 +87,18 @@ def read_mask(image: vtk.vtkImageData | None, label: int = 1) -> Volume | None:
     voxels = vtk_to_numpy(scalars).reshape(image.GetDimensions()[::-1])
     alone = label == 1 and voxels.dtype == np.uint8 and voxels.max() <= 1  # as written here: no copy is needed
     inside = voxels.view(bool) if alone else voxels == label
+    matrix = vtk.vtkMatrix4x4()
+    image.GetImageToWorldMatrix(matrix)
+    ijk_to_ras = slicer.util.arrayFromVTKMatrix(matrix) @ affine(offset=image.GetExtent()[::2])
+    return _cropped(inside, ijk_to_ras, scalars)
+
+
+def cropped(mask: Volume) -> Volume | None:
+    """As `read_mask` would give it."""
+    return _cropped(mask.array.view(bool), mask.ijk_to_ras)
+
+
+def _cropped(inside: np.ndarray, ijk_to_ras: np.ndarray, owner: object = None) -> Volume | None:
     any_slice = inside.any(axis=0)
     i, j, k = map(np.flatnonzero, (any_slice.any(axis=0), any_slice.any(axis=1), inside.any(axis=(1, 2))))
     if not len(k):
@@ -71,10 +106,7 @@ def read_mask(image: vtk.vtkImageData | None, label: int = 1) -> Volume | None:
     inside = inside[k[0] : k[-1] + 1, j[0] : j[-1] + 1, i[0] : i[-1] + 1]
     if min(inside.shape) < 2:  # a Volume is at least two voxels thick
         inside = np.pad(inside, (0, 1))
-    matrix = vtk.vtkMatrix4x4()
-    image.GetImageToWorldMatrix(matrix)
-    first = np.add(image.GetExtent()[::2], (i[0], j[0], k[0]))
-    return Volume(inside.view(np.uint8), slicer.util.arrayFromVTKMatrix(matrix) @ affine(offset=first), scalars)
+    return Volume(inside.view(np.uint8), ijk_to_ras @ affine(offset=(i[0], j[0], k[0])), owner)
 
 
 def checksum(mask: Volume | None) -> str:
@@ -95,7 +127,9 @@ def volume_ml(mask: Volume, segmentation: Node) -> float:
 def mean_intensity(mask: Volume, segmentation: Node, scan: Scan) -> float:
     volume = scan.volume
     if _same_grid(segmentation, mask.ijk_to_ras, scan.node, volume):
-        values = voxels_under(mask, volume)
+        rows = np.s_[:, :: 1 + mask.array.size // _ENOUGH_VOXELS]
+        inside, values = overlap(mask, volume)
+        values = values[rows][inside[rows].view(bool)]
     else:
         points = points_between(_voxel_centres(mask, 100_000), segmentation, scan.node)
         points = points[volume.mm_outside(points) < 0]
@@ -113,6 +147,9 @@ def _voxel_centres(mask: Volume, about: int) -> np.ndarray:
 
 def _same_grid(node: Node, ijk_to_ras: np.ndarray, other_node: Node, other: Volume) -> bool:
     """Whether the voxels of two nodes coincide, apart from a shift by whole voxels."""
+    return _aligned(ijk_to_ras, other) and node.GetParentTransformNode() is other_node.GetParentTransformNode()
+
+
+def _aligned(ijk_to_ras: np.ndarray, other: Volume) -> bool:
     between = other.ras_to_ijk @ ijk_to_ras
-    aligned = np.allclose(between[:3, :3], np.eye(3), atol=1e-5) and np.allclose(between, between.round(), atol=0.01)
-    return aligned and node.GetParentTransformNode() is other_node.GetParentTransformNode()
+    return np.allclose(between[:3, :3], np.eye(3), atol=1e-5) and np.allclose(between, between.round(), atol=0.01)

@@ -1,6 +1,7 @@
 """A segment that DeepAction has written, and what it remembers in its tags."""
 
 import json
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,23 +10,27 @@ import slicer
 import vtk
 
 from deepaction.errors import InputError
+from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.volume import Volume
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.scan import Scan
 from DeepActionSegLib import labelmaps
 from DeepActionSegLib.origin import Move, Origin
+from DeepActionSegLib.packing import pack_mesh, unpack_mesh
 
 TAG = "DeepAction"
-_MESH_TAG = "DeepActionMesh"  # apart from the notes, which are read far more often
+_MESH_TAG, _SURFACE_TAG = "DeepActionMesh", "DeepActionSurface"  # apart from the notes, which are read far more often
+EARLIER = "earlier result"  # the flag of a segment whose organ a later run did not find
 
 
 @dataclass(frozen=True)
 class Measurements:
-    name: str
+    name: str  # less its flags
     volume_ml: float
     mean_intensity: float
     flags: tuple[str, ...]
     edited: bool  # by hand, since DeepAction wrote it
+    expected_surface_error_mm: float | None  # unknown once it is edited
 
 
 @dataclass(frozen=True)
@@ -40,12 +45,12 @@ class OrganSegment:
         return [each for each in segments if each.notes.get("segment") == each.segment_id]
 
     @classmethod
-    def find(cls, node: Node | None, scan: Scan, organ: str) -> "OrganSegment | None":
-        """The segment of `node` that holds this organ of this very image."""
-        if node is None:
-            return None
-        wanted = scan.fingerprint, organ
-        return next((each for each in cls.all_in(node) if (each.notes["scan"], each.notes["organ"]) == wanted), None)
+    def of_scan(cls, node: Node | None, scan: Scan) -> dict[str, "OrganSegment"]:
+        """The segments of `node` that hold an organ of this very image, by organ and in the order of the labels."""
+        segments = cls.all_in(node) if node is not None else []
+        fingerprint = scan.fingerprint if segments else None
+        ours = sorted((each for each in segments if each.notes["scan"] == fingerprint), key=lambda each: each.label)
+        return {each.notes["organ"]: each for each in ours}
 
     def is_of(self, volume: Node) -> bool:
         """Whether the volume, in whichever frame, still holds the image that this was made on."""
@@ -76,6 +81,38 @@ class OrganSegment:
         self.note(level=origin.level, moves=origin.moves)
 
     @property
+    def surface(self) -> tuple[Mesh, np.ndarray] | None:
+        """The result's mesh in the scan's coordinates, and each vertex's expected error in mm. Old scenes lack it."""
+        text = self._tag(_SURFACE_TAG)
+        return unpack_mesh(text) if text else None
+
+    def note_surface(self, mesh: Mesh, expected_error_mm: np.ndarray) -> None:
+        self.segment.SetTag(_SURFACE_TAG, pack_mesh(mesh, expected_error_mm))
+
+    @property
+    def label(self) -> int:
+        """The engine's for this organ."""
+        return self.notes.get("label", 1)
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return tuple(self.notes.get("flags", ()))
+
+    @property
+    def is_earlier(self) -> bool:
+        return EARLIER in self.flags
+
+    @property
+    def plain_name(self) -> str:
+        return self.segment.GetName().replace(self.notes.get("suffix", ""), "")
+
+    def set_flags(self, flags: Sequence[str]) -> None:
+        """In the name too, so that they go wherever the segment is exported."""
+        suffix = f" ({', '.join(flags)})" if flags else ""
+        self.segment.SetName(self.plain_name + suffix)
+        self.note(flags=flags, suffix=suffix)
+
+    @property
     def corrections(self) -> np.ndarray:
         """(N, 3) points in the scan's coordinates."""
         return np.reshape([move.position for move in self.origin.moves if move.position], (-1, 3))
@@ -83,6 +120,11 @@ class OrganSegment:
     @property
     def labelmap(self) -> Any:
         return self.segment.GetRepresentation(labelmaps.LABELMAP)
+
+    @property
+    def state(self) -> Hashable:
+        """Changes with its voxels, name and notes."""
+        return self, self.segment.GetMTime(), self.labelmap and self.labelmap.GetMTime()
 
     @property
     def mask(self) -> Volume | None:
@@ -93,29 +135,34 @@ class OrganSegment:
 
     def hand_over(self) -> None:
         """From now on it is the user's, and is never written again."""
-        for tag in TAG, _MESH_TAG:
+        for tag in TAG, _MESH_TAG, _SURFACE_TAG:
             self.segment.RemoveTag(tag)
 
     def measure(self, scan: Scan) -> Measurements:
         """Of the voxels as they are now."""
-        mask, name, flags = self.mask, self.segment.GetName(), tuple(self.notes.get("flags", ()))
+        mask, name, flags = self.mask, self.plain_name, self.flags
         if mask is None:
-            return Measurements(name, 0, np.nan, flags, True)
+            return Measurements(name, 0, np.nan, flags, True, None)
         volume, mean = labelmaps.volume_ml(mask, self.node), labelmaps.mean_intensity(mask, self.node, scan)
-        return Measurements(name, volume, mean, flags, self.differs_from_written(mask))
+        edited = self.differs_from_written(mask)
+        return Measurements(name, volume, mean, flags, edited, None if edited else self.notes.get("error"))
 
     def _tag(self, name: str) -> str:
         text = vtk.reference("")
         return str(text) if self.segment.GetTag(name, text) else ""
 
 
+def title_of(organ: str) -> str:
+    return organ.replace("_", " ").capitalize()
+
+
 def is_made_on(segmentation: Node, volume: Node) -> bool:
     return segmentation.GetNodeReference(segmentation.GetReferenceImageGeometryReferenceRole()) is volume
 
 
-def segmentation_holding(scan: Scan, organ: str) -> Node | None:
-    """The newest segmentation made on this volume that has the organ."""
+def segmentation_holding(scan: Scan) -> Node | None:
+    """The newest segmentation made on this volume that has a result for it."""
     for node in reversed(slicer.util.getNodesByClass("vtkMRMLSegmentationNode")):
-        if is_made_on(node, scan.node) and OrganSegment.find(node, scan, organ):
+        if is_made_on(node, scan.node) and OrganSegment.of_scan(node, scan):
             return node
     return None

@@ -1,15 +1,13 @@
 """How a result came about, in the little that is needed to take it up again without its episode."""
 
-import base64
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from deepaction.agent.episode import CORRECTION, Episode, State, Step
 from deepaction.errors import InputError
 from deepaction.slicer_support.background import Progress
+from DeepActionSegLib.packing import pack, unpack
 
 
 class Move(NamedTuple):
@@ -27,7 +25,7 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True)
 class Origin:
-    vertices: str  # of the mesh before the first correction: little-endian float32, in base 64
+    vertices: str  # of the mesh before the first correction, packed
     level: int
     moves: list[Move]  # from there on
 
@@ -35,12 +33,11 @@ class Origin:
     def of(cls, steps: Sequence[Step]) -> "Origin":
         first = next((n for n, step in enumerate(steps) if step.action == CORRECTION), len(steps))
         state = steps[first - 1].state
-        vertices = base64.b64encode(state.points.astype("<f4").tobytes()).decode()
-        return cls(vertices, state.level, [Move.of(step) for step in steps[first:]])
+        return cls(pack(state.points), state.level, [Move.of(step) for step in steps[first:]])
 
     def resume(self, episode: Episode, progress: Progress) -> None:
         """Give the episode the steps that lead to the result."""
-        points = np.frombuffer(base64.b64decode(self.vertices), "<f4").reshape(-1, 3).astype(np.float32)
+        points = unpack(self.vertices, 3)
         require_same_meshes(episode, [State(points, level=self.level)])
         episode.start_from(State(points, episode.agent.sphere(self.level).faces, self.level))
         replay(episode, self.moves, progress)

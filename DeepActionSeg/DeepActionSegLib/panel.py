@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import slicer
 import vtk
 
 from deepaction.errors import InputError
 from deepaction.slicer_support import markups, views
-from deepaction.slicer_support.nodes import Node
+from deepaction.slicer_support.nodes import Node, points_between
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.module_panel import ModulePanel
 from deepaction.slicer_support.panel.settings_controls import SettingsControls, device_text
@@ -16,8 +17,10 @@ from deepaction.slicer_support.panel.value_details import ValueDetails
 from DeepActionSegLib import alignment, result_text
 from DeepActionSegLib.correction_controls import CorrectionControls
 from DeepActionSegLib.logic import DeepActionSegLogic
+from DeepActionSegLib.organ_controls import OrganBoxes, OrganChoice
 from DeepActionSegLib.placement_controls import PlacementControls
 from DeepActionSegLib.result_display import ResultDisplay
+from DeepActionSegLib.uncertainty_controls import UncertaintyControls
 
 
 class Panel(ModulePanel[DeepActionSegLogic]):
@@ -25,10 +28,15 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         super().__init__(logic)
         logic.ask_about_edits = result_text.ask_about_edits
         activity = self._activity
-        self._volume = controls.node_selector("Volume", "vtkMRMLScalarVolumeNode", "Choose a CT", self._choose_volume)
+        # Label and colour volumes are listed too, so that choosing one says why it will not do.
+        self._volume = controls.node_selector(
+            "Volume", "vtkMRMLScalarVolumeNode", "Choose a CT or MRI", self._choose_volume, subclasses=True
+        )
         self._output = controls.node_selector("Output", "vtkMRMLSegmentationNode", "A new one", self._choose_output)
-        self._segment = controls.button("Segment liver", "Find and outline the liver.", activity.command(self._run))
-        controls.emphasise(self._segment, 1.4).minimumHeight = 52
+        self._organs = OrganBoxes(logic, activity, self._run, "Find and outline the organs that are ticked.")
+        controls.emphasise(self._organs.button, 1.4).minimumHeight = 52
+        self._organ = OrganChoice(logic, lambda organ: activity.perform(lambda: self._work_on(organ)))
+        self._uncertainty = UncertaintyControls(logic, activity, self._start_correcting)
         self._result = ResultDisplay(logic)
         self._device = controls.label("Device")
         self._corrections = CorrectionControls(logic, activity)
@@ -39,12 +47,13 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         self._watch = controls.section("Watch and step", ("Place:", self._placement.widget), self._stepping.widget)
         self._watch.connect("contentsCollapsed(bool)", self._update_soon)
         advanced = controls.section("Advanced", ("Segmentation:", self._output), *self._settings.rows)
-        top = controls.form(("Volume:", self._volume), self._segment)
-        sections = controls.form(self._correct, self._watch, advanced)
+        top = controls.form(("Volume:", self._volume), ("Organs:", self._organs.widget), self._organs.button)
+        sections = controls.form(self._organ.widget, self._uncertainty.widget, self._correct, self._watch, advanced)
         activity.locked = [top, sections]
         notice = controls.label("Notice", controls.RESEARCH_USE)
         self.widget = controls.form(top, activity.widget, self._result.widget, sections, self._device, notice)
         self._selectors = [self._volume, self._output]
+        self._organs.show()
         self._watcher.watch(self._events())
 
     def enter(self) -> None:
@@ -58,7 +67,19 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         self._logic.segment()
         views.show_volume(self._logic.volume)
         views.centre_slices(self._logic.world_points())
-        views.centre_cameras(self._logic.world_points())
+        surfaces = filter(None, (result.surface for result in self._logic.results.values()))
+        vertices = np.concatenate([mesh.vertices for mesh, _ in surfaces])
+        views.centre_cameras(points_between(vertices, self._logic.volume))
+
+    def _work_on(self, organ: str) -> None:
+        self._hide_steps()
+        self._logic.organ = organ
+        if self._logic.history:
+            views.centre_slices(self._logic.world_points())
+
+    def _start_correcting(self) -> None:
+        self._watch.collapsed, self._correct.collapsed = True, False
+        self._corrections.start_adding()
 
     def _choose_volume(self, node: Node | None) -> None:
         if self._activity.perform(lambda: self._switch_to(node)) and node is not None:
@@ -113,23 +134,29 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         logic = self._logic
         self._volume.setCurrentNode(logic.volume)
         self._output.setCurrentNode(logic.output)
-        for part in self._segment, self._corrections.widget, self._placement.widget, self._stepping.widget:
+        for part in self._corrections.widget, self._placement.widget, self._stepping.widget:
             part.enabled = logic.volume is not None
         self._device.text = device_text(logic)
-        for part in self._result, self._corrections, self._settings:
+        results = logic.results
+        self._organs.show(can_segment=logic.volume is not None)
+        self._organ.show(list(results))
+        self._result.show(results)
+        for part in self._corrections, self._settings:
             part.show()
         if self._watch.collapsed:
             self._hide_steps()
         else:
             self._placement.show()
             self._stepping.show()
-            self._result.make_way(bool(logic.history))
+        watching = not self._watch.collapsed and bool(logic.history)
+        known = {organ: result for organ, result in results.items() if self._result.has_uncertainty(result)}
+        self._result.make_way(results, watching, coloured=self._uncertainty.show(known, watching))
 
     def _hide(self) -> None:
         self._hide_steps()
-        self._corrections.hide()
+        for part in self._corrections, self._uncertainty, self._result:
+            part.hide()
 
     def _hide_steps(self) -> None:
         self._stepping.hide()
         self._placement.hide()
-        self._result.make_way(False)

@@ -1,7 +1,8 @@
-"""Puts an organ into a segmentation, changing no voxel that the user made."""
+"""Puts organs into a segmentation, changing no voxel that the user made."""
 
 import re
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Container, Mapping
 from enum import Enum
 from itertools import count
 from typing import TYPE_CHECKING
@@ -11,19 +12,20 @@ import slicer
 import vtk
 
 from deepaction.errors import InputError
-from deepaction.organs import ORGANS
+from deepaction.files.segments import segments_of, terminology
+from deepaction.organs import Organ
 from deepaction.slicer_support.background import Cancelled, Progress, background
 from deepaction.slicer_support.history import surface_of
 from deepaction.slicer_support.nodes import Node, add_node, file_beside, share_transform
 from deepaction.slicer_support.parameters import FORMAT_VERSION
 from deepaction.slicer_support.scan import Scan
-from DeepActionSegLib import alignment, labelmaps
+from DeepActionSegLib import alignment, labelmaps, overlaps
 from DeepActionSegLib.labelmaps import LABELMAP, SURFACE
-from DeepActionSegLib.organ_segment import OrganSegment
+from DeepActionSegLib.organ_segment import EARLIER, OrganSegment
 from DeepActionSegLib.origin import Origin
 
 if TYPE_CHECKING:
-    from deepaction.tasks.organ_result import OrganResult
+    from deepaction.tasks.segment import Segmentation
 
 
 class Edits(Enum):
@@ -54,56 +56,60 @@ def require_labelmap(node: Node | None) -> None:
             )
 
 
-def write_organ(
+def write_organs(
     node: Node,
     scan: Scan,
-    organ: str,
-    result: "OrganResult",
+    found: "Segmentation",
     ask: AskAboutEdits,
     before_change: Callable[[], None] = lambda: None,
     spare_id: str | None = None,
-) -> OrganSegment:
-    """Replace this image's earlier result in `node`, or add a segment. `spare_id` is used if it is still blank."""
+) -> dict[str, OrganSegment]:
+    """Replace this image's earlier results in `node`, or add segments. `spare_id` is used if it is still blank."""
     require_labelmap(node)
-    target = OrganSegment.find(node, scan, organ)
-    keep = target and target.differs_from_written(target.mask) and ask(target.segment.GetName()) is Edits.KEEP
-    surfaces = _missing_surfaces(node, but=None if keep else target)
+    present = OrganSegment.of_scan(node, scan)
+    replaced = [present[organ] for organ in found.organs if organ in present]
+    edited = [each for each in replaced if each.differs_from_written(each.mask)]
+    kept = [each for each in edited if ask(each.segment.GetName()) is Edits.KEEP]
+    surfaces = _missing_surfaces(node, but=[each for each in replaced if each not in kept])
     if not (slicer.mrmlScene.IsNodePresent(node) and slicer.mrmlScene.IsNodePresent(scan.node)):
         raise Cancelled
 
     _prepare(node, scan)
-    image, surface = labelmaps.fit_to(node, scan, result.mesh, result.mask)
+    changes = overlaps.share_out(node, scan, found.organs, present)
+    targets = {organ: each for organ, each in present.items() if each not in kept}
+    about = {"scan": scan.fingerprint, "frame": scan.frame, "modality": found.modality, "notices": found.notices}
+    places = alignment.places(node, scan)
     before_change()
     with slicer.util.NodeModify(node):
-        if target and keep:
-            target.hand_over()
-        if keep or not target:
-            target = _new_segment(node, scan, organ, spare_id)
-        if surfaces is not None:
-            surfaces[target.segment_id] = surface_of(surface)
-        _replace(target, image, surfaces or {})
-        suffix = f" ({', '.join(result.flags)})" if result.flags else ""
-        target.segment.SetName(target.segment.GetName().removesuffix(target.notes.get("suffix", "")) + suffix)
-        target.note(format=FORMAT_VERSION, segment=target.segment_id, organ=organ)
-        target.note(scan=scan.fingerprint, frame=scan.frame, places=alignment.places(node, scan))
-        target.note_origin(Origin.of(result.steps))
-        target.note(flags=result.flags, suffix=suffix, checksum=labelmaps.checksum(target.mask))
+        for each in kept:
+            each.hand_over()
+        for exported in segments_of(found):
+            organ, result = exported.id, found.organs[exported.id]
+            target = targets[organ] = targets.get(organ) or _new_segment(node, scan, exported.organ, spare_id)
+            target.note(format=FORMAT_VERSION, segment=target.segment_id, organ=organ, label=result.label, **about)
+            target.note(model=result.model_name, error=result.expected_surface_error_mm)
+            target.note_origin(Origin.of(result.steps))
+            target.note_surface(result.mesh, result.expected_error_mm)
+            target.set_flags(result.flags)
+        for organ, (mask, surface) in changes.items():
+            if surfaces is not None:
+                surfaces[targets[organ].segment_id] = surface_of(surface)
+            targets[organ].note(places=places, checksum=labelmaps.checksum(labelmaps.cropped(mask)))
+        images = {targets[organ]: labelmaps.image_of(mask, node) for organ, (mask, _) in changes.items()}
+        _replace(node, images, surfaces or {})
     node.CreateDefaultDisplayNodes()
     node.GetDisplayNode().VisibilityOn()
-    node.GetDisplayNode().SetSegmentVisibility(target.segment_id, True)
-    return target
+    for organ in found.organs:
+        node.GetDisplayNode().SetSegmentVisibility(targets[organ].segment_id, True)
+    return {organ: targets[organ] for organ in found.organs}
 
 
-def terminology(organ: str) -> str:
-    def code(entry: tuple[str, str] | None) -> str:
-        return "^".join(("SCT", *entry)) if entry else "^^"
-
-    context, regions = (
-        "Segmentation category and type - 3D Slicer General Anatomy list",
-        "Anatomic codes - DICOM master list",
-    )
-    category, known = code(("123037004", "Anatomical Structure")), ORGANS[organ]
-    return "~".join((context, category, code(known.snomed), code(known.side), regions, code(None), code(None)))
+def mark_as_earlier(node: Node | None, scan: Scan, organs: Container[str], before_change: Callable[[], None]) -> None:
+    """For organs that were not found. Their segments may hold the user's work, so they stay, but flagged."""
+    for organ, segment in OrganSegment.of_scan(node, scan).items():
+        if organ in organs and not segment.is_earlier:
+            before_change()
+            segment.set_flags((*segment.flags, EARLIER))
 
 
 def _prepare(node: Node, scan: Scan) -> None:
@@ -117,27 +123,33 @@ def _prepare(node: Node, scan: Scan) -> None:
         node.SetReferenceImageGeometryParameterFromVolumeNode(scan.node)
 
 
-def _new_segment(node: Node, scan: Scan, organ: str, spare_id: str | None) -> OrganSegment:
-    segmentation, known = node.GetSegmentation(), ORGANS[organ]
-    title = ", ".join(filter(None, (known.title, scan.frame_title)))
+def _new_segment(node: Node, scan: Scan, organ: Organ, spare_id: str | None) -> OrganSegment:
+    segmentation = node.GetSegmentation()
+    title = ", ".join(filter(None, (organ.title, scan.frame_title)))
     taken = {segmentation.GetSegment(other).GetName().partition(" (")[0] for other in segmentation.GetSegmentIDs()}
     name = next(name for n in count(1) if (name := title if n == 1 else f"{title} {n}") not in taken)
     target = OrganSegment(node, spare_id or "")
     if not (target.segment and re.fullmatch(r"Segment_\d+", target.segment.GetName()) and target.mask is None):
-        target = OrganSegment(node, segmentation.AddEmptySegment())
+        # Not AddEmptySegment, which joins another segment's layer: parting them again copies every voxel.
+        segment = slicer.vtkSegment()
+        segment.AddRepresentation(LABELMAP, slicer.vtkOrientedImageData())
+        if segmentation.ContainsRepresentation(SURFACE):
+            segment.AddRepresentation(SURFACE, vtk.vtkPolyData())
+        target = OrganSegment(node, f"2.25.{uuid.uuid4().int}")  # the form of Slicer's own IDs
+        segmentation.AddSegment(segment, target.segment_id)
     target.segment.SetName(name)
-    target.segment.SetColor(*np.divide(known.colour, 255))
+    target.segment.SetColor(*np.divide(organ.colour, 255))
     target.segment.SetTerminology(terminology(organ))
     return target
 
 
-def _missing_surfaces(node: Node, but: OrganSegment | None) -> dict[str, vtk.vtkPolyData] | None:
+def _missing_surfaces(node: Node, but: list[OrganSegment]) -> dict[str, vtk.vtkPolyData] | None:
     """Slicer shows all segments in 3D or none, so the others need surfaces too. None if the user will not wait."""
     segmentation, surfaces = node.GetSegmentation(), {}
     progress = Progress("Making the other segments' surfaces for the 3D view…")
     for segment_id in segmentation.GetSegmentIDs():
         segment = segmentation.GetSegment(segment_id)
-        if segment and not segment.GetRepresentation(SURFACE) and OrganSegment(node, segment_id) != but:
+        if segment and not segment.GetRepresentation(SURFACE) and OrganSegment(node, segment_id) not in but:
             surfaces[segment_id] = vtk.vtkPolyData()
             if OrganSegment(node, segment_id).mask is not None:
                 logic = slicer.modules.segmentations.logic()
@@ -149,21 +161,19 @@ def _missing_surfaces(node: Node, but: OrganSegment | None) -> dict[str, vtk.vtk
     return surfaces
 
 
-def _replace(target: OrganSegment, image: vtk.vtkImageData, surfaces: dict[str, vtk.vtkPolyData]) -> None:
-    """Give the segment a layer of its own, and its mesh as surface: making one from the voxels takes seconds."""
-    segmentation = target.node.GetSegmentation()
-    if segmentation.IsSharedBinaryLabelmap(target.segment_id):
-        # Takes its voxels out of the shared layer. Slicer then drops the surfaces, though none has changed.
-        kept = {
-            other: segmentation.GetSegment(other).GetRepresentation(SURFACE) for other in segmentation.GetSegmentIDs()
-        }
-        surfaces = {other: surface for other, surface in kept.items() if surface} | surfaces
-        segmentation.SeparateSegmentLabelmap(target.segment_id)
-    target.segment.SetLabelValue(1)
-    target.segment.AddRepresentation(LABELMAP, image)
-    for segment_id, surface in surfaces.items():
-        if segment := segmentation.GetSegment(segment_id):
+def _replace(node: Node, images: Mapping[OrganSegment, vtk.vtkImageData], surfaces: dict[str, vtk.vtkPolyData]) -> None:
+    """Give each segment a layer of its own, and its mesh as surface: making one from the voxels takes seconds."""
+    segmentation = node.GetSegmentation()
+    # Slicer drops all surfaces when a segment leaves a shared layer, though none has changed.
+    kept = {each: segmentation.GetSegment(each).GetRepresentation(SURFACE) for each in segmentation.GetSegmentIDs()}
+    for target, image in images.items():
+        if segmentation.IsSharedBinaryLabelmap(target.segment_id):
+            segmentation.SeparateSegmentLabelmap(target.segment_id)
+        target.segment.SetLabelValue(1)
+        target.segment.AddRepresentation(LABELMAP, image)
+    for segment_id, surface in (kept | surfaces).items():
+        if surface and (segment := segmentation.GetSegment(segment_id)):
             segment.AddRepresentation(SURFACE, surface)
-    target.node.StorableModified()
+    node.StorableModified()
     segmentation.InvokeEvent(segmentation.SourceRepresentationModified)
     segmentation.InvokeEvent(segmentation.ContainedRepresentationNamesModified)

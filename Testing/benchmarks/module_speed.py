@@ -13,6 +13,7 @@ import slicer
 from benchmarks.reference_scan import reference_scan
 
 import deepaction
+from deepaction.organs import ORGANS
 
 REPEATS = 7
 
@@ -46,10 +47,25 @@ def segment():
         logic.parameters.remove("Output")
         logic.discard_episode()
         user.settle()
-        return timed(lambda: user.click("Segment liver"))
+        return timed(lambda: user.click("Segment"))
 
-    times["deepaction.segment"] = [timed(lambda: deepaction.segment(scan, ["liver"]).labelmap) for _ in range(REPEATS)]
-    times["Click to segment"] = [one_click() for _ in range(REPEATS)]
+    def python_call():
+        organs = logic.organs
+        return timed(lambda: deepaction.segment(scan, organs).labelmap)
+
+    for what, organs in ("liver", ["liver"]), ("four organs", list(ORGANS)):
+        logic.organs = organs
+        python_call()  # reads the models
+        # In turns, so that a busy spell of the machine hits both alike.
+        python, click = zip(*((python_call(), one_click()) for _ in range(REPEATS)), strict=True)
+        times[f"deepaction.segment, {what}"], times[f"Click to segment, {what}"] = python, click
+        wall, cpu = np.median(click, axis=0) / np.median(python, axis=0)
+        print(f"Click over Python call, {what}: {wall:.2f} x, in CPU time {cpu:.2f} x")
+    times["Working on another organ"] = [
+        timed(lambda organ=organ: user.choose("Organ", organ.title)) for organ in reversed(ORGANS.values())
+    ]
+    times["Showing the uncertainty"] = [timed(lambda: user.click("Show uncertainty"))]
+    user.click("Show uncertainty")
 
     def correction(direction):
         point = scenes.beside_the_surface(logic.history.steps[-1].mesh, direction)
@@ -104,10 +120,11 @@ def register():
 
 
 def main(names):
-    print(f"{'ms':34}{'median':>8}{'longest':>9}{'CPU':>8}")
     for module in segment, register:
         if module.__name__ in names or not names:
-            for name, runs in module().items():
+            times = module()
+            print(f"{'ms':34}{'median':>8}{'longest':>9}{'CPU':>8}")
+            for name, runs in times.items():
                 wall, cpu = np.transpose(runs)
                 print(f"{name:34}{np.median(wall):8.0f}{wall.max():9.0f}{np.median(cpu):8.0f}")
             slicer.mrmlScene.Clear()

@@ -47,6 +47,22 @@ class ModuleDescription:
     __slots__ = "acknowledgementText", "categories", "contributors", "dependencies", "helpText", "path", "title"
 
 
+def keep_hierarchy_tidy(scene):
+    """As the application does. An item that outlives its node is taken for that of the next node at its address."""
+
+    def hierarchies():
+        return slicer.util.getNodesByClass("vtkMRMLSubjectHierarchyNode", scene)
+
+    @vtk.calldata_type(vtk.VTK_OBJECT)
+    def remove_item(_scene, _event, node):
+        for hierarchy in hierarchies():
+            if item := hierarchy.GetItemByDataNode(node):
+                hierarchy.RemoveItem(item, False, False)
+
+    scene.AddObserver(scene.NodeAboutToBeRemovedEvent, remove_item)
+    scene.AddObserver(scene.StartCloseEvent, lambda *_: [each.RemoveAllItems(False) for each in hierarchies()])
+
+
 class Application:
     def __init__(self, display_server):
         self.display_server = display_server
@@ -76,6 +92,7 @@ class Application:
         scene.SetDataIOManager(io)
         scene.SetCacheManager(cache)
         scene.AddNode(slicer.vtkMRMLCrosshairNode())
+        keep_hierarchy_tidy(scene)
         slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(scene)
         self.qt._logic = application_logic = slicer.vtkSlicerApplicationLogic()
         application_logic.SetMRMLScene(scene)

@@ -67,6 +67,14 @@ def take(application, user, picture):
     module = application.open_module("DeepActionSeg")
     logic = module.logic
     picture("result", "Segment liver")
+    others = "Spleen", "Right kidney", "Left kidney"
+    picture("organs", *others, "Segment 4 organs")
+    picture("uncertainty", "Show uncertainty", "Least certain spot")
+    for click in "Add points", "Correct", "Show uncertainty", *others:
+        user.click(click)
+    logic.parameters.remove("Output")
+    logic.discard_episode()
+    user.click("Segment liver")
     spot = worst_spot(logic.history.steps[-1].mesh, liver)
     slicer.modules.markups.logic().JumpSlicesToLocation(*spot, False)
     user.click("Correct")

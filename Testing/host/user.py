@@ -40,7 +40,8 @@ class User:
 
     def click(self, name, within=None):
         widget = self.reach(name, within)
-        where = QtCore.QPoint(20, 10) if isinstance(widget, ctkCollapsibleButton) else widget.rect().center()
+        at_the_left = isinstance(widget, ctkCollapsibleButton | QtWidgets.QCheckBox)
+        where = QtCore.QPoint(10, 10) if at_the_left else widget.rect().center()
         QTest.mouseClick(widget, LEFT, pos=where)
         self.settle()
 

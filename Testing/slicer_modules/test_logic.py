@@ -66,7 +66,9 @@ def test_a_transformed_volume_gets_its_segment_in_the_right_place(logic, volume,
     centre = mask.ijk_to_ras @ [*np.argwhere(mask.array).mean(axis=0)[::-1], 1]
     sample = np.argwhere(truth)[::97, ::-1] @ demo.ijk_to_ras[:3, :3].T + demo.ijk_to_ras[:3, 3]
     to_world = volume.GetParentTransformNode().GetTransformToParent()
-    assert np.linalg.norm(centre[:3] - np.mean([to_world.TransformPoint(point) for point in sample], axis=0)) < 4
+    here, *beside = (np.array([*map(to_world.TransformPoint, sample + step)]) for step in (0, *np.eye(3)))
+    stretch = np.linalg.det(np.stack(beside, axis=1) - here[:, None])
+    assert np.linalg.norm(centre[:3] - np.average(here, axis=0, weights=stretch)) < 2
     assert in_the_world.volume_ml == pytest.approx(scenes.statistics_ml(foreign), rel=0.01)
     assert measured.mean_intensity == pytest.approx(in_the_world.mean_intensity, abs=3)
 
@@ -149,10 +151,11 @@ def test_what_is_not_a_scan_is_refused_by_name(logic, kind, message):
         logic.segment(kind and slicer.mrmlScene.AddNewNodeByClass(kind))
 
 
-def test_a_dicom_series_of_another_modality_is_refused(logic, volume):
+@pytest.mark.parametrize(("modality", "name"), [("PT", "PET"), ("NM", "SPECT"), ("US", "ultrasound")])
+def test_a_dicom_series_of_another_modality_is_refused(logic, volume, modality, name):
     hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
-    hierarchy.SetItemAttribute(hierarchy.CreateItem(hierarchy.GetSceneItemID(), volume), "DICOM.Modality", "PT")
-    with pytest.raises(deepaction.InputError, match="PT"):
+    hierarchy.SetItemAttribute(hierarchy.CreateItem(hierarchy.GetSceneItemID(), volume), "DICOM.Modality", modality)
+    with pytest.raises(deepaction.InputError, match=name):
         logic.segment(volume)
 
 

@@ -9,7 +9,7 @@ import qt
 import slicer
 
 T = TypeVar("T")
-_QUICK_S = 0.15  # work that ends sooner shows no progress bar
+_QUICK_S = 0.4  # work that ends sooner shows no progress bar, whose drawing would only slow it
 _POLL_S = 0.02
 
 

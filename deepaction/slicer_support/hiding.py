@@ -1,5 +1,7 @@
 """The user's segments and point lists that an open module hides for a while. They are noted in the scene."""
 
+from collections.abc import Sequence
+
 import slicer
 
 from deepaction.slicer_support.nodes import Node
@@ -17,14 +19,19 @@ def hide_lists(parameters: Parameters, nodes: list[Node | None]) -> None:
     parameters.set_references(_LISTS, wanted)
 
 
-def hide_segment(parameters: Parameters, node: Node | None, segment_id: str | None, in_slices: bool = True) -> None:
-    """Hide this segment in 3D and perhaps in the slices, and show again the one that was hidden before."""
-    before = parameters.reference(_SEGMENTATION), parameters.get(_SEGMENT)
-    if before != (node, segment_id):
-        _show_segment(*before, in_3d=True, in_slices=True)
-        parameters.set_reference(_SEGMENTATION, node)
-        parameters.set(_SEGMENT, segment_id)
-    _show_segment(node, segment_id, in_3d=False, in_slices=not in_slices)
+def hide_segments(
+    parameters: Parameters, node: Node | None = None, in_3d: Sequence[str] = (), in_slices: Sequence[str] = ()
+) -> None:
+    """Hide these segments in 3D, some of them in the slices too, and show again those that were hidden before."""
+    node, before = node if in_3d else None, parameters.get(_SEGMENT, [])
+    earlier_node = parameters.reference(_SEGMENTATION)
+    for segment_id in [before] if isinstance(before, str) else before:  # older scenes hold one
+        if earlier_node is not node or segment_id not in in_3d:
+            _show_segment(earlier_node, segment_id, in_3d=True, in_slices=True)
+    parameters.set_reference(_SEGMENTATION, node)
+    parameters.set(_SEGMENT, list(in_3d) or None)
+    for segment_id in in_3d:
+        _show_segment(node, segment_id, in_3d=False, in_slices=segment_id not in in_slices)
 
 
 def keep_out_of_saved_scenes(module_name: str) -> None:
@@ -36,7 +43,7 @@ def keep_out_of_saved_scenes(module_name: str) -> None:
             from deepaction.slicer_support.history import StepHistory  # too slow to import at start-up
 
             hide_lists(parameters, [])
-            hide_segment(parameters, None, None)
+            hide_segments(parameters)
             if history := StepHistory(parameters):
                 history.model.SetDisplayVisibility(False)
 
@@ -45,8 +52,8 @@ def keep_out_of_saved_scenes(module_name: str) -> None:
         slicer.mrmlScene.AddObserver(event, restore)
 
 
-def _show_segment(node: Node | None, segment_id: str | None, *, in_3d: bool, in_slices: bool) -> None:
-    if node and segment_id and node.GetSegmentation().GetSegment(segment_id) and (display := node.GetDisplayNode()):
+def _show_segment(node: Node | None, segment_id: str, *, in_3d: bool, in_slices: bool) -> None:
+    if node and node.GetSegmentation().GetSegment(segment_id) and (display := node.GetDisplayNode()):
         display.SetSegmentVisibility3D(segment_id, in_3d)
         display.SetSegmentVisibility2DFill(segment_id, in_slices)
         display.SetSegmentVisibility2DOutline(segment_id, in_slices)

@@ -1,15 +1,17 @@
 """An episode's steps in the scene: a sequence of models, with its own browser."""
 
 import json
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import slicer
 import vtk
-from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+from vtk.util.numpy_support import vtk_to_numpy
 
 from deepaction.agent.episode import Pin, State, Step
 from deepaction.geometry.mesh import Mesh
+from deepaction.slicer_support.colour_scale import set_values
 from deepaction.slicer_support.nodes import Node, add_node, file_beside, remove_node, share_transform
 from deepaction.slicer_support.parameters import Parameters
 
@@ -113,19 +115,32 @@ def surface_of(mesh: Mesh) -> vtk.vtkPolyData:
     return finish.GetOutput()
 
 
-def _node_from_step(step: Step) -> Node:
-    surface, moved = surface_of(step.mesh), numpy_to_vtk(step.moved_mm, deep=True)
-    moved.SetName(MOVED)
-    surface.GetPointData().SetScalars(moved)
-    node = slicer.vtkMRMLModelNode()
-    node.SetName("step")
-    node.SetAndObservePolyData(surface)
+def record_of(step: Step) -> dict[str, Any]:
+    """All of a step but its arrays, as plain data."""
     pins = [[int(pin.vertex), *map(float, pin.position)] for pin in step.state.pins]
     q_values = {action: float(q) for action, q in step.q_values.items()}
     record = {"action": step.action, "q": q_values, "level": step.state.level, "pins": pins}
     if step in expected_errors:
         record["error"] = expected_errors[step]
-    node.SetAttribute(_STEP, json.dumps(record))
+    return record
+
+
+def step_from(record: dict[str, Any], mesh: Mesh, moved_mm: np.ndarray) -> Step:
+    pins = tuple(Pin(vertex, (r, a, s)) for vertex, r, a, s in record["pins"])
+    state = State(mesh.vertices, mesh.faces if len(mesh.faces) else None, record["level"], pins)
+    step = Step(record["action"], state, moved_mm, record["q"])
+    if "error" in record:
+        expected_errors[step] = record["error"]
+    return step
+
+
+def _node_from_step(step: Step) -> Node:
+    surface = surface_of(step.mesh)
+    set_values(surface, MOVED, step.moved_mm)
+    node = slicer.vtkMRMLModelNode()
+    node.SetName("step")
+    node.SetAndObservePolyData(surface)
+    node.SetAttribute(_STEP, json.dumps(record_of(step)))
     return node
 
 
@@ -133,10 +148,4 @@ def _step_from_node(node: Node) -> Step:
     record, surface = json.loads(node.GetAttribute(_STEP)), node.GetPolyData()
     points = vtk_to_numpy(surface.GetPoints().GetData()).astype(np.float32)
     faces = vtk_to_numpy(surface.GetPolys().GetConnectivityArray()).astype(int).reshape(-1, 3)
-    pins = tuple(Pin(vertex, (r, a, s)) for vertex, r, a, s in record["pins"])
-    moved = vtk_to_numpy(surface.GetPointData().GetArray(MOVED)).copy()
-    state = State(points, faces if len(faces) else None, record["level"], pins)
-    step = Step(record["action"], state, moved, record["q"])
-    if "error" in record:
-        expected_errors[step] = record["error"]
-    return step
+    return step_from(record, Mesh(points, faces), vtk_to_numpy(surface.GetPointData().GetArray(MOVED)).copy())

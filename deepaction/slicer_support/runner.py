@@ -32,8 +32,14 @@ class Runner:
 
     def run(self, case: Case, steps: Sequence[Step], job: Job[T]) -> T:
         """Call `job` with an episode that has these steps. It is a copy, so a failed job changes nothing."""
+        return self.on_device(
+            case.device, lambda device, progress: job(self._episode(case, device, steps, progress), progress)
+        )
+
+    def on_device(self, choice: str, work: Callable[[Any, Progress], T]) -> T:
+        """Call `work` with a torch device, and again with the CPU if the GPU fails."""
         ensure_torch()
-        return background.run(lambda progress: self._run(case, steps, job, progress), "Loading PyTorch…")
+        return background.run(lambda progress: self._run(choice, work, progress), "Loading PyTorch…")
 
     def release(self) -> None:
         """Let go of the agent, and with it of the images."""
@@ -42,21 +48,21 @@ class Runner:
     def retry_gpu(self) -> None:
         self.device_name = self.gpu_failure = ""
 
-    def _run(self, case: Case, steps: Sequence[Step], job: Job[T], progress: Progress) -> T:
+    def _run(self, choice: str, work: Callable[[Any, Progress], T], progress: Progress) -> T:
         torch = import_torch()
         from deepaction.agent.device import choose_device
 
-        if case.device == "cuda" and not torch.cuda.is_available():
+        if choice == "cuda" and not torch.cuda.is_available():
             self.gpu_failure = "PyTorch finds no GPU"
-        device = choose_device("cpu" if self.gpu_failure else case.device)
+        device = choose_device("cpu" if self.gpu_failure else choice)
         if device.type == "cuda":
             try:
                 self.device_name = f"GPU ({torch.cuda.get_device_name(device)})"
-                return job(self._episode(case, device, steps, progress), progress)
+                return work(device, progress)
             except (RuntimeError, AssertionError) as error:  # torch raises either
                 self.gpu_failure = f"the GPU failed: {str(error).strip().partition(chr(10))[0][:120]}"
         self.device_name = "CPU"
-        return job(self._episode(case, torch.device("cpu"), steps, progress), progress)
+        return work(torch.device("cpu"), progress)
 
     def _episode(self, case: Case, device: Any, steps: Sequence[Step], progress: Progress) -> Episode:
         kept, key = self._kept, (case.key, str(device))

@@ -12,6 +12,15 @@ from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
 from deepaction.slicer_support.nodes import Node
 
+_OTHER_KINDS = {
+    "vtkMRMLLabelMapVolumeNode": "a label volume",
+    "vtkMRMLVectorVolumeNode": "a colour or vector volume",
+    "vtkMRMLMultiVolumeNode": "a multi-volume, and has to be loaded as a volume sequence",
+}
+# The DICOM codes of what the voxels measure. They outlast the DICOM attributes, as in a copy of the volume.
+_MODALITIES = {"112031": "CT", "110852": "MR", "126400": "PT"}
+_latest_fingerprint: dict[object, str] = {}  # one click asks for it a dozen times
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -26,7 +35,8 @@ class Scan:
         if node is None:
             raise InputError("Choose a volume first.")
         if node.GetClassName() != "vtkMRMLScalarVolumeNode":
-            raise InputError(f"{node.GetName()} is a {node.GetNodeTagName()} node. Choose a grey-value volume.")
+            kind = _OTHER_KINDS.get(node.GetClassName(), f"a {node.GetNodeTagName()} node")
+            raise InputError(f"{node.GetName()} is {kind}. Choose a grey-value volume.")
         browser = cls(node).browser
         if browser is None or browser.GetSelectedItemNumber() < 0:
             return cls(node)
@@ -56,27 +66,47 @@ class Scan:
     @property
     def volume(self) -> Volume:
         """A view on the voxels, which stays valid when the node is deleted or goes on to another frame."""
-        source = self.node
-        if self.browser is not None and not self.is_shown:
-            source = self.browser.GetSequenceNode(self.node).GetDataNodeAtValue(self.frame)
+        source = self._source
         scalars = source and source.GetImageData() and source.GetImageData().GetPointData().GetScalars()
         if scalars is None or scalars.GetNumberOfComponents() != 1:
             raise InputError(f"{self.node.GetName()} holds no grey-value image.")
+        if min(source.GetImageData().GetDimensions()) < 2:
+            raise InputError(f"{self.node.GetName()} is a 2D image. Load the whole series as one volume.")
         ijk_to_ras = vtk.vtkMatrix4x4()
         source.GetIJKToRASMatrix(ijk_to_ras)
         first_voxel = affine(offset=source.GetImageData().GetExtent()[::2])
         matrix = slicer.util.arrayFromVTKMatrix(ijk_to_ras) @ first_voxel
-        return Volume(slicer.util.arrayFromVolume(source), matrix, scalars, self._dicom_modality)
+        return Volume(slicer.util.arrayFromVolume(source), matrix, scalars, self._modality(source))
 
     @property
-    def _dicom_modality(self) -> str | None:
-        hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+    def _source(self) -> Node:
+        """The node that holds the voxels. None if the frame is gone."""
+        if self.browser is not None and not self.is_shown:
+            return self.browser.GetSequenceNode(self.node).GetDataNodeAtValue(self.frame)
+        return self.node
+
+    def _modality(self, source: Node) -> str | None:
+        """As Slicer's DICOM import has noted it."""
+        hierarchy, quantity = slicer.mrmlScene.GetSubjectHierarchyNode(), source.GetVoxelValueQuantity()
         item = hierarchy.GetItemByDataNode(self.node)
-        return (hierarchy.GetItemAttribute(item, "DICOM.Modality") or None) if item else None
+        stated = item and hierarchy.GetItemAttribute(item, "DICOM.Modality")
+        return stated or _MODALITIES.get(quantity and quantity.GetCodeValue())
 
     @property
     def fingerprint(self) -> str:
         """Tells this image from others. Unlike a node's ID or name, it survives saving, renaming and import."""
+        source, matrix = self._source, vtk.vtkMatrix4x4()
+        if source is None or source.GetImageData() is None:
+            return self._fingerprint()  # says what is missing
+        source.GetIJKToRASMatrix(matrix)
+        # No two VTK objects have the same time of modification.
+        state = source.GetImageData().GetMTime(), slicer.util.arrayFromVTKMatrix(matrix).tobytes(), self.frame
+        if state not in _latest_fingerprint:
+            _latest_fingerprint.clear()
+            _latest_fingerprint[state] = self._fingerprint()
+        return _latest_fingerprint[state]
+
+    def _fingerprint(self) -> str:
         volume = self.volume
         array, matrix = volume.array, volume.ijk_to_ras
         if np.linalg.det(matrix) < 0:  # Slicer reverses the slices of such a volume when it reads it back

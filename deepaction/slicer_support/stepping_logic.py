@@ -1,6 +1,7 @@
 """Stepping through an episode whose history is in the scene. Each module's logic class builds on this."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -146,7 +147,10 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
 
     def model_settings(self) -> Settings:
         """The chosen model's own settings. Works without torch."""
-        return _settings_in(*self.model_file, self.TASK)
+        return build(Settings, self.model_header().get("settings"), f"the model {self.model_file[0]}")
+
+    def model_header(self) -> dict[str, Any]:
+        return _header_of(*self.model_file, self.TASK)
 
     # Stepping
 
@@ -219,14 +223,19 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
     # For the modules
 
     def compute(self, case: Case, steps: list[Step], job: Job[T]) -> T:
-        """Run a job in the background. Raises `Cancelled` if its nodes were deleted or replaced meanwhile."""
+        """Run a job in the background."""
+        with self.while_inputs_stay():
+            return self.runner.run(case, steps, job)
+
+    @contextmanager
+    def while_inputs_stay(self) -> Iterator[None]:
+        """For work that handles events. Raises `Cancelled` if its nodes were deleted or replaced meanwhile."""
         self.parameters.require_readable()
         before = self._inputs()
-        result = self.runner.run(case, steps, job)
+        yield
         if self._inputs() != before:
             self.runner.release()
             raise Cancelled
-        return result
 
     def record(self, steps: list[Step], end_reason: str | None) -> None:
         self.history.write(steps)
@@ -258,5 +267,5 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
 
 
 @lru_cache(maxsize=4)
-def _settings_in(model: Path, modified: int | None, task: str) -> Settings:
-    return build(Settings, read_model(model, task)[0].get("settings"), f"the model {model}")
+def _header_of(model: Path, modified: int | None, task: str) -> dict[str, Any]:
+    return read_model(model, task)[0]

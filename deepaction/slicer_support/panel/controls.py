@@ -36,6 +36,13 @@ def button(text: str, tip: str, on_click: Callable[[], object], *, checkable: bo
     return made
 
 
+def check_box(text: str, tip: str, on_click: Callable[[bool], object]) -> Widget:
+    made = qt.QCheckBox(text)
+    made.objectName, made.toolTip = text, tip
+    made.connect("clicked(bool)", on_click)
+    return made
+
+
 def emphasise(widget: Widget, scale: float = 1) -> Widget:
     font = qt.QFont(widget.font)
     font.setBold(True)

@@ -1,0 +1,235 @@
+"""Several organs, in CT and MRI."""
+
+import numpy as np
+import pytest
+import slicer
+from slicer_modules import scenes
+
+import deepaction
+from deepaction.agent.survey import Survey
+from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, read_model, write_model
+from deepaction.organs import ORGANS, not_found
+from deepaction.tasks.demo_scan import demo_scan
+
+TITLES = [organ.title for organ in ORGANS.values()]
+NEIGHBOURS = ["liver", "right_kidney"]
+
+
+@pytest.fixture(scope="session")
+def four(demo):
+    return deepaction.segment(demo, list(ORGANS))
+
+
+@pytest.fixture
+def remove_organ(monkeypatch):
+    """Makes the locator miss an organ, as after surgery."""
+    centre_of, removed = Survey.centre_of, []
+
+    def locate(survey, organ):
+        if organ in removed:
+            raise not_found([organ])
+        return centre_of(survey, organ)
+
+    monkeypatch.setattr(Survey, "centre_of", locate)
+    return removed
+
+
+def masks(logic):
+    return {organ: scenes.voxels(logic.output, logic.volume, ORGANS[organ].title) for organ in logic.results}
+
+
+def set_quantity(volume, code):
+    """As the DICOM import does."""
+    quantity = slicer.vtkCodedEntry()
+    quantity.SetValueSchemeMeaning(code, "DCM", "")
+    volume.SetVoxelValueQuantity(quantity)
+
+
+def inside(organ, towards):
+    """A point well inside an organ, on the side of another."""
+    vertices = organ.mesh.vertices
+    nearest = vertices[np.linalg.norm(vertices - towards.mesh.vertices.mean(axis=0), axis=1).argmin()]
+    return (nearest + vertices.mean(axis=0)) / 2
+
+
+def test_ticked_organs_are_the_engines_and_share_one_survey(user, module, demo, four, monkeypatch):
+    surveys, make = [], Survey.__init__
+    monkeypatch.setattr(Survey, "__init__", lambda *arguments: surveys.append(make(*arguments)))
+    user.settle()
+    assert [user.find(title).isChecked() for title in TITLES] == [True, False, False, False]
+    assert not user.find("Organ").isVisible()
+    user.click("Liver")
+    assert not user.find("Segment").isEnabled()
+    user.click("Left kidney")
+    assert user.reads("Segment") == "Segment left kidney" and module.logic.organ == "left_kidney"
+    for title in TITLES[:3]:
+        user.click(title)
+    user.click("Segment 4 organs")
+
+    assert len(surveys) == 1 and scenes.names(module.logic.output) == TITLES
+    for (name, organ), line in zip(four.organs.items(), user.reads("Result").splitlines(), strict=True):
+        found = scenes.voxels(module.logic.output, module.logic.volume, ORGANS[name].title)
+        assert np.array_equal(found, scenes.on_grid(organ.mask, demo))
+        error = organ.expected_surface_error_mm
+        assert line.startswith(f"{ORGANS[name].title}: {organ.volume_ml:.0f} ml, surface ±{error:.1f} mm")
+    assert f"Scan: CT. Model: {four.model_name}" in user.reads("Details")
+    assert "Kidney~SCT^7771000^Left" in module.logic.results["left_kidney"].segment.GetTerminology()
+
+
+def test_each_organ_keeps_its_steps_and_corrections_also_in_a_saved_scene(user, module, four, tmp_path):
+    logic = module.logic
+    logic.segment(organs=["liver", "spleen", "left_kidney"])
+    before, point = masks(logic), scenes.beside_the_surface(four.organs["spleen"].mesh, (-1, 0, 0), 5)
+    user.choose("Organ", "Spleen")
+    for name in "Correct", "Add points":
+        user.click(name)
+    user.click_at(point)
+    assert "spleen" in user.reads("Hint") and scenes.gap_mm(logic, logic.result.corrections[0]) < 1
+    assert np.array_equal(masks(logic)["liver"], before["liver"])
+
+    user.choose("Organ", "Left kidney")
+    for name in "Watch and step", "Reset", "Step":
+        user.click(name)
+    user.choose("Organ", "Liver")
+    headlines = user.reads("Result")
+    scenes.save_and_reopen(tmp_path)
+    assert user.reads("Result") == headlines and logic.organs == ["liver", "spleen", "left_kidney"]
+    assert user.reads("Points") == "0 points"
+
+    user.choose("Organ", "Left kidney")
+    step, expected = logic.history.steps[-1], four.organs["left_kidney"].steps[1]
+    assert len(logic.history) == 2 and not logic.end_reason
+    assert list(step.q_values.items()) == list(expected.q_values.items())
+    assert np.array_equal(step.mesh.vertices, expected.mesh.vertices)
+    assert np.array_equal(step.mesh.faces, expected.mesh.faces)
+    user.choose("Organ", "Liver")
+    user.click("Segment 3 organs")
+    user.choose("Organ", "Spleen")
+    assert user.reads("Points") == "1 point"
+    user.click("Remove last")
+    assert np.array_equal(masks(logic)["spleen"], before["spleen"])
+
+    slicer.mrmlScene.RemoveNode(logic.volume)
+    user.settle()
+    assert "Shelf" not in logic.getParameterNode().GetParameterNamesAsCommaSeparatedList()
+
+
+def test_the_lower_label_keeps_the_voxels_and_gives_them_back(logic, volume, four, tmp_path):
+    liver, kidney = (four.organs[name] for name in NEIGHBOURS)
+    logic.segment(volume, organs=NEIGHBOURS)
+    before = masks(logic)
+    logic.correct(inside(kidney, liver), "liver")
+    after = masks(logic)
+    assert (after["liver"] & before["right_kidney"]).any()
+    assert np.array_equal(after["right_kidney"] & ~before["liver"], before["right_kidney"] & ~after["liver"])
+    assert not logic.results["right_kidney"].measure(logic.scan).edited
+
+    logic.segment(organs=["right_kidney"])
+    assert np.array_equal(masks(logic)["right_kidney"], after["right_kidney"])
+    scenes.save_and_reopen(tmp_path)
+    logic.organ = "liver"
+    logic.points.RemoveAllControlPoints()
+    logic.apply_corrections()
+    assert all(np.array_equal(mask, before[organ]) for organ, mask in masks(logic).items())
+
+    logic.correct(inside(liver, kidney), "right_kidney")
+    after = masks(logic)
+    assert np.array_equal(after["liver"], before["liver"]) and not (after["liver"] & after["right_kidney"]).any()
+
+
+def test_an_organ_edited_by_hand_gives_way_to_none(logic, volume, four):
+    logic.segment(volume, organs=NEIGHBOURS)
+    scenes.paint(logic.output, "Right kidney", volume)
+    painted = masks(logic)["right_kidney"]
+    logic.correct(inside(four.organs["right_kidney"], four.organs["liver"]), "liver")
+    after = masks(logic)
+    assert np.array_equal(after["right_kidney"], painted) and not (after["liver"] & painted).any()
+
+
+def test_masks_on_different_grids_are_kept_apart(application):
+    from DeepActionSegLib.labelmaps import give_way
+
+    ours = deepaction.Volume(np.ones((4, 6, 8), np.uint8), np.eye(4))
+    coarse = np.diag([2.0, 2, 2, 1])
+    coarse[:3, 3] = 4.5, 0.5, 0.5
+    give_way(ours, [deepaction.Volume(np.ones((2, 3, 2), np.uint8), coarse)])
+    assert ours.array[..., :4].all() and not ours.array[..., 4:].any()
+
+
+def test_a_missing_organ_is_reported_and_its_earlier_segment_flagged(user, module, remove_organ):
+    logic = module.logic
+    remove_organ.append("liver")
+    logic.segment(organs=["liver", "spleen"])
+    assert scenes.names(logic.output) == ["Spleen"] and (logic.not_found, logic.organ) == (["liver"], "spleen")
+    assert user.reads("Result").splitlines()[1] == "Liver: not found"
+
+    remove_organ[:] = ["spleen"]
+    user.click("Segment 2 organs")
+    _, earlier, missing = user.reads("Result").splitlines()
+    assert "earlier result" in earlier and missing == "Spleen: not found"
+    assert logic.results["spleen"].segment.GetName().endswith("earlier result)")
+
+    remove_organ.append("liver")
+    with user.answering("OK") as messages:
+        user.click("Segment 2 organs")
+    assert messages == ["No liver or spleen found in the scan."] and user.reads("Result").count("earlier") == 2
+
+    remove_organ.clear()
+    user.click("Segment 2 organs")
+    assert "earlier" not in user.reads("Result") + logic.result.segment.GetName() and logic.not_found == []
+
+
+def test_an_mri_gets_the_multi_modal_model_and_its_settings(user, module, engine_result, monkeypatch):
+    monkeypatch.setattr(Survey, "centre_of", lambda *_: engine_result.mesh.vertices.mean(axis=0))
+    mri = demo_scan(modality="MR")[0]
+    volume, expected = scenes.add_volume(mri, "MRI"), deepaction.segment(mri)
+    user.click("Segment liver")
+    assert f"Model: {expected.model_name}" in user.reads("Details")
+    found = scenes.voxels(module.logic.output, volume)
+    assert np.array_equal(found, scenes.on_grid(expected.organs["liver"].mask, mri))
+    assert module.logic.model_file[0].stem == "multimodal"
+
+    set_quantity(volume, "110852")
+    user.click("Segment liver")
+    assert "Scan: MRI." in user.reads("Details")
+
+
+@pytest.mark.parametrize(("code", "modality"), [("112031", "CT"), ("110852", "MR"), ("126400", "PT"), ("1", None)])
+def test_the_voxels_quantity_tells_the_modality(logic, volume, code, modality):
+    set_quantity(volume, code)
+    logic.volume = volume
+    assert logic.scan.volume.modality == modality
+
+
+def test_an_own_model_brings_its_own_organs(user, module, engine_result, tmp_path):
+    header, arrays = read_model(DEFAULT_SEGMENTATION_MODEL, "segment")
+    header |= {"organs": ["large_gland"], "located": ["large_gland", *header["located"][1:]]}
+    write_model(tmp_path / "own.npz", "segment", header, arrays)
+    logic = module.logic
+    user.click("Spleen")
+    logic.model_path = tmp_path / "own.npz"
+    user.click("Segment large gland")
+    assert user.find("Large gland").isChecked() and scenes.names(logic.output) == ["Large gland"]
+    point = scenes.beside_the_surface(engine_result.mesh)
+    logic.correct(point)
+    assert scenes.gap_mm(logic, point) < 1
+    with pytest.raises(deepaction.InputError, match="it knows large_gland"):
+        logic.segment(organs=["spleen"])
+    logic.model_path = None
+    assert user.reads("Segment") == "Segment 2 organs"
+
+
+def test_the_effect_takes_several_organs_and_one_undo(application, volume, demo, four, remove_organ):
+    from host.user import User
+
+    node, user = scenes.add_segmentation(volume), User(application)
+    editor = scenes.segment_editor(node, volume)
+    application.open_effect("DeepAction", editor)
+    editor.SetCurrentSegmentID(node.GetSegmentation().AddEmptySegment())
+    remove_organ.append("left_kidney")
+    for name in "Spleen", "Left kidney", "Segment 3 organs":
+        user.click(name)
+    assert scenes.names(node) == ["Liver", "Spleen"] and "Left kidney: not found" in user.reads("Result")
+    assert np.array_equal(scenes.voxels(node, volume, "Spleen"), scenes.on_grid(four.organs["spleen"].mask, demo))
+    editor.Undo()
+    assert scenes.names(node) == ["Segment_1"]

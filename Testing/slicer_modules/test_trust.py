@@ -1,0 +1,103 @@
+"""How far a result can be trusted: its uncertainty, flags and notices, and the inputs that are refused."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import slicer
+from slicer_modules import scenes
+
+import deepaction
+from deepaction.agent.survey import Survey
+from deepaction.tasks.organ_result import OrganResult
+
+
+def colours():
+    return slicer.mrmlScene.GetFirstNodeByName("DeepAction uncertainty")
+
+
+def slice_centre(user, view):
+    return slicer.util.arrayFromVTKMatrix(user.application.views[view]._node.GetSliceToRAS())[:3, 3]
+
+
+def test_the_uncertainty_colours_the_result_while_it_is_the_agents(user, module, engine_result, tmp_path):
+    logic = module.logic
+    user.click("Segment liver")
+    before, plain = scenes.census(), user.look("3D").copy()
+    user.click("Show uncertainty")
+    assert (np.abs(user.look("3D").astype(int) - plain).max(axis=2) > 40).mean() > 0.1
+    logic.discard_episode()
+    scenes.save_and_reopen(tmp_path)
+    user.settle()
+    legend = slicer.modules.colors.logic().GetColorLegendDisplayNode(colours())
+    errors = slicer.util.arrayFromModelPointData(colours(), legend.GetTitleText())
+    assert legend.GetTitleText().endswith("(mm)") and np.array_equal(errors, engine_result.expected_error_mm)
+    assert not logic.output.GetDisplayNode().GetSegmentVisibility3D(logic.result.segment_id)
+
+    point = scenes.beside_the_surface(engine_result.mesh)
+    logic.correct(point)
+    user.settle()
+    assert np.linalg.norm(slicer.util.arrayFromModelPoints(colours()) - point, axis=1).min() < 0.1
+    module.exit()
+    assert colours() is None and scenes.census()["vtkMRMLColorTableNode"] == before["vtkMRMLColorTableNode"]
+    module.enter()
+    scenes.paint(logic.output, "Liver", logic.volume)
+    assert "±" not in user.reads("Result") and colours() is None
+    assert logic.output.GetDisplayNode().GetSegmentVisibility3D(logic.result.segment_id)
+
+
+def test_the_least_certain_spot_is_one_click_from_being_corrected(user, module, volume, engine_result):
+    volume.SetAndObserveTransformNodeID(scenes.turn_and_stretch().GetID())
+    logic, to_world = module.logic, volume.GetParentTransformNode().GetTransformToParent().TransformPoint
+    for name in "Segment liver", "Watch and step", "Least certain spot":
+        user.click(name)
+    first = slice_centre(user, "Red")
+    for view in "Red", "Green", "Yellow":
+        assert np.allclose(slice_centre(user, view), to_world(engine_result.least_certain), atol=0.01)
+    assert slicer.mrmlScene.GetFirstNodeByName("DeepAction spot")
+    user.click("Least certain spot")
+    assert np.linalg.norm(slice_centre(user, "Red") - first) > 25
+
+    user.click_at(first + 2)
+    assert user.reads("Points") == "1 point" and not slicer.mrmlScene.GetFirstNodeByName("DeepAction spot")
+    user.click("Least certain spot")
+    assert np.linalg.norm(slice_centre(user, "Red") - to_world(logic.result.corrections[0])) > 15
+
+
+def test_flags_come_and_go_in_a_name_that_the_user_has_changed(user, module, monkeypatch):
+    flags, of = ["partial", "check this"], OrganResult.of
+    monkeypatch.setattr(OrganResult, "of", lambda *arguments: replace(of(*arguments), flags=tuple(flags)))
+    user.click("Segment liver")
+    segment = module.logic.result.segment
+    assert segment.GetName() == "Liver (partial, check this)" and "Check this: " in user.reads("Details")
+    assert user.reads("Result").endswith(" mm (partial, check this)")
+    segment.SetName("Graft (left) (partial, check this) day 7")
+    for name in "Graft (left) day 7 (partial)", "Graft (left) day 7":
+        flags.pop()
+        user.click("Segment liver")
+        assert segment.GetName() == name
+    assert user.reads("Result").endswith(" mm")
+
+
+def test_the_engines_notices_are_shown_and_saved(user, module, monkeypatch, tmp_path):
+    monkeypatch.setattr(Survey, "notices", ("One thing | was assumed; take care.",))
+    user.click("Segment liver")
+    scenes.save_and_reopen(tmp_path)
+    assert user.reads("Details").endswith("One thing | was assumed; take care.")
+
+
+@pytest.mark.parametrize(("kind", "name"), [("LabelMap", "a label volume"), ("Vector", "a colour or vector volume")])
+def test_choosing_a_label_or_colour_volume_says_why_it_will_not_do(user, module, volume, kind, name):
+    slicer.mrmlScene.AddNewNodeByClass(f"vtkMRML{kind}VolumeNode", "Other")
+    with user.answering("OK") as messages:
+        user.choose("Volume", "Other")
+    assert len(messages) == 1 and messages[0].startswith(f"Other is {name}.")
+    assert user.find("Volume").currentNode() is volume
+
+
+def test_a_2d_image_and_labels_loaded_as_a_scan_are_refused(logic, demo, engine_result):
+    labels = scenes.on_grid(engine_result.mask, demo).astype(np.uint8)
+    for array, cause in (demo.array[60:61], "2D image"), (labels, "label volume"):
+        with pytest.raises(deepaction.InputError, match=cause):
+            logic.segment(slicer.util.addVolumeFromArray(array, demo.ijk_to_ras))
+    assert "vtkMRMLSegmentationNode" not in scenes.census()
