@@ -1,35 +1,23 @@
-"""Every accuracy figure of the liver model beyond what `deepaction evaluate` prints.
+"""The CT liver model: its accuracy, and what its value network and corrections gain."""
 
-usage: python Testing/benchmarks/liver_accuracy.py [STUDY ...] [--model FILE] [--validation]
-"""
-
-import argparse
-import shutil
-import tempfile
 from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
+from functools import cache, cached_property
 
 import numpy as np
 import torch
-from reference_scan import DATA
-from scipy import ndimage
+from patients import read, run_studies
 from scipy.spatial import KDTree
 
 import deepaction
-from deepaction import InputError, OrganNotFound, Volume
+from deepaction import Volume
 from deepaction.agent.actions import ACTIONS
 from deepaction.agent.block import CPU
 from deepaction.agent.surface import topology
-from deepaction.files.dataset import find_cases, organ_mask
 from deepaction.geometry.folds import crossing_faces, folded_faces
 from deepaction.geometry.metrics import border_points, dice, score
-from deepaction.geometry.transform import affine
 from deepaction.training.distances import gaps
-from deepaction.training.recipe import load_recipe
 from deepaction.training.truth import truth_of
 
-FULL_RANGE = ("lidc_chest.nii.gz", "totalseg_example.nii.gz")
 SCHEDULES = ("", "t", "tt", "ts", "tr", "tsr", "ttsr", "tntn")  # first letters of the actions; then all non-rigid
 
 
@@ -38,13 +26,9 @@ class Patient:
     name: str
     scan: Volume
     liver: Volume
-    model: Path | None
 
     def episode(self):
-        return deepaction.segmentation_episode(self.scan, model=self.model)
-
-    def segment(self, scan=None):
-        return deepaction.segment(scan or self.scan, model=self.model).organs["liver"]
+        return deepaction.segmentation_episode(self.scan)
 
     @cached_property
     def truth(self):
@@ -62,13 +46,18 @@ class Patient:
         return float((gap.areas * gap.at_faces.abs()).mean() + gap.from_truth.mean()) / 2
 
 
+@cache
+def patients(group):
+    return [Patient(one.name, one.scan, one.mask()) for one in read("ct", group)]
+
+
 def result_of(episode):
     return deepaction.Segmentation.from_episodes([episode]).organs["liver"]
 
 
-def automatic(patients):
+def automatic(group):
     rows = []
-    for patient in patients:
+    for patient in patients(group):
         episode = patient.episode()
         episode.run()
         liver, sphere = result_of(episode), episode.agent.sphere(-1)
@@ -82,9 +71,9 @@ def automatic(patients):
     print("mean", np.abs(rows).mean(axis=0).round(2), f"worst Dice {min(rows).dice:.2f}")
 
 
-def starts(patients):
+def starts(group):
     scores = []
-    for patient in patients:
+    for patient in patients(group):
         episode = patient.episode()
         for start in patient.random_starts(5):
             episode.place(start)
@@ -93,7 +82,7 @@ def starts(patients):
     print(f"{len(scores)} random starts: mean Dice {np.mean(scores):.2f}, worst {min(scores):.2f}")
 
 
-def value(patients):
+def value(group):
     """Mean surface distance in mm after equal numbers of steps, and Q against what was then gained."""
     rng, by_letter, marks = np.random.default_rng(0), {action[0]: action for action in ACTIONS}, (1, 2, 4, 8, 12)
     policies = {"value network": lambda t: None, "random": lambda t: str(rng.choice(ACTIONS))}
@@ -101,7 +90,7 @@ def value(patients):
         policies[f"fixed {letters}n..."] = lambda t, letters=letters: by_letter[letters[t : t + 1] or "n"]
     for name, policy in policies.items():
         distances = []
-        for patient in patients:
+        for patient in patients(group):
             episode = patient.episode()
             episode.settings = replace(episode.settings, q_min=-np.inf, t_max=marks[-1])
             for start in patient.random_starts(3):
@@ -111,7 +100,7 @@ def value(patients):
         print(f"{name:<18} after {marks} steps:", np.mean(distances, axis=0).round(3))
 
     pairs = []
-    for patient in patients:
+    for patient in patients(group):
         episode = patient.episode()
         for start in patient.random_starts(3):
             episode.place(start)
@@ -131,10 +120,10 @@ def value(patients):
     )
 
 
-def corrections(patients):
+def corrections(group):
     """Each click is on the true boundary, where it is furthest from the result's or nearest to the result's worst."""
     rows, misses = [], []
-    for patient in patients:
+    for patient in patients(group):
         episode, truth, row = patient.episode(), border_points(patient.liver), []
         episode.run()
         for clicks in range(4):
@@ -152,85 +141,5 @@ def corrections(patients):
     print(f"cut by {100 * (1 - largest[-1] / largest[0]):.1f} %; furthest click from the surface {max(misses):.3f} mm")
 
 
-def slab(volume, start, stop):
-    return volume.crop(np.array([0, 0, start]), np.array([*volume.size[:2], stop]))
-
-
-def thickened(volume, mm):
-    """Thick slices, and the same grid's middle slices for a label."""
-    factor = max(round(mm / volume.spacing[2]), 1)
-    array = ndimage.uniform_filter1d(volume.array.astype(np.float32), factor, axis=0)[factor // 2 :: factor]
-    array = (array >= 0.5).astype(np.uint8) if volume.array.dtype == np.uint8 else array
-    return Volume(array, volume.ijk_to_ras @ affine(np.diag([1, 1, factor]), (0, 0, (factor - 1) / 2)))
-
-
-def degraded(patients):
-    outcomes = {}
-    for patient in patients:
-        scan, liver = patient.scan, patient.liver
-        middle = int(np.searchsorted(np.cumsum(liver.array.sum(axis=(1, 2))), liver.array.sum() / 2))
-        noise = 40 * np.random.default_rng(0).standard_normal(scan.array.shape, np.float32)
-        for name, (changed, truth) in {
-            "40 HU of noise": (Volume(scan.array + noise, scan.ijk_to_ras), liver),
-            "slices of about 8 mm": (thickened(scan, 8), thickened(liver, 8)),
-            "first half cut away": (slab(scan, middle, scan.size[2]), slab(liver, middle, scan.size[2])),
-            "second half cut away": (slab(scan, 0, middle), slab(liver, 0, middle)),
-        }.items():
-            try:
-                result = patient.segment(changed)
-                outcomes.setdefault(name, []).append((dice(result.mask, truth), "partial" in result.flags))
-            except (InputError, OrganNotFound):
-                outcomes.setdefault(name, []).append((0, False))
-    for name, rows in outcomes.items():
-        dices, partial = np.transpose(rows)
-        print(f"{name}: mean Dice {dices.mean():.2f}, worst {dices.min():.2f}, {partial.sum():.0f} flagged partial")
-
-
-def refusals(patients):
-    def count(name, scans):
-        delivered = []
-        for scan in scans:
-            try:
-                delivered.append("check this" in patients[0].segment(scan).flags)
-            except (InputError, OrganNotFound):
-                delivered.append(None)
-        print(f"{name}: {delivered.count(None)} of {len(delivered)} refused, {delivered.count(True)} more flagged")
-
-    crops = []
-    for patient in patients:
-        used, slices = np.flatnonzero(patient.liver.array.any(axis=(1, 2))), patient.scan.size[2]
-        for gap in np.round(np.array([5, 20, 50]) / patient.scan.spacing[2]).astype(int):
-            crops += [slab(patient.scan, a, b) for a, b in ((0, used[0] - gap), (used[-1] + gap, slices)) if b - a > 4]
-    count("crops beside the liver", crops)
-    count("abdominal MRI", sorted(DATA.glob("mr/*/images/*")))
-    count("brain MRI and ultrasound", sorted([*DATA.glob("brain/pairs/*/*.gz"), *DATA.glob("brain/us_only/*")]))
-    for axis, name in enumerate(("left and right", "front and back", "head and feet")):
-        mirror = affine(np.diag(1 - 2 * np.eye(3)[axis]))
-        count(f"{name} swapped", [Volume(p.scan.array, mirror @ p.scan.ijk_to_ras) for p in patients])
-    count("CTs that show the liver", [*DATA.glob("ct/*/images/*"), *(DATA / "ct/extra" / name for name in FULL_RANGE)])
-
-
-def read_patients(validation, model):
-    wanted = load_recipe("ct_liver")["validation"]
-    patients = []
-    for case in find_cases(DATA / ("ct/train" if validation else "ct/test")):
-        if not validation or case.name in wanted:
-            with tempfile.TemporaryDirectory() as folder:
-                if case.image is None:
-                    shutil.unpack_archive(DATA / "dicom" / f"{case.name}.zip", folder)
-                scan, labels = replace(case, image=case.image or Path(folder)).read()
-            patients.append(Patient(case.name, scan, organ_mask(labels, (1,)), model))
-    return patients
-
-
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (automatic, starts, value, corrections, degraded, refusals)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=studies, help=", ".join(studies))
-    parser.add_argument("--model", type=Path)
-    parser.add_argument("--validation", action="store_true", help="use the validation patients, not the test patients")
-    options = parser.parse_args()
-    everyone = read_patients(options.validation, options.model)
-    for chosen in options.studies:
-        print(f"== {chosen}")
-        studies[chosen](everyone)
+    run_studies(__doc__, automatic, starts, value, corrections)

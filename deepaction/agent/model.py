@@ -18,6 +18,12 @@ from deepaction.geometry.icosphere import icosphere
 
 
 @dataclass(frozen=True)
+class Calibration:
+    gain: float = 1.0
+    power: float = 1.0
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     organs: tuple[str, ...]  # that the agent segments
     located: tuple[str, ...]  # that the locator finds: those, and maybe more
@@ -27,6 +33,7 @@ class ModelSpec:
     levels: tuple[LevelSpec, ...]
     check_above_mm: float  # a result with a larger mean expected error is flagged
     preprocessing: Preprocessing = "window"
+    calibration: Calibration = Calibration()
 
     @property
     def modalities(self) -> tuple[str, ...]:

@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 
 from deepaction.agent.architecture import LevelSpec
@@ -66,6 +65,8 @@ def filtered(block: Block, window: Window, preprocessing: Preprocessing) -> Bloc
     """The paper's Laplacian of Gaussian, if the model asks for it; 0 comes to the middle of the window."""
     if preprocessing != "laplacian":
         return block
+    from scipy import ndimage  # slow to import
+
     sigmas = _LOG_SIGMA_MM / block.spacing[::-1]
     smooth = ndimage.gaussian_filter(block.values.cpu().numpy(), sigmas, mode="nearest", truncate=2.5)
     bends = sum(ndimage.correlate1d(smooth, s**2 * np.array([1, -2, 1]), axis) for axis, s in enumerate(sigmas))

@@ -12,7 +12,6 @@ from deepaction.cli.options import (
     add_model_and_device,
     add_organs,
     add_settings,
-    changed_settings,
     given_settings,
     import_torch_quickly,
     native_output_hidden,
@@ -96,13 +95,9 @@ def _mesh_paths(path: Path | None, organs: Sequence[str]) -> dict[str, Path]:
 
 
 def _segment(scan: "Volume", options: argparse.Namespace) -> "Segmentation":
-    from deepaction.tasks.model_choice import agents_for
     from deepaction.tasks.segment import segment
 
-    settings = None  # each model's own
-    if given_settings(options):
-        first = agents_for(scan, options.organ, options.model, options.device, options.modality)[0]
-        settings = changed_settings(first.model.spec.settings, options)
+    settings = given_settings(options)
     return segment(
         scan, options.organ, model=options.model, device=options.device, modality=options.modality, settings=settings
     )

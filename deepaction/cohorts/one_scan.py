@@ -55,14 +55,11 @@ def _check_options(plan: Plan) -> None:
 
 
 def _segment(plan: Plan, volume: Volume) -> "Segmentation":
-    from deepaction.tasks.model_choice import agents_for
     from deepaction.tasks.segment import segment
 
-    settings = None  # each model's own
-    if plan.episode:
-        first = agents_for(volume, plan.organs, plan.model, plan.device, plan.modality)[0]
-        settings = replace(first.model.spec.settings, **plan.episode)
-    return segment(volume, plan.organs, model=plan.model, device=plan.device, modality=plan.modality, settings=settings)
+    return segment(
+        volume, plan.organs, model=plan.model, device=plan.device, modality=plan.modality, settings=plan.episode
+    )
 
 
 def _segment_and_write(plan: Plan, scan: FoundScan) -> Row:

@@ -11,7 +11,8 @@ from pathlib import Path
 from deepaction.cohorts.row import Row, Status
 from deepaction.cohorts.store import SETTINGS_FILE
 from deepaction.errors import InputError
-from deepaction.files.dicom_tree import DicomTree, Group, modalities_in_archive, series_among
+from deepaction.files.dicom import series_among
+from deepaction.files.dicom_tree import DicomTree, Group, modalities_in_archive
 from deepaction.files.frames import count_frames
 from deepaction.files.images import data_files, image_stem, read_volume
 from deepaction.files.units import at_human_scale
@@ -31,7 +32,7 @@ class FoundScan:
     def read(self) -> Volume:
         if self.file:
             return read_volume(self.file, self.row.series)
-        series = series_among(self.dicom_files)
+        series = series_among(self.dicom_files)[0]
         if len(series) < self.part:
             raise InputError("The series' files have changed since the batch began.")
         return at_human_scale(series[self.part - 1].read())
@@ -94,7 +95,7 @@ def _in_archive(root: Path, path: Path) -> list[FoundScan]:
 
 
 def _in_group(root: Path, group: Group) -> Iterator[FoundScan]:
-    parts = len(series_among(group.paths))
+    parts = len(series_among(group.paths)[0])
     for part in range(1, max(parts, 1) + 1):
         # Groups may share a UID and a common folder, but not the folder that they begin in.
         row = _row(root, group.folder, group.paths, f"{group.uid} {group.paths[0].parent.relative_to(root)} {part}")

@@ -62,16 +62,16 @@ class Series:
 
 def find_series(folder: Path) -> list[Series]:
     """Every 3D series in a folder and below it. Only headers are read."""
-    return _find(Path(folder).rglob("*"))[0]
+    return series_among(Path(folder).rglob("*"))[0]
 
 
 def read_dicom(path: Path, series: str | int | None) -> Volume:
     """`series` is a number from the list that the error gives when there are several, or a Series Instance UID."""
     if path.is_file() and path.suffix.lower() == ".zip":
         with tempfile.TemporaryDirectory() as folder:
-            _unpack(path, folder)
+            unpack(path, folder)
             return replace(read_dicom(Path(folder), series), source_files=())
-    found, damaged = _find(path.rglob("*") if path.is_dir() else path.parent.glob("*"))
+    found, damaged = series_among(path.rglob("*") if path.is_dir() else path.parent.glob("*"))
     if path.is_file():
         if path in damaged:
             raise InputError(DAMAGED)
@@ -91,7 +91,7 @@ def read_dicom(path: Path, series: str | int | None) -> Volume:
     return chosen[0]._volume()
 
 
-def _unpack(path: Path, folder: str) -> None:
+def unpack(path: Path, folder: str) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > 2 * MOST_VOXELS:
@@ -103,7 +103,7 @@ def _unpack(path: Path, folder: str) -> None:
         raise InputError(DAMAGED) from error
 
 
-def _find(paths: Iterable[Path]) -> tuple[list[Series], list[Path]]:
+def series_among(paths: Iterable[Path]) -> tuple[list[Series], list[Path]]:
     """The series, and the damaged files."""
     slices: dict[Hashable, Slice] = {}
     damaged = []

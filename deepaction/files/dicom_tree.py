@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pydicom
 
-from deepaction.files.dicom import Series, _find, _unpack, find_series
+from deepaction.files.dicom import find_series, unpack
 from deepaction.files.dicom_slices import DamagedFile, slices_in
 from deepaction.files.scan_checks import reading
 
@@ -61,14 +61,10 @@ class DicomTree:
         return (group for key in sorted(self._groups) for group in self._groups[key])
 
 
-def series_among(paths: Sequence[Path]) -> list[Series]:
-    return _find(paths)[0]
-
-
 def modalities_in_archive(path: Path) -> list[str]:
     """Of each 3D series in a .zip, in the order of their numbers."""
     with reading(path), tempfile.TemporaryDirectory() as folder:
-        _unpack(path, folder)
+        unpack(path, folder)
         return [series.modality or "" for series in find_series(Path(folder))]
 
 

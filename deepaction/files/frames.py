@@ -8,7 +8,7 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from deepaction.errors import InputError
-from deepaction.files.nifti import _read_header
+from deepaction.files.nifti import read_header
 
 
 def count_frames(path: Path) -> int:
@@ -21,7 +21,7 @@ def count_frames(path: Path) -> int:
 
 def _nifti_frames(path: Path) -> int:
     with path.open("rb") as raw:
-        count, *size = _read_header(gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)[0]["dim"]
+        count, *size = read_header(gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)[0]["dim"]
     return math.prod(map(int, size[3:count]))
 
 

@@ -9,7 +9,7 @@ from deepaction.errors import InputError
 from deepaction.files.itk_images import DETACHED, detached_data, read_itk_file, volume_of
 from deepaction.files.nifti import read_nifti
 from deepaction.files.output import PathLike, whole_file
-from deepaction.files.scan_checks import choose_frame, is_dicom, itk_errors, reading
+from deepaction.files.scan_checks import choose_frame, is_dicom, itk_errors, name_for_itk, reading
 from deepaction.files.units import at_human_scale, is_in_metres
 from deepaction.geometry.regrid import is_tilted, upright
 from deepaction.geometry.volume import Volume
@@ -48,7 +48,7 @@ def write_image(image: sitk.Image, path: PathLike) -> None:
     with whole_file(path) as scratch, itk_errors(f"Cannot write {path}: the disk may be full."):
         # ITK knows endings in lower case only.
         lower = scratch.with_name(scratch.name[: -len(ending)] + ending)
-        sitk.WriteImage(image, os.fspath(lower), useCompression=True, compressionLevel=1)
+        sitk.WriteImage(image, name_for_itk(lower), useCompression=True, compressionLevel=1)
         lower.rename(scratch)
 
 

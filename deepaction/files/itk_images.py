@@ -11,7 +11,15 @@ import numpy as np
 import SimpleITK as sitk
 
 from deepaction.errors import InputError
-from deepaction.files.scan_checks import COLOUR, DAMAGED, choose_frame, itk_errors, require_3d, require_room_for
+from deepaction.files.scan_checks import (
+    COLOUR,
+    DAMAGED,
+    choose_frame,
+    itk_errors,
+    name_for_itk,
+    require_3d,
+    require_room_for,
+)
 from deepaction.files.units import in_millimetres
 from deepaction.geometry.volume import Volume
 
@@ -21,7 +29,7 @@ _LONGEST_HEADER = 1 << 16
 
 def read_itk_file(path: Path, image_io: str, series: str | int | None) -> Volume:
     reader = sitk.ImageFileReader()
-    reader.SetFileName(os.fspath(path))
+    reader.SetFileName(name_for_itk(path))
     reader.SetImageIO(image_io)
     header = _header(path)
     with itk_errors(DAMAGED):

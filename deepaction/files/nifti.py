@@ -43,7 +43,7 @@ def read_nifti(path: Path, series: str | int | None) -> Volume:
         with path.open("rb") as raw:
             packed = raw.peek(2).startswith(b"\x1f\x8b")  # whatever the ending says
             file = gzip.GzipFile(fileobj=raw) if packed else raw
-            header, byte_order = _read_header(file)
+            header, byte_order = read_header(file)
             size = header["dim"][1 : header["dim"][0] + 1].tolist()
             require_3d(size)
             require_room_for(size, path)
@@ -62,7 +62,7 @@ def read_nifti(path: Path, series: str | int | None) -> Volume:
     return Volume(_scaled(voxels, header), affine(np.eye(3) * unit) @ ijk_to_ras, notices=notices)
 
 
-def _read_header(file: io.BufferedIOBase) -> tuple[np.void, str]:
+def read_header(file: io.BufferedIOBase) -> tuple[np.void, str]:
     content = file.read(_HEADER_BYTES)
     for byte_order in _BYTE_ORDERS if len(content) == _HEADER_BYTES else ():
         header = np.frombuffer(content, _HEADER.newbyteorder(byte_order))[0]

@@ -72,5 +72,13 @@ def itk_errors(message: str) -> Iterator[None]:
         raise InputError(message) from error
 
 
+def name_for_itk(path: Path) -> str:
+    """SimpleITK ends the process when given a name that is not Unicode."""
+    try:
+        return os.fspath(path).encode().decode()
+    except UnicodeEncodeError as error:
+        raise InputError("the path has letters in an old encoding. Rename the file or its folder.") from error
+
+
 def _times(size: Sequence[int]) -> str:
     return " x ".join(map(str, size))

@@ -1,8 +1,8 @@
 """Organ segmentation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from deepaction.files.output import PathLike
 from deepaction.geometry.masks import blank_labelmap, labelmap_of
 from deepaction.geometry.volume import Volume
 from deepaction.organs import label_of, not_found
+from deepaction.schema import build
 from deepaction.tasks.model_choice import agents_for
 from deepaction.tasks.organ_result import OrganResult
 
@@ -78,14 +79,14 @@ def segment(
     device: str | None = None,
     modality: str | None = None,
     series: str | int | None = None,
-    settings: Settings | None = None,
+    settings: Settings | Mapping[str, Any] | None = None,
 ) -> Segmentation:
     """Find and segment `organs`: by default the liver or, given a `model`, all that it knows.
 
     Raises OrganNotFound if none of them is in the scan.
     """
     volume = read_volume(scan, series)
-    episodes = [Episode(agent, settings) for agent in agents_for(volume, organs, model, device, modality)]
+    episodes = [_episode(agent, settings) for agent in agents_for(volume, organs, model, device, modality)]
     found, reasons = [], []
     for episode in episodes:
         try:
@@ -115,7 +116,14 @@ def segmentation_episode(
     device: str | None = None,
     modality: str | None = None,
     series: str | int | None = None,
-    settings: Settings | None = None,
+    settings: Settings | Mapping[str, Any] | None = None,
 ) -> Episode[ScanAgent]:
     """An episode to step through. The locator places it, unless `place` is called with a place first."""
-    return Episode(agents_for(read_volume(scan, series), [organ], model, device, modality)[0], settings)
+    return _episode(agents_for(read_volume(scan, series), [organ], model, device, modality)[0], settings)
+
+
+def _episode(agent: ScanAgent, settings: Settings | Mapping[str, Any] | None) -> Episode[ScanAgent]:
+    """A mapping changes only those of the model's settings that it names."""
+    if isinstance(settings, Mapping):
+        settings = build(Settings, {**asdict(agent.settings), **settings}, "the settings")
+    return Episode(agent, settings)

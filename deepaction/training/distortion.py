@@ -16,6 +16,11 @@ def tensor(values: object) -> Tensor:
     return torch.tensor(np.asarray(values), dtype=torch.float32)
 
 
+def relative_size(organ: Tensor) -> float:
+    """Of an organ's (N, 3) vertices: 1 from a small liver's size up, and about 0.55 for a kidney."""
+    return min(float((organ - organ.mean(0)).norm(dim=1).mean()) / 65, 1)
+
+
 def random_linear(rng: np.random.Generator, degrees: float, scale: float, stretch: float) -> np.ndarray:
     """A 3 x 3 rotation, scaling and shear; the arguments are standard deviations."""
     rotation = Rotation.from_rotvec(rng.normal(size=3) * (0.7, 0.7, 1) * degrees, degrees=True).as_matrix()
@@ -50,7 +55,7 @@ class Distortion:
         arms = self.from_scan(organ)
         direction = tensor(rng.normal(size=3))
         end = arms[(arms @ direction).argmax()]
-        width, way = rng.uniform(30, 60), end / end.norm() + tensor(rng.normal(0, 0.5, 3))
+        width, way = rng.uniform(30, 60) * relative_size(organ), end / end.norm() + tensor(rng.normal(0, 0.5, 3))
         return self.with_bump(end, width, way / way.norm() * width * rng.uniform(-0.5, 0.85))
 
     def with_bump(self, at: Tensor, width: float, pull: Tensor) -> "Distortion":

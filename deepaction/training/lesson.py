@@ -17,7 +17,7 @@ from deepaction.geometry.icosphere import subdivided
 from deepaction.training.appearance import crop_between, vary_organ, vary_scanner
 from deepaction.training.contrasts import vary_sequence
 from deepaction.training.distances import Gaps, gaps
-from deepaction.training.distortion import Distortion, random_linear, tensor
+from deepaction.training.distortion import Distortion, random_linear, relative_size, tensor
 from deepaction.training.patient import Patient
 from deepaction.training.reshaping import Reshaping
 from deepaction.training.segment_recipe import Augmentation, SegmentRecipe
@@ -139,13 +139,13 @@ class Lessons:
             vertices = vertices @ tensor(random_linear(rng, 8, 0.08, 0.05)).T
             jitter = tensor(rng.normal(0, 2, vertices.shape))
             vertices = vertices + jitter + self.mesh.laplacian(jitter)
-        reach = min(_START_RANGE_MM, 0.6 * float(length(shape.template).mean()))  # further off lies another organ
+        reach = _START_RANGE_MM * relative_size(shape.template) ** 1.3  # further off lies another organ
         offset = rng.uniform(-reach, reach, 3) if rng.random() < 0.45 else rng.normal(0, 9, 3)
         return vertices + centre + tensor(offset)
 
     def _dented(self, vertices: Tensor, rng: np.random.Generator) -> Tensor:
         """The level before errs more on new patients than on those it learnt from. Dents make up for that."""
-        normals, size = self.mesh.normals(vertices), min(float(length(vertices - vertices.mean(0)).mean()) / 65, 1)
+        normals, size = self.mesh.normals(vertices), relative_size(vertices)
         for vertex in rng.integers(len(vertices), size=rng.integers(0, 7)):
             radius = rng.uniform(8, 24) * size
             share = (-0.5 * (length(vertices - vertices[vertex]) / radius).square()).clamp_min(-20).exp()

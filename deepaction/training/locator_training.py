@@ -70,7 +70,7 @@ class LocatorTraining:
         modality, organs = self.patients[number].modality, self.organs[number]
         amount, block = self.recipe.augmentation.for_modality(modality), self.overviews[number]
         values = without_contrast(block.values, rng) if rng.random() < 2 * amount.unenhanced else block.values.clone()
-        removed = torch.tensor([bool(one) and rng.random() < _REMOVED for one in self.removals[number]])
+        removed = torch.tensor([bool(one and rng.random() < _REMOVED) for one in self.removals[number]])
         for removal, is_removed in zip(self.removals[number], removed, strict=True):
             if removal and is_removed:
                 removal.apply(values, rng)

@@ -36,7 +36,7 @@ class Reshaping:
     def resection(cls, truth: Truth, rng: np.random.Generator) -> "Reshaping":
         direction = functional.normalize(tensor(rng.normal(size=3) * (1, 0.5, 0.3)), dim=0)
         middle, radius = truth.surface.mean(0), rng.uniform(150, 500)
-        height = ((truth.surface - middle) @ direction).quantile(rng.uniform(0.55, 0.85))
+        height = ((truth.surface - middle) @ direction).quantile(rng.uniform(0.6, 0.88))
         return cls(middle + direction * (height + radius), radius, False)
 
     def distance(self, before: Block) -> Block:

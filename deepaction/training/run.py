@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from deepaction.errors import InputError
 from deepaction.files.output import whole_file
+from deepaction.training import processes
 
 log = logging.getLogger("deepaction")
 
@@ -55,7 +56,8 @@ class Run:
         validate: Callable[[], dict[str, float]],
     ) -> None:
         """Train `network`. Each part between checkpoints starts afresh, so resuming changes nothing in the result."""
-        path, curve = self._path(name, depends_on), []
+        shared = processes.count() > 1  # more processes make a larger batch, and so another result
+        path, curve = self._path(name, [depends_on, processes.count()] if shared else depends_on), []
         stateful: list[Any] = [network, *optimisers]
         rates = [group["lr"] for group in _groups(optimisers)]
         if path.exists():
@@ -67,13 +69,17 @@ class Run:
         parts = min(-(-steps // _STEPS_PER_CHECKPOINT), _MOST_CHECKPOINTS)
         for start, stop in list(pairwise(np.linspace(0, steps, parts + 1).astype(int).tolist()))[len(curve) :]:
             began, total, shares = time.monotonic(), 0.0, [step / steps for step in range(start, stop)]
-            for done, loss in zip(shares, losses(self.rng(name, start), shares), strict=True):
+            for done, loss in zip(
+                shares, losses(self.rng(name, start + steps * processes.rank()), shares), strict=True
+            ):
                 for group, rate in zip(_groups(optimisers), rates, strict=True):
                     group["lr"] = rate * min(1, (done + 1 / steps) / 0.02, (1 - done) / 0.8)  # warm up, hold, decay
                 total += _descend(loss, network, optimisers, name)
             seconds, scores = time.monotonic() - began, {"loss": total / len(shares), **validate()}
             scores = {key: round(float(value), 4) for key, value in scores.items()}
             curve.append({"stage": name, "step": stop, "seconds": round(seconds, 1), **scores})
+            if processes.rank():
+                continue
             _save(([holder.state_dict() for holder in stateful], curve), path)
             figures = ", ".join(f"{key} {value:.4g}" for key, value in scores.items())
             left = seconds / len(shares) * (steps - stop) / 60
@@ -126,6 +132,7 @@ def _groups(optimisers: Sequence[torch.optim.Optimizer]) -> list[dict[str, Any]]
 def _descend(loss: Tensor, network: nn.Module, optimisers: Sequence[torch.optim.Optimizer], name: str) -> float:
     network.zero_grad()
     loss.backward()
+    processes.average_gradients(network.parameters())
     if not nn.utils.clip_grad_norm_(network.parameters(), 2.0, foreach=True).isfinite():
         raise InputError(f"Training of the {name} diverged: lower its learning_rate in the recipe.")
     for optimiser in optimisers:

@@ -113,6 +113,7 @@ class SegmentRecipe:
     train_on_validation: bool = False
     template_rounds: int = 3
     template_cases: int = 50
+    calibration_cases: int = 8  # for each organ of each validation patient
     check_above_mm: float = 2.0
     augmentation: Augmentation = field(default_factory=Augmentation)
     card: dict[str, str] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """From a folder of labelled scans to a finished segmentation model, stage by stage."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from deepaction.agent.preprocessing import Greys
 from deepaction.errors import InputError
 from deepaction.files.dataset import Case, Labels, describe_labels, find_cases, label_values, organ_mask
 from deepaction.geometry.volume import Volume
+from deepaction.training import processes
+from deepaction.training.calibration import calibrate
 from deepaction.training.dagger import dagger
 from deepaction.training.ddpg import ddpg
 from deepaction.training.lesson import Lessons
@@ -37,11 +39,14 @@ _HANDED_OVER_PER_CASE = 12
 
 def train_segmentation(recipe: SegmentRecipe, data: Sequence[Path], output: Path, device: str | None = None) -> Model:
     """Writes the model to `output`. Checkpoints and the validation curve go into a folder beside it."""
-    training = SegmentTraining(recipe, data, Run(output.with_suffix(".checkpoints"), recipe.seed), device)
-    training.train_agent()
-    training.train_locator()
-    training.model.card = training.card()
-    training.model.save(output)
+    with processes.joined():
+        training = SegmentTraining(recipe, data, Run(output.with_suffix(".checkpoints"), recipe.seed), device)
+        training.train_agent()
+        training.train_locator()
+        if processes.rank() == 0:
+            training.calibrate()
+            training.model.card = training.card()
+            training.model.save(output)
     return training.model
 
 
@@ -124,6 +129,11 @@ class SegmentTraining:
             LocatorTraining(locator, recipe, self.patients).losses,
             partial(locator_scores, self.model, self.validation),
         )
+
+    def calibrate(self) -> None:
+        """Without validation patients, the expected errors stay as the actor gives them."""
+        calibration = calibrate(self.model, self.validation, self.recipe.calibration_cases, self.run.rng("calibration"))
+        self.model.spec = replace(self.model.spec, calibration=calibration)
 
     def card(self) -> dict[str, Any]:
         recipe, names = self.recipe, [patient.name for patient in self.patients]
