@@ -99,7 +99,7 @@ def cropped(mask: Volume) -> Volume | None:
 
 
 def _cropped(inside: np.ndarray, ijk_to_ras: np.ndarray, owner: object = None) -> Volume | None:
-    any_slice = inside.any(axis=0)
+    any_slice = np.asarray(inside.any(axis=0))
     i, j, k = map(np.flatnonzero, (any_slice.any(axis=0), any_slice.any(axis=1), inside.any(axis=(1, 2))))
     if not len(k):
         return None
