@@ -46,7 +46,8 @@ class DeepActionReg(ScriptedLoadableModule):
         parent.helpText = (
             "<p>Corrects brain shift with one click. A learned agent matches the pre-operative MRI to a tracked 3D "
             "ultrasound sweep, moves your landmarks to their new places and warps the MRI. Drag a corrected landmark "
-            "to where it belongs, and the rest follow.</p><p>Research use only.</p>"
+            "to where it belongs, and the rest follow.</p><p>It also warps a labelled phantom or atlas onto a CT or "
+            "MRI of the abdomen.</p><p>Research use only.</p>"
         )
         parent.acknowledgementText = (
             'The method is that of Zhong et al., "Deep action learning enables robust 3D segmentation of body organs '

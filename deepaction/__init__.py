@@ -15,11 +15,13 @@ _HOMES = {
     "Segmentation": "deepaction.tasks.segment",
     "Settings": "deepaction.agent.episode",
     "Volume": "deepaction.geometry.volume",
+    "Warping": "deepaction.tasks.warp",
     "register": "deepaction.tasks.register",
     "registration_episode": "deepaction.tasks.register",
     "sample_pair": "deepaction.simulation.sample",
     "segment": "deepaction.tasks.segment",
     "segmentation_episode": "deepaction.tasks.segment",
+    "warp": "deepaction.tasks.warp",
 }
 __all__ = ["InputError", "NoMatch", "OrganNotFound", *_HOMES]
 

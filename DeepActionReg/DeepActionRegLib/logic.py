@@ -23,6 +23,7 @@ from DeepActionRegLib.frames import same_places
 from DeepActionRegLib.image_pair import ImagePair, Signature, same_signature
 from DeepActionRegLib.inputs import Inputs
 from DeepActionRegLib.moved_nodes import MovedNodes
+from DeepActionRegLib.phantom_logic import PhantomLogic
 from DeepActionRegLib.result_nodes import ResultNodes, Warped
 
 
@@ -59,6 +60,10 @@ class DeepActionRegLogic(SteppingLogic):
     @property
     def moved(self) -> MovedNodes:
         return MovedNodes(self.parameters)
+
+    @property
+    def phantom(self) -> PhantomLogic:
+        return PhantomLogic(self)
 
     @property
     def correction(self) -> Correction | None:

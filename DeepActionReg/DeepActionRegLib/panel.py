@@ -15,6 +15,7 @@ from DeepActionRegLib.apply_controls import ApplyControls
 from DeepActionRegLib.input_controls import InputControls
 from DeepActionRegLib.landmark_controls import LandmarkControls
 from DeepActionRegLib.logic import DeepActionRegLogic
+from DeepActionRegLib.phantom_controls import PhantomControls
 from DeepActionRegLib.result_display import ResultDisplay
 from DeepActionRegLib.shift_display import ShiftDisplay
 from DeepActionRegLib.step_details import ErrorDetails
@@ -31,6 +32,7 @@ class Panel(ModulePanel[DeepActionRegLogic]):
         self._details, self._drawing = ErrorDetails(logic), ShiftDisplay()
         self._stepping = SteppingControls(logic, activity, self._details)
         self._settings = SettingsControls(logic, activity, _LEAST_STEP)
+        self._phantom = PhantomControls(logic, activity)
         logic.on_begun, logic.on_delivered = self._show_sweep, self._show_result
 
         tip = "Match the MRI to the ultrasound, move the landmarks and warp the MRI."
@@ -43,13 +45,14 @@ class Panel(ModulePanel[DeepActionRegLogic]):
         apply = controls.section("Apply to other nodes", self._apply.widget)
         self._watch = controls.section("Watch and step", self._stepping.widget)
         self._watch.connect("contentsCollapsed(bool)", self._update_soon)
+        phantom = controls.section("Warp a phantom", self._phantom.widget)
         advanced = controls.section("Advanced", *self._settings.rows, self._remove)
         top = controls.form(*self._inputs.rows, self._correct)
-        sections = controls.form(shifts, apply, self._watch, advanced)
+        sections = controls.form(shifts, apply, self._watch, phantom, advanced)
         activity.locked = [top, sections]
         self._device, notice = controls.label("Device"), controls.label("Notice", controls.RESEARCH_USE)
         self.widget = controls.form(top, activity.widget, self._result.widget, sections, self._device, notice)
-        self._selectors = [*self._inputs.selectors.values(), self._apply.selector]
+        self._selectors = [*self._inputs.selectors.values(), self._apply.selector, *self._phantom.selectors]
         self._watcher.watch(self._events())
 
     def _run(self) -> None:
@@ -84,6 +87,7 @@ class Panel(ModulePanel[DeepActionRegLogic]):
                 yield logic.inputs[role], slicer.vtkMRMLVolumeNode.ImageDataModifiedEvent
                 yield logic.inputs[role], vtk.vtkCommand.ModifiedEvent
             yield from self._landmarks.events()
+            yield from self._phantom.events()
 
     def _followers(self) -> list[Callable[[], None]]:
         return [self._inputs.follow_views, self._landmarks.follow_user, self._look]
@@ -97,7 +101,7 @@ class Panel(ModulePanel[DeepActionRegLogic]):
         self._correct.enabled = self._stepping.widget.enabled = bool(logic.inputs["MRI"] and logic.inputs["Ultrasound"])
         self._remove.enabled = bool(logic.results.all or logic.history)
         self._device.text = device_text(logic)
-        for part in self._inputs, self._result, self._apply, self._settings:
+        for part in self._inputs, self._result, self._apply, self._phantom, self._settings:
             part.show()
         if self._watch.collapsed:
             self._stepping.hide()

@@ -7,7 +7,6 @@ import numpy as np
 import SimpleITK as sitk
 import slicer
 import vtk
-from vtk.util.numpy_support import numpy_to_vtk
 
 from deepaction.geometry.transform import LPS_TO_RAS, transform_points
 from deepaction.geometry.volume import Volume
@@ -16,6 +15,7 @@ from deepaction.slicer_support.parameters import Parameters
 from DeepActionRegLib import landmark_nodes
 from DeepActionRegLib.estimate import Estimate
 from DeepActionRegLib.frames import frame_of, mark_as_correction
+from DeepActionRegLib.vtk_fields import vector_grid
 
 if TYPE_CHECKING:
     from deepaction.tasks.register import Registration
@@ -143,16 +143,9 @@ def copy_look(source: Node, target: Node) -> None:
 
 
 def _grid_transform(warped: Warped) -> vtk.vtkGridTransform:
-    spacing = np.linalg.norm(warped.grid_to_ras[:3, :3], axis=0)
-    grid = vtk.vtkImageData()
-    grid.SetDimensions(*warped.vectors.shape[2::-1])
-    grid.SetOrigin(*warped.grid_to_ras[:3, 3])
-    grid.SetSpacing(*spacing)
-    grid.GetPointData().SetScalars(numpy_to_vtk(warped.vectors.reshape(-1, 3), deep=True))
-    direction = np.eye(4)
-    direction[:3, :3] = warped.grid_to_ras[:3, :3] / spacing
+    grid, direction = vector_grid(warped.vectors, warped.grid_to_ras)
     transform = slicer.vtkOrientedGridTransform()
     transform.SetDisplacementGridData(grid)
-    transform.SetGridDirectionMatrix(slicer.util.vtkMatrixFromArray(direction))
+    transform.SetGridDirectionMatrix(direction)
     transform.SetInterpolationModeToCubic()  # as Slicer does when it reads one
     return transform

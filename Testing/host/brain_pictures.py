@@ -2,10 +2,13 @@
 
 import numpy as np
 import slicer
+from phantoms.scene import add_phantom
 from PIL import Image
 from PyQt5 import QtCore, QtGui
+from slicer_modules.scenes import add_volume
 
 import host
+from deepaction.tasks.demo_scan import demo_scan
 from host.liver_pictures import draw_arrow
 
 ICONS = host.REPOSITORY / "DeepActionReg" / "Resources" / "Icons"
@@ -59,4 +62,21 @@ def take(application, user, picture):
         user.click(click)
     user.click_row("Steps", 1)
     picture("stepping")
+    user.click("Watch and step")
+    take_phantom(user, picture, logic)
     application.close_module(module)
+
+
+def take_phantom(user, picture, logic):
+    from deepaction.slicer_support import views
+
+    slicer.mrmlScene.Clear()
+    logic.phantom.choose_phantom(add_phantom())
+    logic.phantom.choose_scan(add_volume(demo_scan()[0]))
+    logic.phantom.choose_segment("left_kidney", "Niere links")
+    for click in "Warp a phantom", "Warp phantom":
+        user.click(click)
+    logic.phantom.warped.CreateClosedSurfaceRepresentation()
+    views.centre_slices(np.array([(-12, -22, 30)]))
+    views.centre_cameras(np.array([(-110, -60, -100), (110, 60, 100)]))
+    picture("phantom")

@@ -5,16 +5,16 @@ import sys
 from collections.abc import Sequence
 
 from deepaction import __version__
-from deepaction.cli import batch, demo, evaluate, register, segment, train
+from deepaction.cli import batch, demo, evaluate, register, segment, train, warp
 from deepaction.errors import DeepActionError, InputError
 
-_COMMANDS = (demo, segment, batch, register, train, evaluate)
+_COMMANDS = (demo, segment, batch, register, warp, train, evaluate)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="deepaction",
-        description="Segment organs and correct brain shift, one visible action at a time. Research use only.",
+        description="Segment organs, warp phantoms and correct brain shift, step by visible step. Research use only.",
         epilog="Exit status: 0 done, 2 bad input, 3 organ not found or no match.",
     )
     parser.add_argument("--version", action="version", version=f"deepaction {__version__}")

@@ -13,6 +13,7 @@ from deepaction.geometry.transform import LPS_TO_RAS
 
 # Not NIfTI: programs disagree on whether its vectors are RAS or LPS.
 FIELD_ENDINGS = (".h5", ".nrrd", ".mha")
+SPLINE_ENDINGS = (".h5", ".tfm", ".txt")
 LINEAR_ENDINGS = (".tfm", ".h5", ".txt", ".mat")
 
 
@@ -34,6 +35,11 @@ def write_linear(moving_to_fixed: np.ndarray, path: PathLike) -> None:
     require_ending(path, LINEAR_ENDINGS)
     matrix = LPS_TO_RAS @ np.linalg.inv(moving_to_fixed) @ LPS_TO_RAS
     _write(sitk.AffineTransform(matrix[:3, :3].ravel().tolist(), matrix[:3, 3].tolist()), path)
+
+
+def write_spline(transform: sitk.CompositeTransform, path: PathLike) -> None:
+    require_ending(path, SPLINE_ENDINGS)
+    _write(transform, path)
 
 
 def _write(transform: sitk.Transform, path: PathLike) -> None:

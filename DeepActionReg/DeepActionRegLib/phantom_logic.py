@@ -1,0 +1,130 @@
+"""Warping a phantom onto a scan, without the panel."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import deepaction
+from deepaction.errors import InputError
+from deepaction.geometry.volume import Volume
+from deepaction.organs import ORGANS, require_known
+from deepaction.slicer_support.background import Cancelled, Progress
+from deepaction.slicer_support.nodes import Node, file_beside, share_transform
+from deepaction.slicer_support.scan import Scan
+from deepaction.slicer_support.stepping_logic import SteppingLogic
+from DeepActionRegLib.phantom_nodes import PhantomCopy, add_transform
+
+PHANTOM, SCAN = "Phantom", "PhantomScan"
+_WARPED, _TRANSFORM, _SEGMENTS = "WarpedPhantom", "PhantomTransform", "PhantomSegments"
+_SUMMARY = "DeepAction.Summary"
+
+
+class PhantomLogic:
+    """Each warp makes new nodes, so it never overwrites a result that the user has edited."""
+
+    def __init__(self, module: SteppingLogic) -> None:
+        self._module, self._parameters = module, module.parameters
+
+    @property
+    def phantom(self) -> Node | None:
+        return self._parameters.reference(PHANTOM)
+
+    @property
+    def scan(self) -> Node | None:
+        return self._parameters.reference(SCAN)
+
+    @property
+    def warped(self) -> Node | None:
+        """The latest warped segmentation."""
+        return self._parameters.reference(_WARPED)
+
+    @property
+    def transform(self) -> Node | None:
+        """Takes whatever lies under it from its place in the phantom to its place in the patient."""
+        return self._parameters.reference(_TRANSFORM)
+
+    @property
+    def summary(self) -> str:
+        """The flags and notices, which are kept with the warped segmentation."""
+        return (self.warped and self.warped.GetAttribute(_SUMMARY)) or ""
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """The phantom's segments' names, by ID."""
+        if self.phantom is None:
+            return {}
+        segmentation = self.phantom.GetSegmentation()
+        return {each: segmentation.GetSegment(each).GetName() for each in segmentation.GetSegmentIDs()}
+
+    @property
+    def segments(self) -> dict[str, str]:
+        """The ID of each organ's segment: as the user chose or, until then, by its name."""
+        choices = self.choices
+        named = {_words(name): each for each, name in reversed(choices.items())}
+        segments = {organ: named.get(_words(organ)) for organ in ORGANS} | self._parameters.get(_SEGMENTS, {})
+        return {organ: each for organ, each in segments.items() if each in choices}
+
+    def choose_phantom(self, node: Node | None) -> None:
+        if node is not None and not node.IsA("vtkMRMLSegmentationNode"):
+            raise InputError(f"{node.GetName()} is not a segmentation. In Data, convert it to a segmentation node.")
+        if node is not self.phantom:
+            self._parameters.set(_SEGMENTS, None)
+        self._parameters.set_reference(PHANTOM, node)
+
+    def choose_scan(self, node: Node | None) -> None:
+        if node is not None:
+            Scan.shown_by(node)  # raises for any other kind of node
+        self._parameters.set_reference(SCAN, node)
+
+    def choose_segment(self, organ: str, segment: str | None) -> None:
+        """By ID or by name. None leaves the organ out."""
+        require_known(organ, [*ORGANS])
+        ids = {name: each for each, name in reversed(self.choices.items())} | {each: each for each in self.choices}
+        if segment is not None and segment not in ids:
+            raise InputError(f"The phantom has no segment {segment!r}.")
+        self._parameters.set(_SEGMENTS, self._parameters.get(_SEGMENTS, {}) | {organ: segment and ids[segment]})
+
+    def warp(
+        self, phantom: Node | None = None, scan: Node | None = None, segments: Mapping[str, str] | None = None
+    ) -> "deepaction.Warping":
+        """Add the transform and the warped segmentation. If it raises, nothing is added."""
+        self._parameters.require_readable()
+        self.choose_phantom(phantom or self.phantom)
+        self.choose_scan(scan or self.scan)
+        for organ in {**ORGANS, **segments} if segments is not None else ():
+            self.choose_segment(organ, (segments or {}).get(organ))
+        phantom, scan, chosen = self.phantom, self.scan, self.segments
+        if phantom is None or scan is None or not chosen:
+            raise InputError("Choose a phantom, a scan, and the phantom's segment for at least one organ.")
+        shown = Scan.shown_by(scan)
+        volume, fingerprint, copy, names = shown.volume, shown.fingerprint, PhantomCopy.of(phantom), self.choices
+
+        def work(device: Any, progress: Progress) -> tuple["deepaction.Warping", list[Volume]]:
+            labels = {organ: copy.value_of(each) for organ, each in chosen.items()}
+            merged = copy.merged([*chosen.values()])
+            result = deepaction.warp(merged, volume, labels, device=str(device), on_progress=progress.report)
+            pull = result.spline.pull
+            return result, [result.labels if layer is merged else pull(layer, volume) for layer in copy.layers]
+
+        try:
+            result, layers = self._module.runner.on_device(self._module.device, work)
+        except InputError as error:  # the user sees segments, not values
+            titles = {str(copy.value_of(each)): f'The segment "{name}"' for each, name in names.items()}
+            raise InputError(re.sub(r"^Label (\d+)", lambda m: titles[m[1]], str(error))) from error
+        now = self._module.parameters
+        if (now.reference(PHANTOM), now.reference(SCAN)) != (phantom, scan) or shown.fingerprint != fingerprint:
+            raise Cancelled
+
+        warped = copy.add_warped(layers, f"{phantom.GetName()} on {scan.GetName()}", scan)
+        warped.SetAttribute(_SUMMARY, "\n".join(result.summary()))
+        transform = add_transform(result.spline, f"{phantom.GetName()} to {scan.GetName()}")
+        for role, node in (_WARPED, warped), (_TRANSFORM, transform):
+            share_transform(node, scan)
+            file_beside(node, scan)
+            now.set_reference(role, node)
+        return result
+
+
+def _words(name: str) -> frozenset[str]:
+    """The same for "Left kidney", "kidney_left" and "kidney, L"."""
+    return frozenset({"l": "left", "r": "right"}.get(word, word) for word in re.findall(r"[^\W_]+", name.lower()))
