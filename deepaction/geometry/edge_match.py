@@ -56,15 +56,15 @@ class Edges:
             return None
         patches = np.column_stack([labels[tuple(boundary.T)], boundary // round(_SPRINGS_APART_MM / VOXEL_MM)])
         patches, patch = np.unique(patches, axis=0, return_inverse=True)
-        centres = np.stack([np.bincount(patch.ravel(), along) for along in boundary.T], 1)
-        centres /= np.bincount(patch.ravel())[:, None]
+        centres = np.stack([np.bincount(patch.ravel(), along) / np.bincount(patch.ravel()) for along in boundary.T], 1)
 
         def patch_means(voxels: np.ndarray, values: np.ndarray) -> np.ndarray:
             squared = cdist(centres, voxels, "sqeuclidean") * (VOXEL_MM / search.patch_mm) ** 2
             weights = np.exp(-0.5 * squared) * ((patches[:, :1] == labels[tuple(voxels.T)]) & (squared < 25))
             return (weights / (weights.sum(axis=1, keepdims=True) + 2)).astype(np.float32) @ values  # few say little
 
-        steps = sum(_around(self._slopes[axis], boundary, search.reach) * inwards[:, axis, None] for axis in range(3))
+        k, j, i = (_around(self._slopes[axis], boundary, search.reach) * inwards[:, axis, None] for axis in range(3))
+        steps = k + j + i
         offsets = np.indices([2 * search.reach + 1] * 3).reshape(3, -1).T - search.reach
         shifts = offsets[:, ::-1] @ self._grid.ijk_to_ras[:3, :3].T
         odds = (

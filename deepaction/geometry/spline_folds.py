@@ -12,7 +12,7 @@ from deepaction.geometry.spline import RIM, Spline, along_axes, basis
 _TO_BEZIER = np.array([[1, 4, 1, 0], [0, 4, 2, 0], [0, 2, 4, 0], [0, 1, 4, 1]]) / 6
 _FIRST_HALF = np.array([[8, 0, 0, 0], [4, 4, 0, 0], [2, 4, 2, 0], [1, 3, 3, 1]]) / 8  # de Casteljau
 _EIGHTHS = list(product((_FIRST_HALF, _FIRST_HALF[::-1, ::-1]), repeat=3))
-_HALVINGS = 2
+_REFINEMENTS: list[list[tuple[np.ndarray, ...]]] = [[], [(_TO_BEZIER,) * 3], _EIGHTHS, _EIGHTHS]
 _LOCAL_ROUNDS = 40
 
 
@@ -42,7 +42,7 @@ def doubtful_cells(spline: Spline, among: np.ndarray | None = None) -> np.ndarra
     owners = np.flatnonzero(~_hardly_deformed(spline) & (True if among is None else among))
     # The proof is cheapest on the B-spline's own coefficients, and sharper on Bézier points of ever smaller pieces.
     pieces, handedness = cells[np.unravel_index(owners, doubtful.shape)], np.linalg.det(spline.knots_to_ras)
-    for ways in [], [[_TO_BEZIER] * 3], *[_EIGHTHS] * _HALVINGS:
+    for ways in _REFINEMENTS:
         if ways:
             pieces, owners = np.concatenate([along_axes(pieces, way) for way in ways]), np.tile(owners, len(ways))
         left = ~_keeps_orientation(pieces, handedness)
