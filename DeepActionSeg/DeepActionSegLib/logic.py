@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deepaction.agent.episode import Episode, Step
-from deepaction.errors import InputError, OrganNotFound
+from deepaction.errors import InputError
 from deepaction.slicer_support.background import Cancelled, Progress
 from deepaction.slicer_support.markups import placed_points
 from deepaction.slicer_support.nodes import Node
@@ -134,8 +134,6 @@ class DeepActionSegLogic(OrganEpisodes):
         refused, scan = self._follow_points(), self.scan
         steps = self.history.steps
         found = self.compute(self.case(), steps, lambda episode, progress: one_click.fill([episode], progress))
-        if found is None:
-            raise OrganNotFound("The surface ended outside the scan, so there is no result.")
         self._write(scan, found)
         if refused:
             raise refused[0]

@@ -1,23 +1,22 @@
 """`deepaction.segment` with progress, cancelling and each organ's corrections. It runs in the background."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import deepaction
 from deepaction.agent.episode import Episode
 from deepaction.errors import DeepActionError, OrganNotFound
 from deepaction.files.model_file import CT_MODELS, MULTI_MODAL_MODEL
 from deepaction.geometry.volume import Volume
-from deepaction.organs import not_found
 from deepaction.slicer_support.background import Progress
 from deepaction.slicer_support.stepping_logic import run_episode
 from DeepActionSegLib import corrections
 from DeepActionSegLib.organ_segment import title_of
 
 if TYPE_CHECKING:
+    from deepaction.agent.scan_agent import ScanAgent
     from deepaction.tasks.segment import Segmentation
 
 
@@ -36,9 +35,9 @@ def episodes_for(
 ) -> list[Episode]:
     """They share one survey of the scan. `settings` are those that differ from each model's own."""
     from deepaction.tasks.model_choice import agents_for  # imports torch
+    from deepaction.tasks.segment import episode_of
 
-    agents = agents_for(scan, organs, model, device, None)
-    return [Episode(agent, replace(agent.settings, **settings)) for agent in agents]
+    return [episode_of(agent, settings) for agent in agents_for(scan, organs, model, device, None)]
 
 
 def shipped_model(episode: Episode) -> str | None:
@@ -47,26 +46,25 @@ def shipped_model(episode: Episode) -> str | None:
 
 
 def run(episodes: Sequence[Episode], points: Mapping[str, np.ndarray], progress: Progress) -> Outcome:
-    outcome, ended, missing = Outcome(), [], []
-    for episode in episodes:
-        organ = episode.agent.organ
-        try:
-            place(episode, progress)
-        except OrganNotFound as reason:
-            missing.append(reason)
-            continue
+    from deepaction.tasks.segment import run_each  # imports torch
+
+    outcome, by_organ = Outcome(), {episode.agent.organ: episode for episode in episodes}
+
+    def finish(agent: "ScanAgent") -> Episode:
+        organ, episode = agent.organ, by_organ[agent.organ]
+        place(episode, progress)
         run_episode(episode, progress)
         outcome.end_reasons[organ], outcome.models[organ] = episode.end_reason, shipped_model(episode)
         refused = corrections.follow_points(episode, dict(enumerate(points[organ])), progress)
         outcome.refused[organ] = [points[organ][index] for index in refused]
         outcome.error = outcome.error or next(iter(refused.values()), None)
-        ended.append(episode)
+        return episode
 
-    organs = [episode.agent.organ for episode in episodes]
-    outcome.found = fill(ended, progress) if ended else None
-    outcome.not_found = [organ for organ in organs if outcome.found is None or organ not in outcome.found.organs]
-    if outcome.found is None:
-        outcome.error = missing[0] if len(missing) == len(organs) == 1 else not_found(organs)
+    try:
+        outcome.found = fill(run_each([episode.agent for episode in episodes], finish), progress)
+    except OrganNotFound as reason:
+        outcome.error = reason
+    outcome.not_found = [organ for organ in by_organ if outcome.found is None or organ not in outcome.found.organs]
     return outcome
 
 
@@ -75,9 +73,9 @@ def place(episode: Episode, progress: Progress, where: Any = None) -> None:
     episode.place(where)
 
 
-def fill(episodes: Sequence[Episode], progress: Progress) -> "Segmentation | None":
-    """The organs that ended within the scan, if there are any."""
+def fill(episodes: Sequence[Episode], progress: Progress) -> "Segmentation":
+    """The organs that ended within the scan. Raises OrganNotFound if none did."""
+    from deepaction.tasks.segment import delivered
+
     progress.report("Filling the surface…")
-    result = deepaction.Segmentation.from_episodes(episodes)
-    in_view = {name: organ for name, organ in result.organs.items() if organ.in_view}
-    return replace(result, organs=in_view) if in_view else None
+    return delivered(episodes, [episode.agent for episode in episodes])

@@ -37,7 +37,11 @@ def test_no_tensor_is_made_on_the_wrong_device(demo):
     agent, coarse = ScanAgent(model, "liver", Survey(model, demo[0])), cpu_agent.start(affine())
     pinned = replace(cpu_agent.refine(coarse), pins=(Pin(0, (1.0, 2.0, 3.0)),))
     with OneDevice():
-        outputs = [model.locator.search(demo[0], 0), *agent.think(coarse, 8), *agent.think(pinned, 8)]
+        outputs = [
+            *model.locator.search(agent.survey.greys.cut(demo[0], 6, device=META)),
+            *agent.think(coarse, 8),
+            *agent.think(pinned, 8),
+        ]
     assert {output.device for output in outputs} == {META}
 
 

@@ -245,7 +245,7 @@ def test_damaged_newer_and_mismatched_models_are_refused(tmp_path):
     write_model(tmp_path / "newer.npz", "segment", {**header, "format_version": 99}, arrays)
     write_model(tmp_path / "hollow.npz", "segment", header, {})
     write_model(tmp_path / "nan.npz", "segment", header, {**arrays, "templates": arrays["templates"] * np.nan})
-    write_model(tmp_path / "nan_limit.npz", "segment", {**header, "check_above_mm": np.nan}, arrays)
+    write_model(tmp_path / "nan_limit.npz", "segment", {**header, "check_below_dice": np.nan}, arrays)
     write_model(tmp_path / "text.npz", "segment", header, {**arrays, "templates": np.array(["a"])})
     complaints = {"cut": "damaged", "pickled": "damaged", "newer": "update DeepAction", "hollow": "do not fit"}
     complaints |= {"nan": "NaN", "nan_limit": "NaN", "text": "damaged", "missing": "no such file"}

@@ -24,7 +24,7 @@ WRITERS = {
     **dict.fromkeys((".stl", ".ply", ".vtp"), lambda path: write_mesh(ellipsoid(9), path)),
     ".png": lambda path: write_picture(path, NOISE, [(NOISE, (9, 9, 9))], ""),
     ".csv": lambda path: write_landmarks(path, Landmarks(np.ones((9, 3)), "abcdefghi")),
-    ".tfm": lambda path: write_linear(np.eye(4), path),
+    **dict.fromkeys((".tfm", ".h5"), lambda path: write_linear(np.eye(4), path)),
 }
 
 

@@ -6,11 +6,10 @@ import pytest
 import SimpleITK as sitk
 
 import deepaction
-from deepaction import InputError, OrganNotFound, Volume
+from deepaction import InputError, Volume
 from deepaction.geometry.folds import crossing_faces, folded_faces
 from deepaction.geometry.icosphere import icosphere
 from deepaction.geometry.metrics import dice
-from deepaction.geometry.transform import affine
 
 
 @pytest.fixture(scope="module")
@@ -60,42 +59,16 @@ def test_a_liver_that_the_scan_cuts_is_partial(demo):
     assert dice(liver.mask, slices(demo[1], 78, 132)) > 94
 
 
-def test_a_scan_below_the_liver_has_none(demo):
-    with pytest.raises(OrganNotFound, match="No liver found"):
-        deepaction.segment(slices(demo[0], 0, 28))
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda ct: np.zeros_like(ct),
-        lambda ct: np.random.default_rng(0).normal(50, 100, ct.shape),
-        lambda ct: ct + 1024,
-        lambda ct: np.interp(ct, (-125, 275), (0, 1)),
-        lambda ct: np.interp(ct, (-1000, 1000), (0, 255)),
-    ],
-    ids=["constant", "noise", "offset by 1024", "0 to 1", "0 to 255"],
-)
-def test_what_is_not_a_ct_in_hounsfield_units_is_refused(demo, change):
-    with pytest.raises(InputError, match="Hounsfield"):
-        deepaction.segment(Volume(change(demo[0].array), demo[0].ijk_to_ras))
-
-
-@pytest.mark.parametrize(
-    ("signs", "sides"), [((-1, 1, 1), "left and right"), ((1, -1, 1), "front and back"), ((1, 1, -1), "head and feet")]
-)
-def test_a_header_that_swaps_two_sides_is_refused(demo, signs, sides):
-    with pytest.raises(InputError, match=sides):
-        deepaction.segment(Volume(demo[0].array, affine(np.diag(signs)) @ demo[0].ijk_to_ras))
-
-
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({"organs": ["spleen"]}, "cannot segment 'spleen': it knows liver"),
+        ({"organs": ["lung"]}, "cannot segment 'lung': it knows liver, spleen"),
+        ({"organs": ["spleen"], "model": "ct_liver"}, "cannot segment 'spleen': it knows liver"),
+        ({"modality": "PET"}, "choose CT or MR"),
+        ({"settings": {"gamma": 1}}, "unknown entry 'gamma'"),
         ({"organs": []}, "No organ"),
-        ({"modality": "mr"}, "CT only"),
-        ({"series": 2}, "not a DICOM folder"),
+        ({"modality": "mr", "model": "ct_liver"}, "CT only"),
+        ({"series": 2}, "only one volume"),
     ],
 )
 def test_options_that_cannot_be_met_are_refused(demo, options, complaint):

@@ -1,5 +1,10 @@
 import csv
+import re
 import shutil
+import socket
+import subprocess
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +13,10 @@ from engine.shapes import ellipsoid, on_grid
 
 import deepaction
 from deepaction import InputError, Volume
+from deepaction.agent.block import CPU
+from deepaction.agent.model import load_model
 from deepaction.agent.networks import Value
+from deepaction.agent.preprocessing import Greys
 from deepaction.cli import main
 from deepaction.files.images import write_image
 from deepaction.files.model_file import read_model
@@ -21,12 +29,15 @@ from deepaction.schema import build
 from deepaction.training import run
 from deepaction.training.ddpg import Experience, value_loss
 from deepaction.training.distortion import Distortion
+from deepaction.training.hard_cases import FAULTS, HardCases
+from deepaction.training.patient import Patient
 from deepaction.training.recipe import load_recipe
 from deepaction.training.segment_recipe import Augmentation, SegmentRecipe
 from deepaction.training.segment_training import train_segmentation
 from deepaction.training.shape_model import build_shape_model, fit_template
 from deepaction.training.truth import truth_of
 
+SHIPPED = ["ct_liver", "ct_spleen_kidneys", "multimodal"]
 GRID = Volume(np.zeros((36, 44, 48)), affine(np.diag([3, 3, 4]), (-70, -65, -70)))
 RECIPE = """
 task = "segment"
@@ -34,6 +45,7 @@ organs = ["bean"]
 window = [-125, 275]
 validation = ["p3"]
 template_rounds = 1
+calibration_cases = 3
 labels = { bean = [5] }
 settings = { beta = 8, q_min = 0.02, t_max = 10 }
 locator = { steps = 60, network = { width = 32, blocks = 1 } }
@@ -71,7 +83,8 @@ def data(tmp_path_factory):
 
 
 def shortened(recipe, steps):
-    recipe.update(organs=["bean"], labels={"bean": [5]}, template_rounds=1)
+    recipe.update(organs=["bean"], labels={"bean": [5]}, template_rounds=1, calibration_cases=2)
+    recipe["locator"]["removable"] = ["bean"]
     for stage in (
         recipe["locator"],
         *(table for level in recipe["levels"] for name, table in level.items() if name != "network"),
@@ -101,7 +114,7 @@ def test_a_new_organ_is_learnt_from_a_recipe_and_labels(data, tmp_path):
 def test_an_interrupted_run_resumes_to_the_very_same_model(data, tmp_path, monkeypatch):
     recipe = shortened(load_recipe(data / "recipe.toml"), 6)
     monkeypatch.setattr(run, "_STEPS_PER_CHECKPOINT", 3)
-    train_segmentation(recipe, data, tmp_path / "whole.npz", "cpu")
+    train_segmentation(recipe, [data], tmp_path / "whole.npz", "cpu")
 
     descend, calls = run._descend, []
 
@@ -114,23 +127,61 @@ def test_an_interrupted_run_resumes_to_the_very_same_model(data, tmp_path, monke
     monkeypatch.setattr(run, "_descend", interrupted_twice)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
-            train_segmentation(recipe, data, tmp_path / "resumed.npz", "cpu")
-    train_segmentation(recipe, data, tmp_path / "resumed.npz", "cpu")
+            train_segmentation(recipe, [data], tmp_path / "resumed.npz", "cpu")
+    train_segmentation(recipe, [data], tmp_path / "resumed.npz", "cpu")
     whole, resumed = (read_model(tmp_path / name, "segment")[1] for name in ("whole.npz", "resumed.npz"))
     assert all(np.array_equal(whole[name], resumed[name]) for name in whole)
     assert len(calls) <= 5 * 6 + 2 * 3
 
 
-@pytest.mark.parametrize("name", ["ct_liver", "paper_ct_liver"])
+@pytest.mark.parametrize("name", [*SHIPPED, "paper_ct_liver"])
 def test_the_shipped_recipes_train(data, tmp_path, name):
-    model = train_segmentation(shortened(load_recipe(name), 3), data, tmp_path / "model.npz", "cpu")
+    model = train_segmentation(shortened(load_recipe(name), 3), [data], tmp_path / "model.npz", "cpu")
     assert all(level.actor.head.weight.abs().max() > 0 for level in model.levels)  # it starts at zero
     assert all(weights.isfinite().all() for weights in model.parameters())
 
 
-def test_the_shipped_model_was_made_by_the_shipped_recipe():
-    card = deepaction.segmentation_episode(GRID).agent.model.card
-    assert build(SegmentRecipe, card["recipe"]) == build(SegmentRecipe, load_recipe("ct_liver"))
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_model_carries_its_recipe_and_its_terms(name):
+    card = load_model(name, CPU).card
+    assert build(SegmentRecipe, card["recipe"]) == build(SegmentRecipe, load_recipe(name))
+    assert ("CC BY-NC-SA" in " ".join(card["data_sets"])) == (name == "multimodal")
+
+
+def test_an_mri_needs_a_recipe_that_normalises(data, tmp_path):
+    scan, mask = bean(7)
+    write_image(Volume(5 * (scan.array + 200), scan.ijk_to_ras).to_image(), tmp_path / "mr/images/m.nii.gz")
+    write_image(mask.to_image() * 5, tmp_path / "mr/labels/m.nii.gz")
+    recipe, folders = shortened(load_recipe(data / "recipe.toml"), 2), [data, tmp_path / "mr"]
+    with pytest.raises(InputError, match="m is not a CT"):
+        train_segmentation(recipe, folders, tmp_path / "m.npz")
+    model = train_segmentation(replace(recipe, preprocessing="laplacian"), folders, tmp_path / "m.npz", "cpu")
+    assert model.card["training_patients"] == ["p0", "p1", "p2", "m"]
+    assert load_model(tmp_path / "m.npz", CPU).spec.modalities == ("CT", "MR")
+
+
+def test_two_processes_train_one_model(data, tmp_path):
+    (tmp_path / "recipe.toml").write_text(re.sub(r"\bsteps = \d+", "steps = 4", RECIPE))
+    arguments = ["train", str(tmp_path / "recipe.toml"), "--data", str(data), "--device", "cpu", "-o"]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
+    subprocess.run([*torchrun, "-m", "deepaction", *arguments, tmp_path / "two.npz"], check=True)
+    assert main([*arguments, str(tmp_path / "one.npz")]) == 0
+    one, two = (read_model(tmp_path / name, "segment")[1] for name in ("one.npz", "two.npz"))
+    assert np.array_equal(one["templates"], two["templates"])
+    heads = [arrays["levels.0.actor.head.weight"].ravel().astype(float) for arrays in (one, two)]
+    assert 0.3 < np.corrcoef(heads)[0, 1] < 0.999  # the second process's lessons count too
+
+
+@pytest.mark.parametrize("fault", FAULTS["CT"])
+def test_a_hard_case_differs_from_its_scan_and_keeps_a_true_label(fault):
+    (scan, mask), rng = bean(0), np.random.default_rng(1)
+    patient = Patient("p", scan, Greys((-125, 275)), {"bean": mask}, {"bean": truth_of(mask, rng)})
+    changed, label = HardCases(patient, "bean").make({fault}, rng)
+    assert np.abs(changed.array - scan.array).max() > 10
+    growth = np.sign(int(label.array.sum()) - int(mask.array.sum()))
+    assert growth == {"bulging_tumours": 1, "resections": -1}.get(fault, 0)
 
 
 @pytest.mark.parametrize(
@@ -155,12 +206,12 @@ def test_labels_on_another_grid_are_refused(data, tmp_path):
     shutil.copytree(data, tmp_path / "data")
     write_image(bean(0)[1].to_image()[:, ::-1], tmp_path / "data/labelsTr/p0.nii.gz")
     with pytest.raises(InputError, match="not on the same grid"):
-        train_segmentation(shortened(load_recipe("ct_liver"), 1), tmp_path / "data", tmp_path / "m.npz")
+        train_segmentation(shortened(load_recipe("ct_liver"), 1), [tmp_path / "data"], tmp_path / "m.npz")
 
 
 def test_the_template_is_the_mean_shape_and_fits_a_new_one():
     truths = [truth_of(bean(seed)[1], np.random.default_rng(0)) for seed in range(5)]
-    shape = build_shape_model(truths[:4], 3, rounds=2)
+    shape = build_shape_model(truths[:4], 3, rounds=2, most=4)
     assert shape.template.amax(0).numpy() == pytest.approx((40, 30, 25), rel=0.15)
     fit = Mesh(fit_template(shape.template, truths[4], 3).numpy(), icosphere(3).faces)
     assert dice(rasterise(fit, GRID), bean(4)[1]) > 97

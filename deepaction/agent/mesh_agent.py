@@ -69,6 +69,16 @@ class MeshAgent:
     def propose(self, state: State, beta: float) -> Proposal:
         return proposals([state], *self.think(state, beta))[0]
 
+    def coarse_errors(self, proposal: Proposal) -> np.ndarray:
+        """What the coarsest level expects at each vertex of the proposal's state."""
+        state, levels = proposal.state, self.model.spec.levels
+        if not state.level:
+            return proposal.expected_error_mm
+        sphere = self.sphere(0)
+        coarse = State(state.points[: len(sphere.vertices)], sphere.faces, 0, state.pins)
+        errors = self.think(coarse, self.settings.beta)[2][0].cpu().numpy()
+        return subdivided(errors[:, None], levels[0].subdivisions, levels[state.level].subdivisions)[:, 0]
+
     def move(self, state: State, displacement: np.ndarray) -> State:
         points = (state.points + displacement).astype(np.float32)
         for pin in state.pins:

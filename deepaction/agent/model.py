@@ -1,6 +1,6 @@
-"""A trained segmentation model: templates, locator, the networks of each level, and a card."""
+"""A trained segmentation model: templates, locator, inspector, the networks of each level, and a card."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
@@ -8,19 +8,15 @@ from torch import Tensor, nn
 
 from deepaction.agent.architecture import LevelSpec, LocatorSpec
 from deepaction.agent.episode import Settings
+from deepaction.agent.inspector import Inspector
 from deepaction.agent.locator import Locator
 from deepaction.agent.networks import Level
 from deepaction.agent.preprocessing import Preprocessing
 from deepaction.agent.stored import load_stored
+from deepaction.agent.uncertainty import Calibration
 from deepaction.files.model_file import model_path, write_model
 from deepaction.files.output import PathLike
 from deepaction.geometry.icosphere import icosphere
-
-
-@dataclass(frozen=True)
-class Calibration:
-    gain: float = 1.0
-    power: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -31,9 +27,9 @@ class ModelSpec:
     settings: Settings
     locator: LocatorSpec
     levels: tuple[LevelSpec, ...]
-    check_above_mm: float  # a result with a larger mean expected error is flagged
+    check_below_dice: float  # a result that is expected to score less is flagged
     preprocessing: Preprocessing = "window"
-    calibration: Calibration = Calibration()
+    calibration: Calibration = field(default_factory=Calibration)
 
     @property
     def modalities(self) -> tuple[str, ...]:
@@ -51,6 +47,7 @@ class Model(nn.Module):
         vertex_count = len(icosphere(spec.levels[0].subdivisions).vertices)
         self.register_buffer("templates", torch.zeros(len(spec.organs), vertex_count, 3))
         self.locator = Locator(spec.locator, len(spec.located), spec.window)
+        self.inspector = Inspector(len(spec.located), spec.window)
         self.levels = nn.ModuleList(Level(level, len(spec.organs)) for level in spec.levels)
 
     def level(self, number: int) -> Level:

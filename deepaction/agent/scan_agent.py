@@ -9,6 +9,11 @@ from deepaction.agent.preprocessing import ScanBlocks
 from deepaction.agent.survey import Survey
 from deepaction.errors import InputError
 from deepaction.geometry.transform import affine
+from deepaction.organs import not_found
+
+# Chances that the organ is there; set on the training scans, cropped and with organs painted out.
+_ABSENT_BELOW, _LIKELY, _PRESENT_ABOVE = 0.02, 0.5, 0.9
+_TRIAL_STEPS = 4
 
 
 class ScanAgent(MeshAgent):
@@ -20,7 +25,21 @@ class ScanAgent(MeshAgent):
 
     def locate(self) -> np.ndarray:
         """The 4 x 4 placement of the template on the organ. Raises if the scan is not one to segment."""
-        return affine(offset=self.survey.centre_of(self.organ))
+        self.survey.require_suitable([self.organ])
+        centre, chance = self.survey.sighting(self.organ)
+        if _ABSENT_BELOW < chance < _PRESENT_ABOVE:
+            chance = self._second_look(centre)
+        if chance < _LIKELY:
+            raise not_found([self.organ])
+        return affine(offset=centre)
+
+    def _second_look(self, centre: np.ndarray) -> float:
+        """The locator may be some way off. A few steps bring the template onto the organ, if there is one."""
+        state = super().start(affine(offset=centre))
+        for _ in range(_TRIAL_STEPS):
+            state = self.move(state, self.propose(state, self.settings.beta).moves["non_rigid"])
+        self._blocks.forget()
+        return self.survey.chance_at(self.organ, np.average(state.points, axis=0, weights=state.mesh.vertex_areas))
 
     def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
         if self.scan.mm_outside(position) > 0:
@@ -29,4 +48,6 @@ class ScanAgent(MeshAgent):
 
     def start(self, placement: np.ndarray | None) -> State:
         self._blocks.forget()
+        if placement is not None:
+            self.survey.require_usable_values()
         return super().start(self.locate() if placement is None else placement)

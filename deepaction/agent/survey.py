@@ -1,14 +1,17 @@
-"""What the locator makes of a whole scan: what it is, whether its header is right, and where the organs lie."""
+"""What the locator and the inspector make of a scan: what it is, whether its header is right, where its organs lie."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import product
+from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from deepaction.agent.block import Block
 from deepaction.agent.diagnosis import require_grey_values, require_hounsfield_units, stated_modality
-from deepaction.agent.locator import AXES, Findings
+from deepaction.agent.inspector import AXES, MODALITIES
 from deepaction.agent.model import Model
 from deepaction.agent.preprocessing import Greys
 from deepaction.errors import InputError, OrganNotFound
@@ -16,11 +19,23 @@ from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
 from deepaction.organs import not_found
 
-# Set on the training scans and crops of them.
-_FLIPPED_ABOVE, _PRESENT_ABOVE = 0.15, 0.8
-_USUAL_DOUBT, _FAR_SURER = 2.2, 0.75
-_STRETCHED_ABOVE = 0.25  # log
+# Set on the training scans, their crops, and those scans with wrong headers.
+_PRESENT_ABOVE, _FLIPPED_ABOVE, _STRETCHED_ABOVE = 0.5, 0.7, 0.15
 _FAT_BELOW_HU = -30
+
+
+class Findings(NamedTuple):
+    """On each of O organs, and on the scan. All but the centres are probabilities."""
+
+    centres: np.ndarray  # (O, 3)
+    present: np.ndarray  # (O,)
+    modalities: np.ndarray  # (3,) for each of MODALITIES
+    flipped: np.ndarray  # (3,) for each of AXES
+    stretched: np.ndarray
+
+    @property
+    def modality(self) -> dict[str, float]:
+        return dict(zip(MODALITIES, self.modalities, strict=True))
 
 
 class Survey:
@@ -28,6 +43,7 @@ class Survey:
         """`modality` is the user's word on what the scan is, and overrules its header and the locator."""
         self.model, self.scan = model, scan
         self._stated, self._vouched_for = stated_modality(scan, modality), modality is not None
+        self._has_passed = False
         if self._stated not in (None, *model.spec.modalities):
             raise InputError(f"The scan's modality is {self._stated}, and this model can segment CT only.")
 
@@ -37,7 +53,7 @@ class Survey:
 
     @cached_property
     def findings(self) -> Findings:
-        return self.model.locator.find(self._overview)
+        return self._findings_in(self._overview)
 
     @property
     def modality(self) -> str:
@@ -59,40 +75,50 @@ class Survey:
 
     @property
     def notices(self) -> tuple[str, ...]:
+        notices = []
         if self.greys.tissue is not None and self.modality == "CT" and not self.has_negative_values:
-            return (
-                "The scan looks like a CT, but is not in Hounsfield units. The original would give a better result.",
-            )
-        return ()
+            notices.append("The scan looks like a CT, but is not in Hounsfield units. The original would do better.")
+        if self._has_unit_spacing:
+            notices.append("The header's voxels are 1 x 1 x 1 mm. If the true spacing was lost, the volumes are wrong.")
+        return tuple(notices)
 
-    def centre_of(self, organ: str) -> np.ndarray:
-        """Raises if the scan is not one to segment, or lacks the organ."""
-        if self._objection:
-            raise type(self._objection)(str(self._objection).format(organ=organ.replace("_", " ")))
+    def sighting(self, organ: str) -> tuple[np.ndarray, float]:
+        """The organ's centre, and the chance that it is there."""
         number = self.model.spec.located.index(organ)
-        if self.findings.present[number] < _PRESENT_ABOVE:
-            raise not_found([organ])
-        return self.findings.centres[number]
+        return self.findings.centres[number], float(self.findings.present[number])
+
+    @torch.no_grad()
+    def chance_at(self, organ: str, centre: np.ndarray) -> float:
+        """That the organ lies around another place than the locator's."""
+        inspector, overview = self.model.inspector, self._overview
+        cubes = inspector.observe(overview.sample, overview.clamp(overview.values.new_tensor(centre[None])))
+        number = torch.tensor([self.model.spec.located.index(organ)], device=cubes.device)
+        return float(inspector(cubes, number).present.sigmoid())
+
+    def require_usable_values(self) -> None:
+        """What holds even where the user places the template."""
+        require_grey_values(self.scan)
+        if self.greys.tissue is None or not self.has_negative_values:
+            require_hounsfield_units(self.scan, is_ct=self._stated == "CT" and self.greys.tissue is None)
+
+    def require_suitable(self, organs: Sequence[str]) -> None:
+        """Raises, with the cause, if no result for these organs could be trusted."""
+        if not self._has_passed:
+            self.require_usable_values()
+            if not self._vouched_for:
+                self._require_usual_anatomy(organs)
+            self._has_passed = True
+
+    @property
+    def _has_unit_spacing(self) -> bool:
+        return np.allclose(self.scan.spacing, 1, atol=1e-4)
 
     @cached_property
     def _overview(self) -> Block:
         return self.greys.cut(self.scan, self.model.spec.locator.voxel_mm, device=self.model.templates.device)
 
-    @cached_property
-    def _objection(self) -> InputError | OrganNotFound | None:
-        try:
-            self._check()
-        except (InputError, OrganNotFound) as error:
-            return error
-        return None
-
-    def _check(self) -> None:
-        require_grey_values(self.scan)
-        if self.greys.tissue is None or not self.has_negative_values:
-            require_hounsfield_units(self.scan, is_ct=self._stated == "CT" and self.greys.tissue is None)
-        if self._vouched_for:
-            return
-        if np.allclose(self.scan.spacing, 1, atol=1e-4) and np.abs(self.findings.stretch).max() > _STRETCHED_ABOVE:
+    def _require_usual_anatomy(self, organs: Sequence[str]) -> None:
+        if self._has_unit_spacing and self.findings.stretched > _STRETCHED_ABOVE:
             raise InputError(
                 "The scan's spacing seems to be lost: its header says 1 x 1 x 1 mm, and the anatomy does not fit that. "
                 "Set the true spacing, or export the scan again."
@@ -101,20 +127,38 @@ class Survey:
             if self.greys.tissue is None and not self.has_negative_values:
                 raise InputError("The scan is not a CT in Hounsfield units, which is all this model can segment.")
             raise OrganNotFound(
-                "No {organ} found: the scan does not look like a CT or MRI of the trunk. "
+                f"{not_found(organs)} It does not look like a CT or MRI of the trunk. "
                 "PET, SPECT and ultrasound cannot be segmented."
             )
-        if swapped := self._swapped_sides():
-            raise InputError(f"The scan's header seems to swap {', and '.join(swapped)}: correct its orientation.")
+        if (flipped := self.findings.flipped > _FLIPPED_ABOVE).any():
+            # A pelvis or a chest says little about its sides. The header is to blame only if mirroring helps.
+            mirror = affine(np.diag(1 - 2 * flipped))
+            mirrored = self._findings_in(replace(self._overview, ijk_to_ras=mirror @ self._overview.ijk_to_ras))
+            if not (
+                mirrored.present[[self.model.spec.located.index(organ) for organ in organs]] > _PRESENT_ABOVE
+            ).any():
+                raise not_found(organs)
+            swapped = ", and ".join(AXES[n] for n in np.flatnonzero(flipped))
+            raise InputError(f"The scan's header seems to swap {swapped}: correct its orientation.")
 
-    def _swapped_sides(self) -> list[str]:
-        seen = self.findings
-        swapped = [sides for sides, chance in zip(AXES, seen.flipped, strict=True) if chance > _FLIPPED_ABOVE]
-        if not swapped and seen.doubt.min() > _USUAL_DOUBT:
-            # The locator cannot always tell a mirrored body, but it is surer the right way round.
-            for signs in list(product((1, -1), repeat=3))[1:]:
-                mirrored = replace(self._overview, ijk_to_ras=affine(np.diag(signs)) @ self._overview.ijk_to_ras)
-                other = self.model.locator.find(mirrored)
-                if other.flipped.max() < _FLIPPED_ABOVE and other.doubt.min() < seen.doubt.min() - _FAR_SURER:
-                    return [sides for sides, sign in zip(AXES, signs, strict=True) if sign < 0]
-        return swapped
+    def _findings_in(self, overview: Block) -> Findings:
+        return Findings(*(part.cpu().numpy().astype(float) for part in survey(self.model, overview)))
+
+
+@torch.no_grad()
+def survey(model: Model, overview: Block) -> tuple[Tensor, ...]:
+    """The parts of Findings, still on the device."""
+    centres = model.locator.search(overview)
+    cubes = model.inspector.observe(overview.sample, overview.clamp(centres))
+    organs = torch.arange(len(centres), device=centres.device).repeat(4)
+    verdict = model.inspector(torch.cat([cubes, cubes.flip(-1), cubes.flip(-2), cubes.flip(-3)]), organs)
+    present, modality, flipped, stretched = (logits.unflatten(0, (4, -1)) for logits in verdict)
+    # An axis counts as flipped if the scan looks more so than its mirror image does.
+    flipped = flipped[0].mean(0) - flipped[1:].mean(1).diagonal()
+    return (
+        centres,
+        present[0].sigmoid(),
+        modality[0].mean(0).softmax(0),
+        flipped.sigmoid(),
+        stretched[0].mean().sigmoid(),
+    )

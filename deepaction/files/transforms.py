@@ -1,14 +1,14 @@
 """Transforms on disk, as ITK and Slicer expect them: in LPS, from the fixed image to the moving one."""
 
-import os
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
 from deepaction.errors import InputError
-from deepaction.files.images import itk_errors, write_image
+from deepaction.files.images import write_image
 from deepaction.files.output import PathLike, whole_file
+from deepaction.files.scan_checks import itk_errors, name_for_itk
 from deepaction.geometry.transform import LPS_TO_RAS
 
 # Not NIfTI: programs disagree on whether its vectors are RAS or LPS.
@@ -44,4 +44,14 @@ def write_spline(transform: sitk.CompositeTransform, path: PathLike) -> None:
 
 def _write(transform: sitk.Transform, path: PathLike) -> None:
     with whole_file(path) as scratch, itk_errors(f"Cannot write {path}: the disk may be full."):
-        sitk.WriteTransform(transform, os.fspath(scratch))
+        if scratch.suffix == ".h5":  # HDF5 crashes on a full disk, so try the room first
+            scratch.write_bytes(bytes(8 * _parameter_count(transform) + 65536))
+        sitk.WriteTransform(transform, name_for_itk(scratch))
+
+
+def _parameter_count(transform: sitk.Transform) -> int:
+    if isinstance(transform, sitk.CompositeTransform):
+        return sum(
+            transform.GetNthTransform(n).GetNumberOfParameters() for n in range(transform.GetNumberOfTransforms())
+        )
+    return transform.GetNumberOfParameters()

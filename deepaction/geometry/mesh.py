@@ -22,6 +22,13 @@ class Mesh:
         corners = (self.vertices - self.vertices.mean(axis=0, dtype=float))[self.faces]
         return float(np.linalg.det(corners).sum()) / 6000
 
+    @property
+    def vertex_areas(self) -> np.ndarray:
+        """(N,) mm²: a third of each face goes to each of its corners."""
+        a, b, c = self.vertices[self.faces.T]
+        areas = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2
+        return np.bincount(self.faces.ravel(), areas.repeat(3) / 3, len(self.vertices))
+
     def transformed(self, matrix: np.ndarray) -> "Mesh":
         """The mesh under a 4 x 4 matrix, still facing outwards if that mirrors it."""
         faces = self.faces if np.linalg.det(matrix[:3, :3]) > 0 else self.faces[:, ::-1]

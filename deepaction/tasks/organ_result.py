@@ -8,6 +8,7 @@ import numpy as np
 
 from deepaction.agent.episode import Episode, Step
 from deepaction.agent.scan_agent import ScanAgent
+from deepaction.agent.uncertainty import Doubt
 from deepaction.geometry.masks import is_cut, overlap, voxels_under
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.rasterise import rasterise
@@ -28,6 +29,7 @@ class OrganResult:
     end_reason: str | None
     expected_error_mm: np.ndarray  # for each vertex
     expected_surface_error_mm: float  # their mean within the scan
+    expected_dice: float
     model_name: str
     scan: Volume
 
@@ -35,18 +37,20 @@ class OrganResult:
     def of(cls, episode: Episode[ScanAgent], taken: Sequence[Volume] = ()) -> "OrganResult":
         """The episode as it stands, less the voxels that are `taken` by other organs."""
         agent, last = episode.agent, episode.propose()
-        mesh, errors = agent.clean_mesh(last.state), last.expected_error_mm
+        mesh = agent.clean_mesh(last.state)
         mask = rasterise(mesh, agent.scan)
         for other in taken:
             ours, theirs = overlap(mask, other)
             ours &= ~theirs
 
-        in_view = errors[agent.scan.mm_outside(mesh.vertices) < 0]
-        error = float((in_view if len(in_view) else errors).mean())
-        doubtful = not len(in_view) or error > agent.model.spec.check_above_mm
-        flags = (PARTIAL,) * is_cut(mask, agent.scan) + (CHECK_THIS,) * doubtful
-        label, name = label_of(agent.organ, agent.model.spec.organs), agent.model.card.get("name", "unnamed")
-        return cls(label, mesh, mask, flags, tuple(episode.steps), episode.end_reason, errors, error, name, agent.scan)
+        model, volume_ml = agent.model, int(np.count_nonzero(mask.array)) * mask.voxel_ml
+        in_view = agent.scan.mm_outside(mesh.vertices) < 0
+        doubt = Doubt.of(agent.coarse_errors(last), last.expected_error_mm, mesh, in_view, volume_ml)
+        errors, error, loss = model.spec.calibration.applied(doubt)
+        flags = (PARTIAL,) * is_cut(mask, agent.scan) + (CHECK_THIS,) * (100 - loss < model.spec.check_below_dice)
+        label, name = label_of(agent.organ, model.spec.organs), model.card.get("name", "unnamed")
+        steps, end_reason = tuple(episode.steps), episode.end_reason
+        return cls(label, mesh, mask, flags, steps, end_reason, errors, error, 100 - loss, name, agent.scan)
 
     @cached_property
     def volume_ml(self) -> float:

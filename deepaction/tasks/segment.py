@@ -1,7 +1,8 @@
 """Organ segmentation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -58,6 +59,7 @@ class Segmentation:
                 "volume_ml": round(organ.volume_ml, 1),
                 "flags": organ.flags,
                 "expected_surface_error_mm": round(organ.expected_surface_error_mm, 2),
+                "expected_dice": round(organ.expected_dice, 1),
                 "mean_intensity": round(organ.mean_intensity, 1),
                 "end_reason": organ.end_reason,
                 "steps": [
@@ -86,26 +88,40 @@ def segment(
     Raises OrganNotFound if none of them is in the scan.
     """
     volume = read_volume(scan, series)
-    episodes = [_episode(agent, settings) for agent in agents_for(volume, organs, model, device, modality)]
-    found, reasons = [], []
-    for episode in episodes:
-        try:
-            episode.run()
-            found.append(episode)
-        except OrganNotFound as reason:
-            reasons.append(reason)
+    agents = agents_for(volume, organs, model, device, modality)
 
-    names = [episode.agent.organ for episode in episodes]
-    if not found:
-        raise reasons[0] if len(names) == 1 else not_found(names)
+    def run(agent: ScanAgent) -> Episode[ScanAgent]:
+        episode = episode_of(agent, settings)
+        episode.run()
+        return episode
+
+    episodes = run_each(agents, run)
     # Clearing a large labelmap takes about as long as filling the mesh, and each needs only one core.
     with ThreadPoolExecutor(1) as pool:
         blank = pool.submit(blank_labelmap, volume)
-        result = Segmentation.from_episodes(found)
+        return replace(delivered(episodes, agents), blank=blank.result())
+
+
+def run_each(agents: Sequence[ScanAgent], run: Callable[[ScanAgent], Episode[ScanAgent]]) -> list[Episode[ScanAgent]]:
+    """The finished episodes of the organs that the locator finds, of which there must be one."""
+    names = [agent.organ for agent in agents]
+    agents[0].survey.require_suitable(names)
+    episodes = []
+    for agent in agents:
+        with suppress(OrganNotFound):
+            episodes.append(run(agent))
+    if not episodes:
+        raise not_found(names)
+    return episodes
+
+
+def delivered(episodes: Sequence[Episode[ScanAgent]], asked: Sequence[ScanAgent]) -> Segmentation:
+    """The organs whose episodes ended on something, of which there must be one. The others count as not found."""
+    result, names = Segmentation.from_episodes(episodes), [agent.organ for agent in asked]
     kept = {name: organ for name, organ in result.organs.items() if organ.in_view}
     if not kept:
         raise not_found(names)
-    return replace(result, organs=kept, not_found=tuple(n for n in names if n not in kept), blank=blank.result())
+    return replace(result, organs=kept, not_found=tuple(name for name in names if name not in kept))
 
 
 def segmentation_episode(
@@ -119,10 +135,10 @@ def segmentation_episode(
     settings: Settings | Mapping[str, Any] | None = None,
 ) -> Episode[ScanAgent]:
     """An episode to step through. The locator places it, unless `place` is called with a place first."""
-    return _episode(agents_for(read_volume(scan, series), [organ], model, device, modality)[0], settings)
+    return episode_of(agents_for(read_volume(scan, series), [organ], model, device, modality)[0], settings)
 
 
-def _episode(agent: ScanAgent, settings: Settings | Mapping[str, Any] | None) -> Episode[ScanAgent]:
+def episode_of(agent: ScanAgent, settings: Settings | Mapping[str, Any] | None) -> Episode[ScanAgent]:
     """A mapping changes only those of the model's settings that it names."""
     if isinstance(settings, Mapping):
         settings = build(Settings, {**asdict(agent.settings), **settings}, "the settings")

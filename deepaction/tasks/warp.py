@@ -10,7 +10,6 @@ import SimpleITK as sitk
 from deepaction.agent.episode import Episode, State
 from deepaction.agent.scan_agent import ScanAgent
 from deepaction.agent.survey import Survey
-from deepaction.errors import OrganNotFound
 from deepaction.files.images import Scan, read_volume
 from deepaction.files.output import PathLike
 from deepaction.geometry.edge_match import SEARCHES, VOXEL_MM, Edges
@@ -21,11 +20,10 @@ from deepaction.geometry.spline import Spline
 from deepaction.geometry.spline_fit import Match, SplineFit, Stiffness, fit_affine
 from deepaction.geometry.spline_folds import jacobian_range, without_folds
 from deepaction.geometry.volume import Volume
-from deepaction.organs import not_found
 from deepaction.tasks.model_choice import agents_for
 from deepaction.tasks.organ_result import OrganResult
 from deepaction.tasks.phantom import Labels, PhantomOrgan, organs_of, read_phantom, require_plausible
-from deepaction.tasks.segment import Segmentation
+from deepaction.tasks.segment import delivered, run_each
 
 POOR_FIT, CUT_IN_PHANTOM = "poor fit", "partial in the phantom"
 _POOR_BELOW_DICE = 80
@@ -96,23 +94,21 @@ def warp(
     """
     phantom, scan = read_phantom(phantom), read_volume(scan, series)
     organs = organs_of(phantom, labels)
-    agents = {agent.organ: agent for agent in agents_for(scan, [*organs], model, device, modality)}
+    agents = agents_for(scan, [*organs], model, device, modality)
     on_progress("Reading the phantom's organs…")
-    templates = {name: agent.template for name, agent in agents.items()}
+    templates = {agent.organ: agent.template for agent in agents}
     require_plausible(organs, templates)
     meshes = {name: organ.fitted(templates[name]) for name, organ in organs.items()}
 
     on_progress("Carrying them onto the patient's…")
-    segmentation = _carry(agents, meshes)
-    found = {name: organ for name, organ in segmentation.organs.items() if organ.in_view}
-    if not found:
-        raise not_found([*organs])
+    segmentation = delivered(run_each(agents, lambda agent: _episode_from(meshes[agent.organ], agent)), agents)
+    found, missing = segmentation.organs, segmentation.not_found
 
     on_progress("Fitting the warp…")
     matches = [_match(organ, organs[name], meshes[name]) for name, organ in found.items()]
     fit = SplineFit(matches, fit_affine(matches), scan.ijk_to_ras[:3, :3], Stiffness())
     fit.run()
-    edges = _edges_around(matches, agents[next(iter(found))].survey)
+    edges = _edges_around(matches, agents[0].survey)
     # The phantom's organ that the patient lacks has no edges to find either.
     placed = [value for organ in organs.values() for value in organ.values]
     for search in SEARCHES:
@@ -121,7 +117,6 @@ def warp(
             fit.add(springs)
     spline = without_folds(fit.spline)
     warped = spline.pull(phantom, scan)
-    missing = tuple(name for name in organs if name not in found)
     return Warping(
         warped,
         spline,
@@ -132,18 +127,6 @@ def warp(
         segmentation.modality,
         segmentation.device,
     )
-
-
-def _carry(agents: dict[str, ScanAgent], meshes: dict[str, Mesh]) -> Segmentation:
-    episodes, reasons = [], []
-    for name, agent in agents.items():
-        try:
-            episodes.append(_episode_from(meshes[name], agent))
-        except OrganNotFound as reason:
-            reasons.append(reason)
-    if not episodes:
-        raise reasons[0] if len(agents) == 1 else not_found([*agents])
-    return Segmentation.from_episodes(episodes)
 
 
 def _episode_from(mesh: Mesh, agent: ScanAgent) -> Episode[ScanAgent]:

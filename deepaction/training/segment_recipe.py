@@ -90,10 +90,17 @@ class LevelRecipe:
 class LocatorRecipe:
     steps: int
     network: LocatorSpec = field(default_factory=LocatorSpec)
-    removable: tuple[str, ...] = ()  # organs that a patient may live without, which are painted out at times
     scans: int = 8  # in a batch
     points: int = 32  # in each of them
     learning_rate: float = 2e-3
+
+
+@dataclass(frozen=True)
+class InspectorRecipe:
+    steps: int = 3000
+    removable: tuple[str, ...] = ()  # organs that a patient may live without, which are painted out at times
+    scans: int = 16  # in a batch
+    learning_rate: float = 3e-3
 
 
 @dataclass(frozen=True)
@@ -105,6 +112,7 @@ class SegmentRecipe:
     settings: Settings
     locator: LocatorRecipe
     levels: tuple[LevelRecipe, ...]
+    inspector: InspectorRecipe = field(default_factory=InspectorRecipe)
     preprocessing: Preprocessing = "window"
     start_from: str | None = None  # a model whose networks are trained on, where they have the same shape
     emphasis: dict[str, float] = field(default_factory=dict)  # organ, or pattern of patients' names -> how often
@@ -114,18 +122,21 @@ class SegmentRecipe:
     template_rounds: int = 3
     template_cases: int = 50
     calibration_cases: int = 8  # for each organ of each validation patient
-    check_above_mm: float = 2.0
+    check_below_dice: float = 93.5
     augmentation: Augmentation = field(default_factory=Augmentation)
     card: dict[str, str] = field(default_factory=dict)
     data_sets: dict[str, str] = field(default_factory=dict)  # start of the patients' names -> credit and terms
 
     def __post_init__(self) -> None:
         subdivisions = [level.network.subdivisions for level in self.levels]
-        steps = [self.locator.steps + bool(self.start_from), *(level.value.steps for level in self.levels)]
+        steps = [part.steps + bool(self.start_from) for part in (self.locator, self.inspector)]
+        steps += [level.value.steps for level in self.levels]
         steps += [actor.steps for level in self.levels for actor in level.rounds.values()]
         locator = self.locator
         positive = [
             *self.emphasis.values(),
+            self.inspector.scans,
+            self.inspector.learning_rate,
             locator.scans,
             locator.points,
             locator.learning_rate,
@@ -140,7 +151,7 @@ class SegmentRecipe:
                 positive += [actor.batch, actor.learning_rate, actor.episode_steps]
         for holds, rule in (
             (self.organs and self.labels.keys() >= set(self.organs), "each of `organs` needs an entry in `labels`"),
-            (self.labels.keys() >= set(locator.removable), "each of `removable` needs an entry in `labels`"),
+            (self.labels.keys() >= set(self.inspector.removable), "each of `removable` needs an entry in `labels`"),
             (self.window[0] < self.window[1], "`window` must go from low to high"),
             (subdivisions and subdivisions == sorted(subdivisions), "`levels` must go from coarse to fine"),
             (all(2 <= count <= 6 for count in subdivisions), "`subdivisions` must be from 2 to 6"),
@@ -169,6 +180,6 @@ class SegmentRecipe:
             self.settings,
             self.locator.network,
             levels,
-            self.check_above_mm,
+            self.check_below_dice,
             self.preprocessing,
         )

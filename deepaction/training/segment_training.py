@@ -1,7 +1,7 @@
 """From a folder of labelled scans to a finished segmentation model, stage by stage."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from torch import nn
 from deepaction import __version__
 from deepaction.agent.block import CPU, Block
 from deepaction.agent.device import choose_device
-from deepaction.agent.locator import Locator
 from deepaction.agent.model import Model, load_model
 from deepaction.agent.networks import Level
 from deepaction.agent.preprocessing import Greys
@@ -24,15 +23,17 @@ from deepaction.training import processes
 from deepaction.training.calibration import calibrate
 from deepaction.training.dagger import dagger
 from deepaction.training.ddpg import ddpg
+from deepaction.training.inspector_training import inspector_losses
 from deepaction.training.lesson import Lessons
-from deepaction.training.locator_training import LocatorTraining
+from deepaction.training.locator_training import locator_losses
 from deepaction.training.patient import Patient
 from deepaction.training.practice import Practice
 from deepaction.training.run import Run, log, optimisers_for
+from deepaction.training.scenes import Scenes
 from deepaction.training.segment_recipe import SegmentRecipe
 from deepaction.training.shape_model import ShapeModel, build_shape_model, fit_template
 from deepaction.training.truth import Truth, truth_of
-from deepaction.training.validation import agent_scores, locator_scores
+from deepaction.training.validation import agent_scores, inspector_scores, locator_scores
 
 _HANDED_OVER_PER_CASE = 12
 
@@ -42,7 +43,7 @@ def train_segmentation(recipe: SegmentRecipe, data: Sequence[Path], output: Path
     with processes.joined():
         training = SegmentTraining(recipe, data, Run(output.with_suffix(".checkpoints"), recipe.seed), device)
         training.train_agent()
-        training.train_locator()
+        training.train_survey()
         if processes.rank() == 0:
             training.calibrate()
             training.model.card = training.card()
@@ -55,6 +56,14 @@ class SegmentTraining:
         self.recipe, self.run = recipe, run
         self.model = Model(recipe.model_spec).to(choose_device(device))
         self.earlier = load_model(recipe.start_from, CPU) if recipe.start_from else None
+        if self.earlier and not (recipe.locator.steps and recipe.inspector.steps):
+            ours, theirs = (
+                (x.located, x.locator, x.window, x.modalities) for x in (self.model.spec, self.earlier.spec)
+            )
+            if ours != theirs:
+                raise InputError(
+                    f"In the recipe: {recipe.start_from} differs, so `locator` and `inspector` need steps."
+                )
         self.sources: dict[str, object] = {}
         patients = [patient for folder in data for patient in self._read_folder(folder)]
         patients = [patient for patient in patients if patient.masks]
@@ -104,36 +113,27 @@ class SegmentTraining:
             losses, validate = partial(ddpg, model, lessons), partial(validate, by_value=True)
             run.stage(f"{name} value", [basis, level.value], networks, optimisers, level.value.steps, losses, validate)
 
-    def train_locator(self) -> None:
-        recipe, locator = self.recipe, self.model.locator
-        self.run.rng("locator")
-        locator.load_state_dict(Locator(locator.spec, len(recipe.labels), recipe.window).state_dict())
-        if self.earlier:
-            _take_over(locator, self.earlier.locator)
-            if not recipe.locator.steps:
-                ours, theirs = (
-                    (spec.located, spec.locator, spec.window, spec.modalities)
-                    for spec in (self.model.spec, self.earlier.spec)
-                )
-                if ours != theirs:
-                    raise InputError(
-                        f"In the recipe: the locator of {recipe.start_from} does not fit, so give it `steps`."
-                    )
-                return
-        self.run.stage(
-            "locator",
-            [self.data, recipe.window, recipe.preprocessing, recipe.augmentation, recipe.locator, self._origin()],
-            locator,
-            optimisers_for(locator, recipe.locator.learning_rate),
-            recipe.locator.steps,
-            LocatorTraining(locator, recipe, self.patients).losses,
-            partial(locator_scores, self.model, self.validation),
-        )
+    def train_survey(self) -> None:
+        """The locator, then the inspector."""
+        recipe, model, scenes = self.recipe, self.model, Scenes(self.recipe, self.patients)
+        basis = [self.data, recipe.window, recipe.preprocessing, recipe.augmentation, self._origin()]
+        basis += [recipe.locator.network, recipe.inspector.removable]
+        for name, training, losses, scores in (
+            ("locator", recipe.locator, partial(locator_losses, model.locator, scenes), locator_scores),
+            ("inspector", recipe.inspector, partial(inspector_losses, model, scenes), inspector_scores),
+        ):
+            self.run.rng(name)
+            network = model.get_submodule(name)
+            network.load_state_dict(Model(model.spec).get_submodule(name).state_dict())
+            if self.earlier:
+                _take_over(network, self.earlier.get_submodule(name))
+            if training.steps:
+                optimisers = optimisers_for(network, training.learning_rate)
+                validate = partial(scores, model, self.validation)
+                self.run.stage(name, [basis, training], network, optimisers, training.steps, losses, validate)
 
     def calibrate(self) -> None:
-        """Without validation patients, the expected errors stay as the actor gives them."""
-        calibration = calibrate(self.model, self.validation, self.recipe.calibration_cases, self.run.rng("calibration"))
-        self.model.spec = replace(self.model.spec, calibration=calibration)
+        calibrate(self.model, self.validation, self.recipe.calibration_cases, self.run.rng("calibration"))
 
     def card(self) -> dict[str, Any]:
         recipe, names = self.recipe, [patient.name for patient in self.patients]

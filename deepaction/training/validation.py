@@ -25,6 +25,17 @@ def locator_scores(model: Model, patients: Sequence[Patient]) -> dict[str, float
     return {"miss_mm": float(np.mean(misses)), "worst_miss_mm": float(np.max(misses))} if misses else {}
 
 
+def inspector_scores(model: Model, patients: Sequence[Patient]) -> dict[str, float]:
+    """The chance that it gives each labelled organ of being there."""
+    chances = [
+        chance
+        for patient in patients
+        for chance, organ in zip(Survey(model, patient.scan).findings.present, model.spec.located, strict=True)
+        if organ in patient.masks
+    ]
+    return {"present": float(np.mean(chances)), "least_present": float(np.min(chances))} if chances else {}
+
+
 def agent_scores(
     model: Model, patients: Sequence[Patient], schedule: Sequence[int], by_value: bool = False
 ) -> dict[str, float]:
