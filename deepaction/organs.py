@@ -22,6 +22,14 @@ ORGANS = {
 }
 
 
+PARTIAL, CHECK_THIS = "partial", "check this"  # the flags of a result
+
+
+def flag_suffix(flags: Sequence[str]) -> str:
+    """What follows a name or a volume."""
+    return f" ({', '.join(flags)})" if flags else ""
+
+
 def require_known(organ: str, known: Sequence[str]) -> None:
     if organ not in known:
         raise InputError(f"The model cannot segment {organ!r}: it knows {', '.join(dict.fromkeys(known))}.")

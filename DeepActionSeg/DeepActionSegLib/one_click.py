@@ -8,6 +8,7 @@ import numpy as np
 
 from deepaction.agent.episode import Episode
 from deepaction.errors import DeepActionError, OrganNotFound
+from deepaction.files.images import read_volume
 from deepaction.files.model_file import CT_MODELS, MULTI_MODAL_MODEL
 from deepaction.geometry.volume import Volume
 from deepaction.slicer_support.background import Progress
@@ -37,7 +38,7 @@ def episodes_for(
     from deepaction.tasks.model_choice import agents_for  # imports torch
     from deepaction.tasks.segment import episode_of
 
-    return [episode_of(agent, settings) for agent in agents_for(scan, organs, model, device, None)]
+    return [episode_of(agent, settings) for agent in agents_for(read_volume(scan), organs, model, device, None)]
 
 
 def shipped_model(episode: Episode) -> str | None:

@@ -12,6 +12,7 @@ import vtk
 from deepaction.errors import InputError
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.volume import Volume
+from deepaction.organs import flag_suffix
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.scan import Scan
 from DeepActionSegLib import labelmaps
@@ -108,7 +109,7 @@ class OrganSegment:
 
     def set_flags(self, flags: Sequence[str]) -> None:
         """In the name too, so that they go wherever the segment is exported."""
-        suffix = f" ({', '.join(flags)})" if flags else ""
+        suffix = flag_suffix(flags)
         self.segment.SetName(self.plain_name + suffix)
         self.note(flags=flags, suffix=suffix)
 

@@ -33,7 +33,7 @@ def test_samples_are_in_millimetres_whatever_the_grid(voxel_mm, box):
 def test_padding_and_nan_become_the_windows_floor_and_the_scan_is_untouched():
     array = np.array([-3024, np.nan, 50, np.inf], np.float32) * np.ones((2, 3, 1), np.float32)
     block = Block.cut(Volume(array, np.eye(4)), 1, (-125, 275))
-    assert block.values[0, 0].tolist() == [-125, -125, 50, 275]
+    assert block.values[0, 0].tolist() == [275, 50, -125, -125]
     assert array[0, 0, 0] == -3024
 
 

@@ -76,7 +76,16 @@ def test_kidneys_below_the_scan_are_not_found(demo):
     assert result.not_found == ("right_kidney", "left_kidney")
 
 
-@pytest.mark.parametrize("change", [lambda x: x * 37.0, lambda x: x / 4000, lambda x: np.where(x < 30, np.nan, x)])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x * 37.0,
+        lambda x: x / 4000,
+        lambda x: x - 32768.0,
+        lambda x: np.where(np.random.default_rng(0).random(x.shape) < 2e-4, np.inf, x),
+        lambda x: np.where(x < 30, np.nan, x),
+    ],
+)
 def test_an_mris_units_do_not_matter(mri, change):
     one, other = (deepaction.segment(scan).organs["liver"] for scan in (mri, replace(mri, array=change(mri.array))))
     assert dice(one.mask, other.mask) > 98.5
@@ -92,7 +101,7 @@ def test_normalisation_ignores_how_much_background_there_is(mri):
 def test_the_laplacian_of_gaussian_keeps_edges_and_nothing_else():
     step = np.zeros((9, 11, 30), np.float32)
     step[..., 15:] = 100
-    scan = Volume(step, np.eye(4))
+    scan = Volume(step, np.diag([-1, -1, 1, 1]))
     profile = filtered(Block.cut(scan, 1, WINDOW), WINDOW, "laplacian").values[4, 5].numpy() - 75
     assert profile[[2, 27]] == pytest.approx(0, abs=0.01)
     assert profile[12] == pytest.approx(-profile[17]) and profile[12] > 30

@@ -1,9 +1,13 @@
 import shutil
+from collections import defaultdict
 
+import numpy as np
 import pytest
 
 import deepaction
 from deepaction.cli import main
+from deepaction.organs import ORGANS
+from deepaction.tasks.evaluate import evaluate
 
 
 def test_the_command_keeps_its_accuracy_on_the_test_patients(real_data, tmp_path, capsys):
@@ -24,8 +28,16 @@ def test_a_full_range_scan_that_cuts_the_liver_is_partial(real_data):
 
 
 @pytest.mark.parametrize(
-    "name", ["mr/test/images/chaos_13_t1in", "mr/test/images/chaos_08_t2spir", "brain/pairs/case02/us"]
+    ("folder", "model", "least"), [("ct", None, (94, 92, 92)), ("mr", None, (88, 89, 89)), ("ct", "multimodal", None)]
 )
-def test_other_modalities_are_refused(real_data, name):
-    with pytest.raises(deepaction.InputError, match="does not look like a CT"):
+def test_the_other_organs_and_mri_keep_their_accuracy(real_data, folder, model, least):
+    scores = defaultdict(list)
+    for row in evaluate(real_data / folder / "test", [*ORGANS] if least else ["liver"], model=model):
+        scores[row.organ] += [row.scores.dice] if row.scores else []
+    assert all(np.mean(scores[organ]) > dice for organ, dice in zip(ORGANS, (93.5, *(least or ())), strict=False))
+
+
+@pytest.mark.parametrize("name", ["brain/pairs/case02/us", "brain/pairs/case02/mri_t1"])
+def test_a_brain_has_no_liver(real_data, name):
+    with pytest.raises(deepaction.OrganNotFound, match="does not look like a CT or MRI of the trunk"):
         deepaction.segment(real_data / f"{name}.nii.gz")

@@ -29,13 +29,24 @@ def test_constants_and_noise_have_no_liver(level, noise):
     "change",
     [
         lambda ct: ct + 1024,
+        lambda ct: np.where(np.arange(ct.shape[2]) < 9, -2048, ct + 1024),
+        lambda ct: ct - 1024,
         lambda ct: np.interp(ct, (-125, 275), (0, 1)),
         lambda ct: np.interp(ct, (-160, 240), (0, 255)).astype(np.uint8),
         lambda ct: np.interp(ct, (-1000, 1000), (0, 255)).astype(np.uint8),
         lambda ct: np.interp(ct, (-1024, 3071), (0, 1)),
         lambda ct: (ct - ct.mean()) / ct.std(),
     ],
-    ids=["offset by 1024", "window to 0-1", "window to 0-255", "all to 0-255", "all to 0-1", "z-scores"],
+    ids=[
+        "offset by 1024",
+        "and padded",
+        "offset by -1024",
+        "window to 0-1",
+        "window to 0-255",
+        "all to 0-255",
+        "all to 0-1",
+        "z-scores",
+    ],
 )
 def test_a_ct_in_other_units_is_refused_or_right_with_a_notice(demo, change, stated):
     try:
@@ -85,3 +96,18 @@ def test_an_emission_image_without_a_header_is_refused(demo):
 def test_the_same_scan_gives_the_same_result(demo):
     one, other = (deepaction.segment(demo[0]).organs["liver"] for _ in range(2))
     assert np.array_equal(one.mesh.vertices, other.mesh.vertices)
+
+
+@pytest.mark.parametrize("padding", [-3024, np.nan])
+@pytest.mark.parametrize("shape", ["round", "slices"])
+def test_a_liver_that_padding_cuts_is_partial(demo, shape, padding):
+    k, j, i = np.ogrid[tuple(map(slice, demo[0].array.shape))]
+    blank = np.hypot(i - 140, j - 108) > 80 if shape == "round" else k > 88
+    scan = replace(demo[0], array=np.where(blank, padding, demo[0].array))
+    liver = deepaction.segment(scan).organs["liver"]
+    assert "partial" in liver.flags
+    assert dice(liver.mask, replace(demo[1], array=demo[1].array * ~blank)) > 92
+
+
+def test_blank_lungs_and_fat_are_no_padding(demo):
+    assert deepaction.segment(replace(demo[0], array=demo[0].array.clip(-45, 160))).organs["liver"].flags == ()

@@ -49,6 +49,7 @@ calibration_cases = 3
 labels = { bean = [5] }
 settings = { beta = 8, q_min = 0.02, t_max = 10 }
 locator = { steps = 60, network = { width = 32, blocks = 1 } }
+inspector = { steps = 10, scans = 4 }
 
 [[levels]]
 network = { subdivisions = 2, voxel_mm = 3, profile_mm = [-30, -15, -8, -4, 0, 4, 8, 15, 30], width = 24, blocks = 1, handover = 0.8 }
@@ -84,7 +85,7 @@ def data(tmp_path_factory):
 
 def shortened(recipe, steps):
     recipe.update(organs=["bean"], labels={"bean": [5]}, template_rounds=1, calibration_cases=2)
-    recipe["locator"]["removable"] = ["bean"]
+    recipe["inspector"] = {"steps": steps, "scans": 2, "removable": ["bean"]}
     for stage in (
         recipe["locator"],
         *(table for level in recipe["levels"] for name, table in level.items() if name != "network"),
@@ -108,7 +109,7 @@ def test_a_new_organ_is_learnt_from_a_recipe_and_labels(data, tmp_path):
     assert episode.agent.model.card["training_patients"] == ["p0", "p1", "p2"]
     with (tmp_path / "bean.checkpoints" / "curve.csv").open() as file:
         stages = [row["stage"] for row in csv.DictReader(file)]
-    assert stages == ["level 1 actor", "level 1 value", "level 2 actor", "level 2 value", "locator"]
+    assert stages == ["level 1 actor", "level 1 value", "level 2 actor", "level 2 value", "locator", "inspector"]
 
 
 def test_an_interrupted_run_resumes_to_the_very_same_model(data, tmp_path, monkeypatch):
@@ -131,7 +132,7 @@ def test_an_interrupted_run_resumes_to_the_very_same_model(data, tmp_path, monke
     train_segmentation(recipe, [data], tmp_path / "resumed.npz", "cpu")
     whole, resumed = (read_model(tmp_path / name, "segment")[1] for name in ("whole.npz", "resumed.npz"))
     assert all(np.array_equal(whole[name], resumed[name]) for name in whole)
-    assert len(calls) <= 5 * 6 + 2 * 3
+    assert len(calls) <= 6 * 6 + 2 * 3
 
 
 @pytest.mark.parametrize("name", [*SHIPPED, "paper_ct_liver"])

@@ -39,6 +39,7 @@ class Block:
 
         Nothing is resampled and only the voxels kept are converted, so the cost does not grow with the scan's size.
         """
+        scan = scan.in_usual_order()  # so that the same voxels are kept, however the scan is stored
         stride = np.clip(np.round(voxel_mm / scan.spacing), 1, scan.size // 2).astype(int)
         count = scan.size // stride
         first = (scan.size - count * stride) // 2

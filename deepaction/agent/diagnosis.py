@@ -3,7 +3,7 @@
 import numpy as np
 
 from deepaction.errors import InputError
-from deepaction.geometry.volume import Volume
+from deepaction.geometry.volume import FAT_BELOW_HU, UNSTATED, Volume
 
 _NAMES = {
     "PT": "PET",
@@ -13,8 +13,8 @@ _NAMES = {
     "SEG": "a segmentation",
     "RTDOSE": "a dose map",
 }
-_SILENT = ("", "OT")  # what converters write when they do not know
 _SAMPLES_PER_AXIS = 40
+_HEAD_CM2 = 260  # a trunk's cross-section is larger
 
 
 def stated_modality(scan: Volume, modality: str | None) -> str | None:
@@ -22,38 +22,50 @@ def stated_modality(scan: Volume, modality: str | None) -> str | None:
     stated = (modality or scan.modality or "").strip().upper().replace("MRI", "MR")
     if modality is not None and stated not in ("CT", "MR"):
         raise InputError(f"Unknown modality {modality!r}: choose CT or MR.")
-    if stated not in ("CT", "MR", *_SILENT):
+    if stated not in ("CT", "MR", *UNSTATED):
         raise InputError(f"The scan is {_NAMES.get(stated, stated)}, and only CT and MRI can be segmented.")
-    return None if stated in _SILENT else stated
+    return None if stated in UNSTATED else stated
 
 
 def require_grey_values(scan: Volume) -> None:
     """A labelmap has whole numbers in flat patches, where a scan has noise."""
-    step = np.maximum(scan.size[::-1] // _SAMPLES_PER_AXIS, 1)
-    here, beside = (scan.array[:: step[0], start : -1 + start or None : step[1], :: step[2]] for start in (0, 1))
-    drawn = here > 0
-    may_be_labels = here.min() == 0 and drawn.any() and (here == np.round(here)).all()
-    if may_be_labels and (len(np.unique(here[drawn])) <= 12 or (here == beside)[drawn].mean() > 0.8):
-        raise InputError("The image is a label volume, not a scan. Give the CT or MRI that it was drawn on.")
+    here = _samples(scan)
+    drawn = here > here.min()
+    if drawn.any() and here.min() >= -1 and (here == np.round(here)).all():
+        flatness = sorted((here == _samples(scan, shift))[drawn].mean() for shift in np.eye(3, dtype=int))
+        if len(np.unique(here[drawn])) <= 12 or (flatness[0] > 0.5 and flatness[1] > 0.8):
+            raise InputError("The image is a label volume, not a scan. Give the CT or MRI that it was drawn on.")
 
 
 def require_hounsfield_units(scan: Volume, is_ct: bool) -> None:
-    """Refuse a CT whose air and soft tissue are in sight, at the wrong values. `is_ct`: it is known to be one."""
-    step = np.maximum(scan.size[::-1] // _SAMPLES_PER_AXIS, 1)
-    values = scan.array[:: step[0], :: step[1], :: step[2]].astype(np.float32)
-    values = values[np.isfinite(values)]
+    """Refuse what is known to be a CT, or has a CT's air and flat tissue, if its values are other ones."""
+    everything = _samples(scan).astype(np.float32)
+    values = everything[np.isfinite(everything)]
     if not len(values) or values.min() == values.max():
         return
-    air, body = np.percentile(values, 2), values[values > (values.min() + np.percentile(values, 90)) / 2]
-    if not len(body):
-        return
-    low, tissue, high = np.percentile(body, [25, 50, 75])
-    # In no MRI are fat, muscle and organs all within a fifth of one another.
-    is_flat = high - low < 0.2 * (tissue - max(air, values.min())) and (values < tissue / 4).any()
-    if 880 < tissue < 1200 and (is_flat or is_ct):
-        cause = "its values seem to be offset by 1024"
-    elif air >= 0 and is_ct:
-        cause = f"its values run from {values.min():.4g} to {values.max():.4g}"
+    field_cm2 = np.prod(np.ptp(scan.corners, axis=0)[:2]) / 100
+    tissues = [_flat_tissue(part, field_cm2 / everything.size) for part in (values, values[values > values.min()])]
+    if (tissue := next((one for one in tissues if one is not None), None)) is None:
+        is_wrong = is_ct and values.min() > FAT_BELOW_HU
     else:
-        return
-    raise InputError(f"The CT is not in Hounsfield units: {cause}. Give the scan as the scanner wrote it.")
+        is_wrong = not -130 < tissue < 200 or values.min() > FAT_BELOW_HU
+    if is_wrong:
+        cause = f"its values run from {values.min():.5g} to {values.max():.5g}"
+        cause = "its values seem to be offset by 1024" if 880 < (tissue or 0) < 1200 else cause
+        raise InputError(f"The CT is not in Hounsfield units: {cause}. Give the scan as the scanner wrote it.")
+
+
+def _flat_tissue(values: np.ndarray, cm2_each: float) -> float | None:
+    """The level of a trunk whose tissues differ by under a fifth of their height above air, as in no MRI."""
+    air, bright = np.percentile(values, (2, 90))
+    body = values[values > (air + bright) / 2]
+    if len(body) * cm2_each < _HEAD_CM2:
+        return None
+    low, tissue, high = np.percentile(body, (25, 50, 75))
+    return float(tissue) if high - low < 0.2 * (tissue - air) else None
+
+
+def _samples(scan: Volume, shift: np.ndarray | int = 0) -> np.ndarray:
+    shape = np.array(scan.array.shape)
+    start = np.zeros(3, int) + shift
+    return scan.array[tuple(map(slice, start, shape - 1 + start, np.maximum(shape // _SAMPLES_PER_AXIS, 1)))]

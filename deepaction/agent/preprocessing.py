@@ -15,6 +15,8 @@ from deepaction.geometry.volume import Volume
 Preprocessing = Literal["window", "normalised", "laplacian"]
 
 _OVERVIEW_MM = 9.0
+_HUGE = 1e30  # stands for NaN and infinity
+_CT_TISSUE = (-130.0, 200.0)
 _PADDING_BELOW = -1500.0  # below air
 _TISSUE_SHARE = 0.44  # of the window: where soft tissue lies in a CT's
 _LOG_SIGMA_MM, _LOG_GAIN = 2.0, 3.0
@@ -32,18 +34,22 @@ class Greys:
     def of(cls, scan: Volume, window: Window, preprocessing: Preprocessing) -> "Greys":
         if preprocessing == "window":
             return cls(window)
-        return cls.fitted(Block.cut(scan, _OVERVIEW_MM, (2 * _PADDING_BELOW, 1e30), taps=1).values, window)
+        return cls.fitted(Block.cut(scan, _OVERVIEW_MM, (-_HUGE, _HUGE), taps=1).values, window)
 
     @classmethod
     def fitted(cls, values: Tensor, window: Window) -> "Greys":
         """The same rule for every modality: the model is told nothing of which is which."""
         known = values.numpy().ravel()
-        known = known[known > _PADDING_BELOW]
-        dark = max(float(np.percentile(known, 2)), window[0]) if len(known) else 0.0
-        above, tissue = known[known > dark] - np.float32(dark), 0.0
+        known = known[np.abs(known) < _HUGE / 2]
+        if np.count_nonzero(known > _PADDING_BELOW) > 0.03 * len(known):  # else all values are that low
+            known = known[known > _PADDING_BELOW]
+        dark, bright, brightest = map(float, np.percentile(known, (2, 90, 99.9))) if len(known) else (0.0,) * 3
+        if dark < window[0] < bright and _CT_TISSUE[0] < np.median(known[known >= (dark + bright) / 2]) < _CT_TISSUE[1]:
+            dark = window[0]  # air is so far below fat in Hounsfield units that it would leave the tissues no contrast
+        above, tissue = np.minimum(known[known > dark], brightest) - np.float32(dark), 0.0
         for _ in range(4 if len(above) else 0):  # the mean of what is not background, however much of that there is
             tissue = float(above[above >= 0.35 * tissue].mean(dtype=float))
-        return cls(window, dark, tissue or 1.0)
+        return cls(window, dark, tissue if tissue > 0 else 1.0)
 
     def cut(self, scan: Volume, voxel_mm: float, box: np.ndarray | None = None, device: torch.device = CPU) -> Block:
         if self.tissue is None:

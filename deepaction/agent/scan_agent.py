@@ -8,12 +8,13 @@ from deepaction.agent.model import Model
 from deepaction.agent.preprocessing import ScanBlocks
 from deepaction.agent.survey import Survey
 from deepaction.errors import InputError
+from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import affine
 from deepaction.organs import not_found
 
 # Chances that the organ is there; set on the training scans, cropped and with organs painted out.
-_ABSENT_BELOW, _LIKELY, _PRESENT_ABOVE = 0.02, 0.5, 0.9
-_TRIAL_STEPS = 4
+_ABSENT_BELOW, _POSSIBLE, _PRESENT_ABOVE, _AT_EDGE = 0.005, 0.2, 0.9, 0.35
+_TRIAL_STEPS, _MOSTLY_IN_VIEW = 5, 0.75
 
 
 class ScanAgent(MeshAgent):
@@ -28,18 +29,22 @@ class ScanAgent(MeshAgent):
         self.survey.require_suitable([self.organ])
         centre, chance = self.survey.sighting(self.organ)
         if _ABSENT_BELOW < chance < _PRESENT_ABOVE:
-            chance = self._second_look(centre)
-        if chance < _LIKELY:
+            trial = self._trial(centre)
+            again = self.survey.chance_at(self.organ, trial.centre)
+            # At the scan's edge the agent makes an organ of whatever is there, so its view cannot help.
+            is_whole = np.mean(self.scan.mm_outside(trial.vertices) < 0) > _MOSTLY_IN_VIEW
+            centre, chance = trial.centre, again if is_whole else min(chance, again) - _AT_EDGE
+        if chance < _POSSIBLE:
             raise not_found([self.organ])
         return affine(offset=centre)
 
-    def _second_look(self, centre: np.ndarray) -> float:
+    def _trial(self, centre: np.ndarray) -> Mesh:
         """The locator may be some way off. A few steps bring the template onto the organ, if there is one."""
         state = super().start(affine(offset=centre))
         for _ in range(_TRIAL_STEPS):
             state = self.move(state, self.propose(state, self.settings.beta).moves["non_rigid"])
         self._blocks.forget()
-        return self.survey.chance_at(self.organ, np.average(state.points, axis=0, weights=state.mesh.vertex_areas))
+        return state.mesh
 
     def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
         if self.scan.mm_outside(position) > 0:

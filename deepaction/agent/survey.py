@@ -16,12 +16,11 @@ from deepaction.agent.model import Model
 from deepaction.agent.preprocessing import Greys
 from deepaction.errors import InputError, OrganNotFound
 from deepaction.geometry.transform import affine
-from deepaction.geometry.volume import Volume
+from deepaction.geometry.volume import FAT_BELOW_HU, Volume
 from deepaction.organs import not_found
 
 # Set on the training scans, their crops, and those scans with wrong headers.
 _PRESENT_ABOVE, _FLIPPED_ABOVE, _STRETCHED_ABOVE = 0.5, 0.7, 0.15
-_FAT_BELOW_HU = -30
 
 
 class Findings(NamedTuple):
@@ -65,7 +64,7 @@ class Survey:
     @property
     def has_negative_values(self) -> bool:
         """Fat and air are negative in Hounsfield units, so a scan without such values is in none."""
-        return (float(self._overview.values.min()) if self.greys.tissue is None else self.greys.dark) < _FAT_BELOW_HU
+        return (float(self._overview.values.min()) if self.greys.tissue is None else self.greys.dark) < FAT_BELOW_HU
 
     @property
     def suits_the_model(self) -> bool:
@@ -98,7 +97,7 @@ class Survey:
     def require_usable_values(self) -> None:
         """What holds even where the user places the template."""
         require_grey_values(self.scan)
-        if self.greys.tissue is None or not self.has_negative_values:
+        if self.modality == "CT" or (self._stated is None and not self.suits_the_model):
             require_hounsfield_units(self.scan, is_ct=self._stated == "CT" and self.greys.tissue is None)
 
     def require_suitable(self, organs: Sequence[str]) -> None:

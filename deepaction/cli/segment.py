@@ -18,7 +18,7 @@ from deepaction.cli.options import (
     say,
 )
 from deepaction.files.output import all_or_nothing, check_outputs, whole_file
-from deepaction.organs import ORGANS
+from deepaction.organs import flag_suffix
 
 if TYPE_CHECKING:
     from deepaction.geometry.volume import Volume
@@ -104,17 +104,13 @@ def _segment(scan: "Volume", options: argparse.Namespace) -> "Segmentation":
 
 
 def summary(result: "Segmentation") -> str:
-    parts = [
-        f"{name}: {organ.volume_ml:.0f} ml" + (f" ({', '.join(organ.flags)})" if organ.flags else "")
-        for name, organ in result.organs.items()
-    ]
+    parts = [f"{name}: {organ.volume_ml:.0f} ml" + flag_suffix(organ.flags) for name, organ in result.organs.items()]
     return "; ".join(parts + [f"{name}: not found" for name in result.not_found])
 
 
 def draw(result: "Segmentation", path: Path) -> None:
     from deepaction.files.picture import write_picture
+    from deepaction.files.segments import segments_of
 
-    masks = [
-        (organ.mask, ORGANS[name].colour if name in ORGANS else (90, 200, 120)) for name, organ in result.organs.items()
-    ]
+    masks = [(result.organs[one.id].mask, one.organ.colour) for one in segments_of(result)]
     write_picture(path, result.scan, masks, summary(result))

@@ -33,17 +33,26 @@ def add_parser(subparsers: Subparsers) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from deepaction.files.images import data_files, read_volume, writable_ending, write_image, writing_notices
+    from deepaction.files.images import (
+        data_files,
+        read_phantom_file,
+        read_volume,
+        writable_ending,
+        write_image,
+        writing_notices,
+    )
     from deepaction.files.transforms import SPLINE_ENDINGS, require_ending, write_spline
 
     labels = _labels(options.label)
     writable_ending(options.output)
+    if options.output.name.lower().endswith(".seg.nrrd"):
+        raise InputError(f"Cannot write {options.output}: a warped phantom has values and no names. Use .nrrd.")
     if options.transform:
         require_ending(options.transform, SPLINE_ENDINGS)
     inputs = [*data_files(options.phantom), *data_files(options.scan), options.model]
     check_outputs([options.output, options.transform], inputs)
     with native_output_hidden():
-        phantom, scan = read_volume(options.phantom), read_volume(options.scan, options.series)
+        phantom, scan = read_phantom_file(options.phantom), read_volume(options.scan, options.series)
 
     import_torch_quickly()
     from deepaction.tasks.warp import warp

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from deepaction.organs import CHECK_THIS, flag_suffix
+
 # refused: read, but no scan to segment as it is. failed: not read, or not finished. skipped: no 3D CT or MRI.
 Status = Literal["done", "not found", "refused", "failed", "skipped", "waiting"]
 
@@ -16,12 +18,12 @@ class Measure:
     expected_error_mm: float
 
     def __str__(self) -> str:
-        return f"{self.volume_ml:.0f} ml" + (f" ({', '.join(self.flags)})" if self.flags else "")
+        return f"{self.volume_ml:.0f} ml" + flag_suffix(self.flags)
 
     @property
     def doubt(self) -> tuple[bool, float]:
         """Each model has its own limit for the flag, so the flag counts before the millimetres."""
-        return "check this" in self.flags, self.expected_error_mm
+        return CHECK_THIS in self.flags, self.expected_error_mm
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,8 @@ from deepaction.files.dicom_tree import DicomTree, Group, modalities_in_archive
 from deepaction.files.frames import count_frames
 from deepaction.files.images import data_files, image_stem, read_volume
 from deepaction.files.units import at_human_scale
-from deepaction.geometry.volume import Volume
+from deepaction.geometry.volume import UNSTATED, Volume
 
-_UNSTATED = ("", "OT")
 _LONGEST_STEM = 50  # characters, of up to 4 bytes each
 
 
@@ -114,7 +113,7 @@ def _numbered(scans: list[FoundScan]) -> Iterator[FoundScan]:
 
 
 def _unless_other_modality(scan: FoundScan, wanted: Sequence[str]) -> FoundScan:
-    if scan.row.modality.upper() in (*wanted, *_UNSTATED):
+    if scan.row.modality.upper() in (*wanted, *UNSTATED):
         return scan
     return scan.ended("skipped", f"The series is not {' or '.join(wanted)}.")
 

@@ -17,7 +17,8 @@ def export_ending(path: PathLike, scan: Volume | None = None) -> str:
     ending = next((one for one in (SEG_NRRD, DICOM_SEG) if Path(path).name.lower().endswith(one)), None)
     if ending == DICOM_SEG and scan is not None and not scan.source_files:
         raise InputError(
-            f"Cannot write {path}: a DICOM SEG refers to its source series, and the scan is not DICOM. Use .seg.nrrd."
+            f"Cannot write {path}: a DICOM SEG refers to its source series, and the scan is not DICOM "
+            "or is in a .zip. Give the DICOM folder, or use .seg.nrrd."
         )
     try:
         return ending or writable_ending(path)

@@ -9,7 +9,7 @@ from deepaction.errors import InputError
 from deepaction.files.itk_images import DETACHED, detached_data, read_itk_file, volume_of
 from deepaction.files.nifti import read_nifti
 from deepaction.files.output import PathLike, whole_file
-from deepaction.files.scan_checks import choose_frame, is_dicom, itk_errors, name_for_itk, reading
+from deepaction.files.scan_checks import SeveralVolumes, choose_frame, is_dicom, itk_errors, name_for_itk, reading
 from deepaction.files.units import at_human_scale, is_in_metres
 from deepaction.geometry.regrid import is_tilted, upright
 from deepaction.geometry.volume import Volume
@@ -38,6 +38,18 @@ def read_volume(scan: Scan, series: str | int | None = None) -> Volume:
         raise InputError(f"Expected a path, a SimpleITK image or a deepaction.Volume, got {type(scan).__name__}.")
     with reading(scan):
         return at_human_scale(_read_path(Path(scan), series))
+
+
+def read_phantom_file(source: Scan) -> Volume:
+    """There is no choosing among a phantom's volumes: they are the layers of overlapping segments."""
+    try:
+        return read_volume(source)
+    except InputError as error:
+        if isinstance(error.__cause__, SeveralVolumes):
+            raise InputError(
+                "The phantom's segments overlap. Export them as one labelmap, or warp it in Slicer."
+            ) from error
+        raise
 
 
 def write_image(image: sitk.Image, path: PathLike) -> None:

@@ -9,10 +9,9 @@ from PIL import Image, ImageDraw, ImageFont
 from deepaction.errors import InputError
 from deepaction.files.output import PathLike, whole_file
 from deepaction.geometry.transform import transform_points
-from deepaction.geometry.volume import Volume
+from deepaction.geometry.volume import FAT_BELOW_HU, Volume
 
 _PIXELS, _FIELD_MM, _WINDOW, _CAPTION_PIXELS = 440, 400.0, (-135, 215), 30
-_FAT_BELOW_HU = -30
 # Radiological convention: the RAS directions of each view's right and down, and the letters at its left and top.
 _VIEWS = (((-1, 0, 0), (0, -1, 0), "RA"), ((-1, 0, 0), (0, 0, -1), "RS"), ((0, -1, 0), (0, 0, -1), "AS"))
 
@@ -59,7 +58,7 @@ def grey_window(scan: Volume) -> tuple[float, float]:
     values = scan.array[tuple(slice(None, None, max(n // 40, 1)) for n in scan.array.shape)].astype(float)
     values = values[np.isfinite(values)]
     low, high = np.percentile(values, [1, 99.5]) if len(values) else _WINDOW
-    return _WINDOW if low < _FAT_BELOW_HU and scan.modality != "MR" else (low, high)
+    return _WINDOW if low < FAT_BELOW_HU and scan.modality != "MR" else (low, high)
 
 
 def _slice(volume: Volume, points: np.ndarray, background: float) -> np.ndarray:

@@ -15,6 +15,10 @@ DAMAGED = "the file is damaged, incomplete or not what its ending says. Copy or 
 COLOUR = "it is a colour image. Give the scan's grey values, as the scanner wrote them."
 
 
+class SeveralVolumes(InputError):
+    """A 4D image, of which no volume was chosen."""
+
+
 def is_dicom(path: Path) -> bool:
     """By its first bytes, as DICOM files often have no ending. Old ones lack the preamble, and begin with group 8."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
@@ -45,7 +49,7 @@ def choose_frame(count: int, series: str | int | None) -> int:
         return int(str(series)) - 1
     if count == 1:
         raise InputError(f"series {series} was asked for, but it holds only one volume.")
-    raise InputError(f"it holds {count} volumes, such as phases or echoes. Choose one with --series, 1 to {count}.")
+    raise SeveralVolumes(f"it holds {count} volumes, such as phases or echoes. Choose one with --series, 1 to {count}.")
 
 
 @contextmanager

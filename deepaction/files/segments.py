@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import SimpleITK as sitk
 
 from deepaction.geometry.volume import Volume
-from deepaction.organs import ORGANS, Organ
+from deepaction.organs import ORGANS, Organ, flag_suffix
 
 CATEGORY = ("123037004", "Anatomical Structure")
 _SOME_TISSUE, _SOME_COLOUR = ("85756007", "Tissue"), (90, 200, 120)  # for the organs of a user's own model
@@ -44,8 +44,7 @@ def segments_of(result: Result) -> list[Segment]:
     for name, found in result.organs.items():
         other = Organ(found.label, name.replace("_", " ").capitalize(), _SOME_COLOUR, _SOME_TISSUE)
         organ = ORGANS.get(name, other)._replace(label=found.label)
-        suffix = f" ({', '.join(found.flags)})" if found.flags else ""
-        segments.append(Segment(name, organ.title + suffix, organ, found.model_name))
+        segments.append(Segment(name, organ.title + flag_suffix(found.flags), organ, found.model_name))
     return segments
 
 

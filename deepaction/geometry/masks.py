@@ -8,7 +8,7 @@ import SimpleITK as sitk
 
 from deepaction.geometry.volume import Volume
 
-_CUT_CM2 = 3.0
+CUT_CM2 = 3.0  # an organ with more of its surface on the end of the data goes on beyond it
 
 
 def overlap(a: Volume, b: Volume) -> tuple[np.ndarray, np.ndarray]:
@@ -32,12 +32,16 @@ def is_cut(mask: Volume, scan: Volume) -> bool:
         edges = [at for at in (-start[axis], scan.size[axis] - 1 - start[axis]) if 0 <= at < mask.size[axis]]
         on_edges = sum(np.count_nonzero(np.moveaxis(mask.array, 2 - axis, 0)[at]) for at in edges)
         area_cm2 += on_edges * 10 * mask.voxel_ml / mask.spacing[axis]
-    return bool(area_cm2 > _CUT_CM2)
+    return bool(area_cm2 > CUT_CM2)
 
 
 def blank_labelmap(scan: Volume) -> sitk.Image:
-    """In the unit of the scan's header, so that a viewer lays it over the scan."""
-    image = scan.with_geometry(sitk.Image(scan.size.tolist(), sitk.sitkUInt8))
+    return laid_over(sitk.Image(scan.size.tolist(), sitk.sitkUInt8), scan)
+
+
+def laid_over(image: sitk.Image, scan: Volume) -> sitk.Image:
+    """Gives `image` the scan's geometry in the unit of its header, so that a viewer shows the two together."""
+    scan.with_geometry(image)
     image.SetOrigin(np.divide(image.GetOrigin(), scan.header_unit_mm).tolist())
     image.SetSpacing((scan.spacing / scan.header_unit_mm).tolist())
     return image

@@ -29,6 +29,11 @@ class Mesh:
         areas = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2
         return np.bincount(self.faces.ravel(), areas.repeat(3) / 3, len(self.vertices))
 
+    @property
+    def centre(self) -> np.ndarray:
+        """Of the surface."""
+        return np.average(self.vertices, axis=0, weights=self.vertex_areas)
+
     def transformed(self, matrix: np.ndarray) -> "Mesh":
         """The mesh under a 4 x 4 matrix, still facing outwards if that mirrors it."""
         faces = self.faces if np.linalg.det(matrix[:3, :3]) > 0 else self.faces[:, ::-1]

@@ -1,7 +1,7 @@
 """A 3D image with its place in the patient."""
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,9 @@ import SimpleITK as sitk
 
 from deepaction.errors import InputError
 from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
+
+FAT_BELOW_HU = -30  # a scan with no lower value is no CT in Hounsfield units
+UNSTATED = ("", "OT")  # the modalities that converters write when they do not know
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +97,16 @@ class Volume:
         """A view on the voxels from index `start` up to `stop`, both in i, j, k order."""
         array = self.array[start[2] : stop[2], start[1] : stop[1], start[0] : stop[0]]
         return Volume(array, self.ijk_to_ras @ affine(offset=start), self.owner)
+
+    def in_usual_order(self) -> "Volume":
+        """A view whose i, j and k run as nearly as they can to the left, the back and the head."""
+        directions = self.ijk_to_ras[:3, :3] / self.spacing * np.array([[-1], [-1], [1]])
+        order = list(max(permutations(range(3)), key=lambda axes: np.abs(directions[:, axes].diagonal()).sum()))
+        signs = np.where(directions[:, order].diagonal() < 0, -1, 1)
+        array = self.array.transpose([2 - axis for axis in order[::-1]])[:: signs[2], :: signs[1], :: signs[0]]
+        reorder = np.eye(3)[:, order]
+        matrix = affine(reorder * signs, reorder @ ((signs < 0) * (self.size[order] - 1)))
+        return Volume(array, self.ijk_to_ras @ matrix, self.owner)
 
     def cropped_to_content(self) -> "Volume":
         """A view on the box around the non-zero voxels, of which there must be some."""

@@ -24,7 +24,7 @@ def demo_scan(seed: int = 0, modality: str = "CT") -> tuple[Volume, Volume]:
     """The scan, a CT in Hounsfield units or an MRI, and its liver as a 0/1 label on the same grid."""
     rng = np.random.default_rng(seed)
     tissues, liver = _tissues(rng)
-    values = tissues.array if modality == "CT" else np.interp(tissues.array, *zip(*sorted(_T1.items()), strict=True))
+    values = tissues.array if modality == "CT" else np.interp(tissues.array, *np.transpose(sorted(_T1.items())))
     values = ndimage.gaussian_filter(values + 30 * rng.standard_normal(_SIZE[::-1], np.float32), (0.4, 0.7, 0.7))
     return Volume((values if modality == "CT" else np.abs(values)).round().astype(np.int16), liver.ijk_to_ras), liver
 

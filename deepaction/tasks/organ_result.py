@@ -9,13 +9,14 @@ import numpy as np
 from deepaction.agent.episode import Episode, Step
 from deepaction.agent.scan_agent import ScanAgent
 from deepaction.agent.uncertainty import Doubt
-from deepaction.geometry.masks import is_cut, overlap, voxels_under
+from deepaction.geometry.masks import CUT_CM2, is_cut, overlap, voxels_under
 from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.padding import at_padding
 from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.volume import Volume
-from deepaction.organs import label_of
+from deepaction.organs import CHECK_THIS, PARTIAL, label_of
 
-PARTIAL, CHECK_THIS = "partial", "check this"
+_LIKELY = 0.6  # that the mesh is on its organ at all
 _LEAST_IN_VIEW = 0.01  # of the mesh's volume
 
 
@@ -23,6 +24,7 @@ _LEAST_IN_VIEW = 0.01  # of the mesh's volume
 class OrganResult:
     label: int  # its value in the labelmap
     mesh: Mesh  # closed; where the scan cuts the organ off, it goes on as a guess
+    seen: np.ndarray  # (N,) whether each vertex is on a boundary that the scan shows
     mask: Volume  # 0 or 1, on a crop of the scan's grid
     flags: tuple[str, ...]
     steps: tuple[Step, ...]  # the placement, then each action
@@ -44,13 +46,18 @@ class OrganResult:
             ours &= ~theirs
 
         model, volume_ml = agent.model, int(np.count_nonzero(mask.array)) * mask.voxel_ml
-        in_view = agent.scan.mm_outside(mesh.vertices) < 0
-        doubt = Doubt.of(agent.coarse_errors(last), last.expected_error_mm, mesh, in_view, volume_ml)
+        within = agent.scan.mm_outside(mesh.vertices) < 0
+        padded = within & at_padding(mesh, agent.scan)
+        seen, partial = within & ~padded, is_cut(mask, agent.scan) or bool(mesh.vertex_areas @ padded > 100 * CUT_CM2)
+        doubt = Doubt.of(agent.coarse_errors(last), last.expected_error_mm, mesh, seen, volume_ml)
         errors, error, loss = model.spec.calibration.applied(doubt)
-        flags = (PARTIAL,) * is_cut(mask, agent.scan) + (CHECK_THIS,) * (100 - loss < model.spec.check_below_dice)
+        doubtful = (
+            100 - loss < model.spec.check_below_dice or agent.survey.chance_at(agent.organ, mesh.centre) < _LIKELY
+        )
+        flags = (PARTIAL,) * partial + (CHECK_THIS,) * doubtful
         label, name = label_of(agent.organ, model.spec.organs), model.card.get("name", "unnamed")
         steps, end_reason = tuple(episode.steps), episode.end_reason
-        return cls(label, mesh, mask, flags, steps, end_reason, errors, error, 100 - loss, name, agent.scan)
+        return cls(label, mesh, seen, mask, flags, steps, end_reason, errors, error, 100 - loss, name, agent.scan)
 
     @cached_property
     def volume_ml(self) -> float:
@@ -65,8 +72,7 @@ class OrganResult:
     @property
     def least_certain(self) -> np.ndarray:
         """The RAS point of the surface, within the scan, where a correction is most likely needed."""
-        in_view = self.scan.mm_outside(self.mesh.vertices) < 0
-        return self.mesh.vertices[np.argmax(self.expected_error_mm * in_view)]
+        return self.mesh.vertices[np.argmax(self.expected_error_mm * self.seen)]
 
     @cached_property
     def mean_intensity(self) -> float:

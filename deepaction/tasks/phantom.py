@@ -9,7 +9,7 @@ from numbers import Integral
 import numpy as np
 
 from deepaction.errors import InputError
-from deepaction.files.images import Scan, read_volume
+from deepaction.files.images import Scan, read_phantom_file
 from deepaction.geometry.masks import is_cut
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.metrics import dice
@@ -37,7 +37,7 @@ _TEMPLATE_FIT = Stiffness(
 
 def read_phantom(source: Scan) -> Volume:
     """Its values are whole numbers, whatever type the file stores them in."""
-    phantom = read_volume(source)
+    phantom = read_phantom_file(source)
     array = phantom.array
     whole = array.dtype.kind != "f" or all(np.array_equal(plane, np.rint(plane)) for plane in array)
     if not whole or array.min() < 0 or array.max() >= 2**32:

@@ -1,7 +1,7 @@
 """Warping a labelled phantom onto a patient's scan: the paper's Fig. 6."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,12 +14,14 @@ from deepaction.files.images import Scan, read_volume
 from deepaction.files.output import PathLike
 from deepaction.geometry.edge_match import SEARCHES, VOXEL_MM, Edges
 from deepaction.geometry.icosphere import icosphere, subdivided
+from deepaction.geometry.masks import laid_over
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.spline import Spline
 from deepaction.geometry.spline_fit import Match, SplineFit, Stiffness, fit_affine
 from deepaction.geometry.spline_folds import jacobian_range, without_folds
 from deepaction.geometry.volume import Volume
+from deepaction.organs import flag_suffix
 from deepaction.tasks.model_choice import agents_for
 from deepaction.tasks.organ_result import OrganResult
 from deepaction.tasks.phantom import Labels, PhantomOrgan, organs_of, read_phantom, require_plausible
@@ -53,11 +55,11 @@ class Warping:
     @cached_property
     def labelmap(self) -> sitk.Image:
         """With the phantom's own values, on the scan's grid."""
-        return self.labels.to_image()
+        return laid_over(sitk.GetImageFromArray(self.labels.array), self.labels)
 
     @cached_property
     def transform(self) -> sitk.CompositeTransform:
-        """From the scan to the phantom, as `sitk.Resample` wants it."""
+        """From the scan to the phantom, as `sitk.Resample` wants it. Always in true millimetres."""
         return self.spline.to_itk()
 
     @cached_property
@@ -67,7 +69,7 @@ class Warping:
 
     def summary(self) -> list[str]:
         lines = [
-            f"{name}: agreement {organ.agreement:.0f} %" + (f" ({', '.join(organ.flags)})" if organ.flags else "")
+            f"{name}: agreement {organ.agreement:.0f} %" + flag_suffix(organ.flags)
             for name, organ in self.organs.items()
         ]
         return [
@@ -116,7 +118,7 @@ def warp(
         if springs := edges.springs(phantom, fit.spline, placed, search):
             fit.add(springs)
     spline = without_folds(fit.spline)
-    warped = spline.pull(phantom, scan)
+    warped = replace(spline.pull(phantom, scan), header_unit_mm=scan.header_unit_mm)
     return Warping(
         warped,
         spline,
@@ -147,8 +149,7 @@ def _episode_from(mesh: Mesh, agent: ScanAgent) -> Episode[ScanAgent]:
 def _match(found: OrganResult, organ: PhantomOrgan, start: Mesh) -> Match:
     """A finer mesh keeps the coarser one's vertices first, so each vertex knows where in the phantom it set out."""
     levels = [next(n for n in range(9) if len(icosphere(n).faces) == len(mesh.faces)) for mesh in (start, found.mesh)]
-    in_view = found.scan.mm_outside(found.mesh.vertices) < 0  # the rest is the agent's guess
-    trust = in_view / (1 + np.square(found.expected_error_mm / _TRUSTED_MM))
+    trust = found.seen / (1 + np.square(found.expected_error_mm / _TRUSTED_MM))
     return Match(found.mesh, organ.surface, organ.phantom, trust, subdivided(start.vertices, *levels))
 
 

@@ -55,6 +55,11 @@ def soft_inside(distance: Tensor, rng: np.random.Generator) -> Tensor:
     return (rng.normal(0, 0.5) - distance).div_(rng.uniform(0.7, 1.5)).clamp_(-20, 20).sigmoid_()
 
 
+def blurred(values: Tensor) -> Tensor:
+    """The mean of each voxel and its neighbours."""
+    return functional.avg_pool3d(functional.pad(values[None], (1,) * 6, mode="replicate"), 3, 1)[0]
+
+
 def blobs(like: Tensor, count: int) -> Tensor:
     """Smooth noise with about `count` bumps along each axis."""
     return functional.interpolate(torch.randn(1, 1, count, count, count), like.shape, mode="trilinear")[0, 0]

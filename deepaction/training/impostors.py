@@ -4,11 +4,10 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
-from torch.nn import functional
 
 from deepaction.agent.block import Block
 from deepaction.geometry.transform import affine
-from deepaction.training.appearance import blobs, noise_like
+from deepaction.training.appearance import blobs, blurred, noise_like
 
 
 def like_mri(ct: Tensor, rng: np.random.Generator) -> Tensor:
@@ -28,8 +27,7 @@ def not_a_scan(ct: Block, rng: np.random.Generator, is_normalised: bool) -> Bloc
         lambda: level + np.exp(rng.uniform(1, 7)) * noise_like(values, rng),
         lambda: level / 2 + rng.uniform(20, 400) * blobs(values, int(rng.integers(4, 30))),
         lambda: (blobs(values, 8) * rng.uniform(1, 40) - 1).relu().round() * (share > 0.3),
-        lambda: _like_emission(share, rng),
-        lambda: _like_emission(share, rng),
+        *[lambda: _like_emission(share, rng)] * 7,
         lambda: _like_ultrasound(share, rng),
         lambda: torch.where(share > 0.02, values + 1024, rng.uniform(0, 30)),
     ]
@@ -45,6 +43,7 @@ def other_body_part(scan: Block, rng: np.random.Generator, as_mri: bool) -> Bloc
         return Block(scan.values, affine(turned) @ scan.ijk_to_ras)
     is_head, count = rng.random() < 0.55, rng.integers(24, 56, 3)
     z, y, x = torch.meshgrid(*((torch.arange(n) - n / 2) * 6 for n in count), indexing="ij")
+    layers: tuple[tuple[float, ...], tuple[float, ...]]  # radii, and the values at them
     if is_head:
         radius = ((x / rng.uniform(68, 85)) ** 2 + (y / rng.uniform(85, 105)) ** 2 + (z / 100) ** 2).sqrt()
         layers = (0, 0.2, 0.3, 0.6, 0.84, 0.88, 0.93, 0.97, 1, 1.03), (5, 10, 28, 30, 42, 10, 275, 40, -80, -125)
@@ -61,10 +60,17 @@ def other_body_part(scan: Block, rng: np.random.Generator, as_mri: bool) -> Bloc
 
 def _like_emission(share: Tensor, rng: np.random.Generator) -> Tensor:
     """Blurred uptake with hot spots and counting noise."""
-    uptake = share ** rng.uniform(1, 4) * (rng.uniform(0.2, 1.2) * blobs(share, 12)).exp()
-    for _ in range(rng.integers(1, 4)):
-        uptake = functional.avg_pool3d(functional.pad(uptake[None], (1,) * 6, mode="replicate"), 3, 1)[0]
-    return (uptake * (1 + rng.uniform(0, 0.25) * noise_like(share, rng))).abs() * float(np.exp(rng.uniform(0, 9)))
+    uptake = share ** rng.uniform(1, 4)
+    if rng.random() < 0.7:  # a flat body with some bright organs
+        body, bright = share > rng.uniform(0.03, 0.25), rng.uniform(0.45, 0.7)
+        organs = blurred(((share > bright) & (share < 0.95)).float()) > 0.5
+        uptake = body + organs * (blobs(share, 6) * 1.5 + rng.uniform(2, 6)).relu()
+    uptake = (
+        uptake * (rng.uniform(0, 0.8) ** 2 * blobs(share, 12)).exp() * (1 + 0.3 * rng.random() * noise_like(share, rng))
+    )
+    for _ in range(rng.integers(1, 3)):
+        uptake = uptake.lerp(blurred(uptake), rng.uniform(0.3, 1))
+    return (uptake * (1 + rng.uniform(0, 0.15) * noise_like(share, rng))).abs() * float(np.exp(rng.uniform(0, 9)))
 
 
 def _like_ultrasound(share: Tensor, rng: np.random.Generator) -> Tensor:

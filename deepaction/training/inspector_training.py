@@ -10,13 +10,15 @@ from torch.nn import functional
 
 from deepaction.agent.inspector import MODALITIES, Inspector
 from deepaction.agent.model import Model
-from deepaction.training.distortion import random_linear, tensor
+from deepaction.training.distortion import Distortion, random_linear, tensor
 from deepaction.training.locator_training import loss_where_known
 from deepaction.training.scenes import Scene, Scenes, batches
+from deepaction.training.segment_recipe import Augmentation
 
 _IMPOSTORS, _STRETCHED, _FLIPPED, _ASTRAY = 0.16, 0.08, 0.36, 0.15  # shares of the examples
 _OPPOSITE = 0.15  # on the body's other side, where a mirrored header leads the locator
 _PLACES_PER_SCENE = 2
+_STRONG_BENDING = Augmentation(bending=1.8)  # else it learns the few patients' organs by heart
 _NEAR_MM, _FAR_MM = 45, 90  # from an organ's centre: it is here, or it is not
 
 
@@ -58,7 +60,7 @@ def _example(inspector: Inspector, scene: Scene, rng: np.random.Generator) -> tu
 
     # The locator errs a little, and under a wrong header or without the organ it may point anywhere.
     centre, present = scene.centres[organ], scene.present[organ]
-    place = centre + tensor(rng.normal(size=3) * np.exp(rng.uniform(1, 2.7)))
+    place = centre + tensor(rng.normal(size=3) * np.exp(rng.uniform(1.2, 2.9)))
     if not len(labelled) or rng.random() < _ASTRAY * (1 + 2 * stretched):
         place = scene.anywhere(1, rng, reach=0.7)[0]
     elif rng.random() < _OPPOSITE:
@@ -70,14 +72,12 @@ def _example(inspector: Inspector, scene: Scene, rng: np.random.Generator) -> tu
     if is_wrong or miss > _NEAR_MM:
         present = tensor(0 if not is_wrong and (present == 0 or miss > _FAR_MM) else np.nan)
 
-    linear = random_linear(rng, 7 * (2.5 if rng.random() < 0.1 else 1), 0.1, 0.07) * (1 - 2 * flipped.numpy())
+    linear = random_linear(rng, 10 * (2.5 if rng.random() < 0.1 else 1), 0.13, 0.1) * (1 - 2 * flipped.numpy())
     if stretched:
         across, along = np.exp(rng.uniform(-0.5, 0.7)), np.exp(rng.uniform(0.45, 2.2))
         linear = linear * ((across, across, along) if rng.random() < 0.85 else np.exp(rng.uniform(-0.7, -0.4)))
-    cubes = inspector.observe(
-        lambda at: scene.block.sample(torch.addmm(place[:, None], tensor(linear), at[0].cpu().T).T[None]),
-        inspector.pattern.new_zeros(1, 3),
-    )
+    distortion = replace(Distortion.random(rng, place, _STRONG_BENDING), linear=tensor(linear))
+    cubes = inspector.observe(scene.seen_through(distortion), inspector.pattern.new_zeros(1, 3))
     modality = torch.tensor(MODALITIES.index(scene.modality))
     known = 1 if is_real else np.nan
     return cubes[0], torch.tensor(organ), present, modality, flipped * known, tensor(stretched * known)

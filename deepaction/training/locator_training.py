@@ -38,6 +38,10 @@ def _examples(locator: Locator, scene: Scene, scenes: Scenes, rng: np.random.Gen
     points = torch.where(near.isnan() | (torch.arange(count) % 3 == 0)[:, None], anywhere, near)
 
     distortion = Distortion.random(rng, anywhere.mean(0), scenes.recipe.augmentation)
+    # With few patients it would learn where each has their organs. So these move about, each on its own.
+    for centre in distortion.from_scan(scene.centres[~scene.centres[:, 0].isnan()])[1:]:
+        if rng.random() < 0.6:
+            distortion = distortion.with_bump(centre, 55.0, tensor(rng.normal(0, (9, 9, 18)).clip(-28, 28)))
     seen = distortion.from_scan(torch.cat([points, scene.centres]))
     features = locator.observe(scene.seen_through(distortion), seen[:count].to(locator.pattern.device)).cpu()
     return features, seen[count:] - seen[:count, None], scene.present.expand(count, -1)

@@ -8,7 +8,7 @@ from torch.nn import functional
 from deepaction.agent.block import Block
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
-from deepaction.training.appearance import noise_like
+from deepaction.training.appearance import blurred, noise_like
 
 
 class Removal:
@@ -32,8 +32,7 @@ class Removal:
         elif kind < 0.6:
             new = old * (1 - wide) + wide * around.mean()
             for _ in range(8):
-                smooth = functional.avg_pool3d(functional.pad(new[None], (1,) * 6, mode="replicate"), 3, 1)[0]
-                new = torch.lerp(old, smooth, wide)
+                new = torch.lerp(old, blurred(new), wide)
         else:
             new = _elsewhere(values, old.shape, rng)
         old.lerp_(new, share)

@@ -1,6 +1,6 @@
-"""Time and memory of liver segmentation, beside the peers in the same run. Run it on idle cores.
+"""Time and memory of segmentation, beside the peers in the same run. Run it on idle cores.
 
-usage: python Testing/benchmarks/liver_speed.py
+usage: python Testing/benchmarks/segment_speed.py
 needs: pip install --no-deps monai dynamic-network-architectures einops
 """
 
@@ -16,6 +16,7 @@ import SimpleITK as sitk
 from reference_scan import DATA, reference_scan, resampled
 
 import deepaction
+from deepaction.organs import ORGANS
 
 # Linux: the high-water mark of a fresh process that holds the imports and the scan, and then segments it.
 MEMORY = """
@@ -54,6 +55,13 @@ def main(folder):
         took = seconds(lambda: deepaction.segment(scan).labelmap)
         print(f"reference scan to labelmap, {precision}: {took:.3f} s, {rvx / took:.1f} x less than rvx")
     print(f"memory beyond the imports, the scan and its labelmap: {python('-c', MEMORY, path)} MB")
+
+    mri = sitk.ReadImage(DATA / "mr/train/images/chaos_05_t1in.nii.gz")
+    for name, image in ("reference scan", scan), ("MRI of 256 x 256 x 30", mri):
+        one, four = (
+            seconds(lambda i=image, o=organs: deepaction.segment(i, o).labelmap) for organs in (None, [*ORGANS])
+        )
+        print(f"{name}: liver {one:.3f} s, four organs {four:.3f} s, {four / one:.2f} x")
 
     other = sitk.ReadImage(DATA / "ct/train/images/lits_18.nii.gz")
     for size in ((256, 256, 100), (512, 512, 250), (768, 768, 1000)):
