@@ -21,6 +21,7 @@ from deepaction.organs import not_found
 
 # Set on the training scans, their crops, and those scans with wrong headers.
 _PRESENT_ABOVE, _FLIPPED_ABOVE, _STRETCHED_ABOVE = 0.5, 0.7, 0.15
+_COARSE_MM = 2.5
 
 
 class Findings(NamedTuple):
@@ -70,6 +71,8 @@ class Survey:
     def suits_the_model(self) -> bool:
         if self.greys.tissue is None:
             return self.has_negative_values and self.findings.modality["CT"] >= 0.5
+        if self.scan.spacing.min() > _COARSE_MM and not self._stated and not self.has_negative_values:
+            return self.findings.modality["MR"] > 0.9  # such voxels are more usual in PET and SPECT
         return self.findings.modality["other"] < 0.5
 
     @property
