@@ -11,7 +11,6 @@ from deepaction.cli import main
 from deepaction.files.images import read_volume, write_image
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
-from deepaction.organs import not_found
 from deepaction.tasks.phantom import organs_of
 
 
@@ -52,14 +51,8 @@ def test_a_liver_that_the_scan_and_the_phantom_cut_off_is_flagged(demo):
 
 
 def test_an_organ_that_is_not_found_is_carried_along_and_reported(demo, monkeypatch):
-    centre_of = Survey.centre_of
-
-    def without_spleen(survey, organ):
-        if organ == "spleen":
-            raise not_found([organ])
-        return centre_of(survey, organ)
-
-    monkeypatch.setattr(Survey, "centre_of", without_spleen)
+    sighting = Survey.sighting
+    monkeypatch.setattr(Survey, "sighting", lambda self, name: (None, 0) if name == "spleen" else sighting(self, name))
     result = deepaction.warp(phantom(), demo[0], {"spleen": 2, "left_kidney": 4})
     assert result.not_found == ("spleen",) and [*result.organs] == ["left_kidney"] and 2 in result.labels.array
     assert any("No spleen was found" in notice for notice in result.notices)

@@ -8,7 +8,7 @@ from slicer_modules import scenes
 import deepaction
 from deepaction.agent.survey import Survey
 from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, read_model, write_model
-from deepaction.organs import ORGANS, not_found
+from deepaction.organs import ORGANS
 from deepaction.tasks.demo_scan import demo_scan
 
 TITLES = [organ.title for organ in ORGANS.values()]
@@ -23,14 +23,10 @@ def four(demo):
 @pytest.fixture
 def remove_organ(monkeypatch):
     """Makes the locator miss an organ, as after surgery."""
-    centre_of, removed = Survey.centre_of, []
-
-    def locate(survey, organ):
-        if organ in removed:
-            raise not_found([organ])
-        return centre_of(survey, organ)
-
-    monkeypatch.setattr(Survey, "centre_of", locate)
+    sighting, removed = Survey.sighting, []
+    monkeypatch.setattr(
+        Survey, "sighting", lambda self, organ: (None, 0) if organ in removed else sighting(self, organ)
+    )
     return removed
 
 
@@ -179,8 +175,7 @@ def test_a_missing_organ_is_reported_and_its_earlier_segment_flagged(user, modul
     assert "earlier" not in user.reads("Result") + logic.result.segment.GetName() and logic.not_found == []
 
 
-def test_an_mri_gets_the_multi_modal_model_and_its_settings(user, module, engine_result, monkeypatch):
-    monkeypatch.setattr(Survey, "centre_of", lambda *_: engine_result.mesh.vertices.mean(axis=0))
+def test_an_mri_gets_the_multi_modal_model_and_its_settings(user, module):
     mri = demo_scan(modality="MR")[0]
     volume, expected = scenes.add_volume(mri, "MRI"), deepaction.segment(mri)
     user.click("Segment liver")

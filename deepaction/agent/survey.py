@@ -22,6 +22,10 @@ from deepaction.organs import not_found
 # Set on the training scans, their crops, and those scans with wrong headers.
 _PRESENT_ABOVE, _FLIPPED_ABOVE, _STRETCHED_ABOVE = 0.5, 0.7, 0.15
 _COARSE_MM = 2.5
+_LOST_SPACING = (
+    "The scan's spacing seems to be lost: its header says 1 x 1 x 1 mm, and the anatomy does not fit that. "
+    "Set the true spacing, or export the scan again."
+)
 
 
 class Findings(NamedTuple):
@@ -71,8 +75,8 @@ class Survey:
     def suits_the_model(self) -> bool:
         if self.greys.tissue is None:
             return self.has_negative_values and self.findings.modality["CT"] >= 0.5
-        if self.scan.spacing.min() > _COARSE_MM and not self._stated and not self.has_negative_values:
-            return self.findings.modality["MR"] > 0.9  # such voxels are more usual in PET and SPECT
+        if self._may_be_emission:
+            return self.findings.modality["MR"] > 0.9
         return self.findings.modality["other"] < 0.5
 
     @property
@@ -100,7 +104,8 @@ class Survey:
     def require_usable_values(self) -> None:
         """What holds even where the user places the template."""
         require_grey_values(self.scan)
-        if self.modality == "CT" or (self._stated is None and not self.suits_the_model):
+        may_be_ct = self.modality == "CT" or not (self._stated or self.suits_the_model)
+        if may_be_ct and not self._may_be_emission:
             require_hounsfield_units(self.scan, is_ct=self._stated == "CT" and self.greys.tissue is None)
 
     def require_suitable(self, organs: Sequence[str]) -> None:
@@ -110,6 +115,16 @@ class Survey:
             if not self._vouched_for:
                 self._require_usual_anatomy(organs)
             self._has_passed = True
+
+    def require_likely_sizes(self, ratios: Sequence[float]) -> None:
+        """`ratios` are the organs' volumes over their templates'. They show a lost spacing that the shapes do not."""
+        if self._has_unit_spacing and not self._vouched_for and (max(ratios) < 0.3 or min(ratios) > 4):
+            raise InputError(_LOST_SPACING)
+
+    @property
+    def _may_be_emission(self) -> bool:
+        """Voxels as large as those of PET and SPECT."""
+        return self.scan.spacing.min() > _COARSE_MM and not self._stated and not self.has_negative_values
 
     @property
     def _has_unit_spacing(self) -> bool:
@@ -121,10 +136,7 @@ class Survey:
 
     def _require_usual_anatomy(self, organs: Sequence[str]) -> None:
         if self._has_unit_spacing and self.findings.stretched > _STRETCHED_ABOVE:
-            raise InputError(
-                "The scan's spacing seems to be lost: its header says 1 x 1 x 1 mm, and the anatomy does not fit that. "
-                "Set the true spacing, or export the scan again."
-            )
+            raise InputError(_LOST_SPACING)
         if not self.suits_the_model:
             if self.greys.tissue is None and not self.has_negative_values:
                 raise InputError("The scan is not a CT in Hounsfield units, which is all this model can segment.")
@@ -136,9 +148,7 @@ class Survey:
             # A pelvis or a chest says little about its sides. The header is to blame only if mirroring helps.
             mirror = affine(np.diag(1 - 2 * flipped))
             mirrored = self._findings_in(replace(self._overview, ijk_to_ras=mirror @ self._overview.ijk_to_ras))
-            if not (
-                mirrored.present[[self.model.spec.located.index(organ) for organ in organs]] > _PRESENT_ABOVE
-            ).any():
+            if max(mirrored.present[self.model.spec.located.index(organ)] for organ in organs) < _PRESENT_ABOVE:
                 raise not_found(organs)
             swapped = ", and ".join(AXES[n] for n in np.flatnonzero(flipped))
             raise InputError(f"The scan's header seems to swap {swapped}: correct its orientation.")

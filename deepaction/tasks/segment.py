@@ -112,6 +112,7 @@ def run_each(agents: Sequence[ScanAgent], run: Callable[[ScanAgent], Episode[Sca
             episodes.append(run(agent))
     if not episodes:
         raise not_found(names)
+    agents[0].survey.require_likely_sizes([one.state.mesh.volume_ml / one.agent.template.volume_ml for one in episodes])
     return episodes
 
 
