@@ -161,14 +161,15 @@ def test_an_mri_needs_a_recipe_that_normalises(data, tmp_path):
     assert load_model(tmp_path / "m.npz", CPU).spec.modalities == ("CT", "MR")
 
 
-def test_two_processes_train_one_model(data, tmp_path):
+def test_two_processes_train_one_model(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # rounding depends on it
     (tmp_path / "recipe.toml").write_text(re.sub(r"\bsteps = \d+", "steps = 4", RECIPE))
     arguments = ["train", str(tmp_path / "recipe.toml"), "--data", str(data), "--device", "cpu", "-o"]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
     subprocess.run([*torchrun, "-m", "deepaction", *arguments, tmp_path / "two.npz"], check=True)
-    assert main([*arguments, str(tmp_path / "one.npz")]) == 0
+    subprocess.run([sys.executable, "-m", "deepaction", *arguments, tmp_path / "one.npz"], check=True)
     one, two = (read_model(tmp_path / name, "segment")[1] for name in ("one.npz", "two.npz"))
     assert np.array_equal(one["templates"], two["templates"])
     heads = [arrays["levels.0.actor.head.weight"].ravel().astype(float) for arrays in (one, two)]

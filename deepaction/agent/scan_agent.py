@@ -14,7 +14,7 @@ from deepaction.errors import InputError
 from deepaction.geometry.transform import affine
 from deepaction.organs import not_found
 
-# Chances that the organ is there; set on the training scans, cropped and with organs painted out.
+# Chances that the organ is there.
 _ABSENT_BELOW, _POSSIBLE, _LIKELY, _PRESENT_ABOVE = 0.005, 0.2, 0.6, 0.9
 _TRIAL_STEPS, _ASIDE_MM, _MOSTLY_IN_VIEW = 5, (30, 60), 0.75
 _USUAL_LOSS, _HOPELESS_LOSS = 15, 40  # Dice
