@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class LevelSpec:
@@ -13,6 +15,7 @@ class LevelSpec:
     profile_mm: tuple[float, ...]  # samples along the normal; outward is positive
     width: int
     blocks: int
+    slice_mm: float = 0.0  # from head to foot it is read no finer than this
     offsets_mm: tuple[float, ...] = ()  # samples at these distances along the patient's three axes
     ring_mm: tuple[float, ...] = ()  # and four around the normal, 'ring_radius_mm' from it, at each of these heights
     ring_radius_mm: float = 4.0
@@ -22,6 +25,10 @@ class LevelSpec:
     pooling: Literal["mean", "max"] = "mean"
     beta_share: float = 1.0  # of the episode's β
     handover: float = 1.0  # the share of t_max after which the next level takes over
+
+    @property
+    def spacing_mm(self) -> np.ndarray:
+        return np.array([self.voxel_mm, self.voxel_mm, max(self.voxel_mm, self.slice_mm)])
 
     @property
     def reach_mm(self) -> float:

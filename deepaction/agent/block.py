@@ -17,7 +17,7 @@ from deepaction.geometry.volume import Volume
 Window = tuple[float, float]
 CPU = torch.device("cpu")
 _THICK_MM = 4.5
-_SLAB = 4  # slices: few enough to stay in the processor's cache
+_SLAB = 6  # slices: few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Block:
     def cut(
         cls,
         scan: Volume,
-        voxel_mm: float,
+        voxel_mm: float | np.ndarray,
         window: Window,
         box: np.ndarray | None = None,
         device: torch.device = CPU,
@@ -38,6 +38,7 @@ class Block:
         """Every n-th voxel of `scan` within `box` (lowest and highest RAS corner), clamped to `window`.
 
         Nothing is resampled and only the voxels kept are converted, so the cost does not grow with the scan's size.
+        Three `voxel_mm` are for the patient's width, depth and height.
         """
         scan = scan.in_usual_order()  # so that the same voxels are kept, however the scan is stored
         stride = np.clip(np.round(voxel_mm / scan.spacing), 1, scan.size // 2).astype(int)
@@ -88,38 +89,53 @@ class Block:
 
     def interpolate(self, points: Tensor) -> Tensor:
         """Trilinear values at (..., 3) RAS points; beyond the block, those at its border."""
-        return self._at(self.values[None], self.to_grid(points)).view(points.shape[:-1])
+        return _trilinear([self._packed], self.to_grid(points))[0].view(points.shape[:-1])
 
     def sample(self, points: Tensor) -> Tensor:
         """Trilinear values at (..., 3) RAS points; NaN beyond the block."""
-        grid = self.to_grid(points)
-        return torch.where(_within(grid), self._at(self.values[None], grid), torch.nan).view(points.shape[:-1])
+        return self._sample([self._packed], points)[0]
 
     def sample_for(self, points: Tensor, spec: LevelSpec) -> Tensor:
         """(channels, ...): as `sample` and, if the level asks for it, the darkest voxel nearby."""
-        if not spec.darkest:
-            return self.sample(points)[None]
+        return self._sample([self._packed, self._darkest] if spec.darkest else [self._packed], points)
+
+    def _sample(self, channels: list[Tensor], points: Tensor) -> Tensor:
         grid = self.to_grid(points)
-        both = torch.where(_within(grid), self._at(self._with_darkest, grid), torch.nan)
-        return both.view(2, *points.shape[:-1])
+        samples = _trilinear(channels, grid).masked_fill_(~_within(grid), torch.nan)
+        return samples.view(len(channels), *points.shape[:-1])
 
     @cached_property
-    def _with_darkest(self) -> Tensor:
-        both = self.values.expand(2, -1, -1, -1).contiguous()
-        for axis in np.flatnonzero(self.spacing[::-1] < _THICK_MM):
-            darkest = both[1].movedim(int(axis), 0)
-            pairs = torch.minimum(darkest[:-1], darkest[1:])
-            torch.minimum(pairs[:-1], pairs[1:], out=darkest[1:-1])
-        return both
+    def _packed(self) -> Tensor:
+        return self.values.contiguous()
 
-    @staticmethod
-    def _at(channels: Tensor, grid: Tensor) -> Tensor:
-        # grid_sample shares its work between threads by batch entry only.
-        parts = 2 if len(grid) % 2 == 0 else 1
-        values = channels.expand(parts, -1, -1, -1, -1)
-        grid = grid.view(parts, 1, 1, -1, 3)
-        samples = functional.grid_sample(values, grid, padding_mode="border", align_corners=False)
-        return samples.transpose(0, 1).flatten(1)
+    @cached_property
+    def _darkest(self) -> Tensor:
+        darkest, scratch = _empty_like(self.values).copy_(self.values), _empty_like(self.values)
+        for axis in np.flatnonzero(self.spacing[::-1] < _THICK_MM):
+            along, pairs = darkest.movedim(int(axis), 0), scratch.movedim(int(axis), 0)[1:]
+            torch.minimum(along[:-1], along[1:], out=pairs)
+            torch.minimum(pairs[:-1], pairs[1:], out=along[1:-1])
+        return darkest
+
+
+def _trilinear(channels: list[Tensor], grid: Tensor) -> Tensor:
+    """(channels, M) values of contiguous volumes at (M, 3) grid coordinates.
+
+    grid_sample is vectorised in 2D only, and seven times faster there. So the slices are seen as one tall picture,
+    with the same picture from the next slice on as its second channel.
+    """
+    slices, rows, columns = channels[0].shape
+    x, y, z = grid.unbind(1)
+    height = (z * (slices / 2) + (slices - 1) / 2).clamp(0, slices - 1)
+    below = height.detach().floor().clamp_(max=slices - 2)
+    y = (y.clamp(1 / rows - 1, 1 - 1 / rows) + (2 - slices)).add_(below, alpha=2) / (slices - 1)
+    parts = 2 if len(grid) % 2 == 0 else 1  # threads share the work by batch entry only
+    flat_grid, samples = torch.stack([x, y]).T.view(parts, 1, -1, 2), []
+    for volume in channels:
+        picture = volume.as_strided((parts, 2, (slices - 1) * rows, columns), (0, rows * columns, columns, 1))
+        lower, upper = functional.grid_sample(picture, flat_grid, padding_mode="border", align_corners=False).unbind(1)
+        samples.append(lower.lerp(upper, (height - below).view(lower.shape)).view(-1))
+    return torch.stack(samples)
 
 
 def _clamped_mean(views: list[np.ndarray], window: Window) -> np.ndarray:
@@ -128,7 +144,7 @@ def _clamped_mean(views: list[np.ndarray], window: Window) -> np.ndarray:
 
     def fill(start: int) -> None:
         slab = slice(start, start + _SLAB)
-        layers = [view[slab].astype(np.float32) for view in views]
+        layers = [view[slab].copy().astype(np.float32, copy=False) for view in views]  # faster than a strided cast
         for layer in layers:
             if views[0].dtype.kind == "f":
                 layer[np.isnan(layer)] = window[0]
@@ -139,6 +155,11 @@ def _clamped_mean(views: list[np.ndarray], window: Window) -> np.ndarray:
     with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:
         list(pool.map(fill, range(0, len(mean), _SLAB)))
     return mean
+
+
+def _empty_like(values: Tensor) -> Tensor:
+    """numpy asks the system for large pages, which are mapped many times faster than torch's small ones."""
+    return torch.from_numpy(np.empty(values.shape, np.float32)) if values.is_cpu else values.new_empty(values.shape)
 
 
 def _within(grid: Tensor) -> Tensor:

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -19,6 +21,17 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise InputError(f"The device {name!r} is not available: torch finds no such GPU. Choose cpu.")
     return torch.device(name)
+
+
+@contextmanager
+def sparing_a_core() -> Iterator[None]:
+    """torch's threads spin while they wait, so they and any other thread on their cores slow each other down."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(threads - 1, 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

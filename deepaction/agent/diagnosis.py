@@ -44,7 +44,7 @@ def require_hounsfield_units(scan: Volume, is_ct: bool) -> None:
     if not len(values) or values.min() == values.max():
         return
     field_cm2 = np.prod(np.ptp(scan.corners, axis=0)[:2]) / 100
-    tissues = [_flat_tissue(part, field_cm2 / everything.size) for part in (values, values[values > values.min()])]
+    tissues = (_flat_tissue(part, field_cm2 / everything.size) for part in (values, values[values > values.min()]))
     if (tissue := next((one for one in tissues if one is not None), None)) is None:
         is_wrong = is_ct and values.min() > FAT_BELOW_HU
     else:

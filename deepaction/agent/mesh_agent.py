@@ -36,6 +36,7 @@ class MeshAgent:
         self.model, self.organ, self.view = model, organ, view
         self.organ_number = model.spec.organs.index(organ)
         self.device, self.settings = model.templates.device, model.spec.settings
+        self._organ_on_device = torch.tensor([self.organ_number], device=self.device)
         self.handovers: Sequence[float] = [level.handover for level in model.spec.levels[:-1]]
 
     @property
@@ -58,11 +59,15 @@ class MeshAgent:
         sample = partial(self.view.sample, around=state.points, spec=spec)
         return observe(sample, vertices, pins, spec, self.model.spec.window)
 
-    @torch.no_grad()
+    @torch.inference_mode()
+    def _look(self, state: State) -> tuple[Observation, Intent]:
+        seen = batch([self.observe(state)])
+        return seen, self.model.level(state.level).actor(seen, self._organ_on_device)
+
+    @torch.inference_mode()
     def think(self, state: State, beta: float) -> tuple[Tensor, Tensor, Tensor]:
         """Moves, Q-values and expected errors, each as a batch of one and still on the device."""
-        level, seen = self.model.level(state.level), batch([self.observe(state)])
-        intent = level.actor(seen, torch.tensor([self.organ_number], device=self.device))
+        level, (seen, intent) = self.model.level(state.level), self._look(state)
         moves = intent.moves(seen.vertices, beta * level.spec.beta_share)
         return moves, level.value(level.value.describe(seen, intent, moves)), present_error(seen, intent)
 
@@ -76,7 +81,7 @@ class MeshAgent:
             return proposal.expected_error_mm
         sphere = self.sphere(0)
         coarse = State(state.points[: len(sphere.vertices)], sphere.faces, 0, state.pins)
-        errors = self.think(coarse, self.settings.beta)[2][0].cpu().numpy()
+        errors = present_error(*self._look(coarse))[0].cpu().numpy()
         return subdivided(errors[:, None], levels[0].subdivisions, levels[state.level].subdivisions)[:, 0]
 
     def move(self, state: State, displacement: np.ndarray) -> State:
@@ -102,7 +107,7 @@ class MeshAgent:
 
 
 def batch(observations: Sequence[Observation]) -> Observation:
-    return Observation(*map(torch.stack, zip(*observations, strict=True)))
+    return Observation(*(torch.stack(x) if len(x) > 1 else x[0][None] for x in zip(*observations, strict=True)))
 
 
 def present_error(seen: Observation, intent: Intent) -> Tensor:

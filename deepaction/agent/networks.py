@@ -144,8 +144,10 @@ class Value(nn.Module):
 
     def forward(self, described: Tensor) -> Tensor:
         """Q in mm, (B, 4)."""
+        size = 2 * described.abs()
+        squashed = (size + (size.square() + 1).sqrt()).log() * described.sign()  # asinh; torch's own is not vectorised
         with fast_precision(described.device):
-            x = self.local((2 * described).asinh())
+            x = self.local(squashed)
             x = self.head((self.mixed(x) + self.pooled(x.mean(-2, keepdim=True))).relu())
         # As shares of the moves' lengths, Q stays precise as the steps die out.
         return (x.float() * self.move_lengths(described)).sum(-1).mean(-1)

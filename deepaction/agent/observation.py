@@ -84,7 +84,8 @@ def _pattern(spec: LevelSpec, device: torch.device) -> Tensor:
     in_frame += [(u, v, height) for height in spec.ring_mm for u, v in ((r, 0), (-r, 0), (0, r), (0, -r))]
     in_patient = [side * mm * axis for mm in spec.offsets_mm for side in (1, -1) for axis in np.eye(3)]
     columns = [(1, *offset, 0, 0, 0) for offset in in_frame] + [(1, 0, 0, 0, *offset) for offset in in_patient]
-    return torch.tensor(columns, dtype=torch.float32, device=device).T.contiguous()
+    with torch.inference_mode(False):  # it is cached, and training may need it later
+        return torch.tensor(columns, dtype=torch.float32, device=device).T.contiguous()
 
 
 def _image_features(samples: Tensor, spec: LevelSpec, window: Window) -> list[Tensor]:

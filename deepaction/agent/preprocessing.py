@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepaction.agent.architecture import LevelSpec
 from deepaction.agent.block import CPU, Block, Window
 from deepaction.geometry.volume import Volume
 
@@ -51,7 +50,9 @@ class Greys:
             tissue = float(above[above >= 0.35 * tissue].mean(dtype=float))
         return cls(window, dark, tissue if tissue > 0 else 1.0)
 
-    def cut(self, scan: Volume, voxel_mm: float, box: np.ndarray | None = None, device: torch.device = CPU) -> Block:
+    def cut(
+        self, scan: Volume, voxel_mm: float | np.ndarray, box: np.ndarray | None = None, device: torch.device = CPU
+    ) -> Block:
         if self.tissue is None:
             return Block.cut(scan, voxel_mm, self.window, box, device)
         brightest = self.dark + self.tissue * math.exp(1 / _TISSUE_SHARE - 1)
@@ -78,26 +79,3 @@ def filtered(block: Block, window: Window, preprocessing: Preprocessing) -> Bloc
     bends = sum(ndimage.correlate1d(smooth, s**2 * np.array([1, -2, 1]), axis) for axis, s in enumerate(sigmas))
     values = block.values.new_tensor(_LOG_GAIN * bends + sum(window) / 2)
     return replace(block, values=values.clamp_(*window))
-
-
-class ScanBlocks:
-    """Cuts blocks from one scan as a mesh moves about in it, and keeps the last one of each resolution."""
-
-    def __init__(self, scan: Volume, greys: Greys, preprocessing: Preprocessing, device: torch.device) -> None:
-        self.scan, self.greys, self.preprocessing, self.device = scan, greys, preprocessing, device
-        self._kept: dict[float, tuple[np.ndarray, Block]] = {}
-
-    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
-        """`points` lie within the level's reach of the vertices `around`."""
-        reach_mm, voxel_mm = spec.reach_mm, spec.voxel_mm
-        needed = np.array([around.min(axis=0) - reach_mm, around.max(axis=0) + reach_mm])
-        kept = self._kept.get(voxel_mm)
-        if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
-            box = needed + 0.3 * reach_mm * np.array([[-1], [1]])
-            block = self.greys.cut(self.scan, voxel_mm, box, self.device)
-            kept = self._kept[voxel_mm] = box, filtered(block, self.greys.window, self.preprocessing)
-        return kept[1].sample_for(points, spec)
-
-    def forget(self) -> None:
-        """Where a block was cut affects rounding, so an episode that is to repeat exactly starts without any."""
-        self._kept.clear()

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepaction.agent.episode import State
+from deepaction.agent.episode import Proposal, State
 from deepaction.agent.mesh_agent import MeshAgent
 from deepaction.agent.model import Model
-from deepaction.agent.preprocessing import ScanBlocks
+from deepaction.agent.scan_view import ScanView
 from deepaction.agent.survey import Survey
 from deepaction.agent.uncertainty import Doubt
 from deepaction.errors import InputError
@@ -27,12 +27,29 @@ class _Trial(NamedTuple):
     is_whole: bool
 
 
+class Review(NamedTuple):
+    """A second opinion on a finished mesh."""
+
+    coarse_errors: np.ndarray  # what the coarsest level expects at each vertex
+    is_on_organ: bool  # by the inspector's word
+
+
+def _places_reached(trials: list[_Trial]) -> list[np.ndarray]:
+    """Where the trials ended. Of those that ended near each other, the surest stands for all."""
+    places: list[np.ndarray] = []
+    for trial in sorted(trials, key=lambda trial: trial.loss):
+        if trial.chance > _POSSIBLE and all(np.linalg.norm(trial.centre - place) > _ASIDE_MM[0] for place in places):
+            places.append(trial.centre)
+    return places
+
+
 class ScanAgent(MeshAgent):
     def __init__(self, model: Model, organ: str, survey: Survey) -> None:
         """The survey may be another model's, if that reads the scan in the same way and locates the organ."""
         self.survey, self.scan = survey, survey.scan
-        self._blocks = ScanBlocks(self.scan, survey.greys, model.spec.preprocessing, model.templates.device)
-        super().__init__(model, organ, self._blocks)
+        self._scan_view = ScanView(survey)
+        self._reviewed: tuple[Proposal, Review] | None = None
+        super().__init__(model, organ, self._scan_view)
 
     def locate(self) -> np.ndarray:
         """The 4 x 4 placement of the template on the organ. Raises if the scan is not one to segment."""
@@ -51,12 +68,16 @@ class ScanAgent(MeshAgent):
         if not first.is_whole:  # at the scan's edge the agent makes an organ of whatever is there, so it takes more
             return first if min(first.chance, chance) > _LIKELY and first.loss < _USUAL_LOSS else None
         trials = [first._replace(chance=max(first.chance, chance))]
-        for mm in _ASIDE_MM:
-            if min(trial.loss for trial in trials) < _USUAL_LOSS:
+        credible = trials.copy()
+        for mm in (*_ASIDE_MM, None):
+            if min(trial.loss for trial in credible) < _USUAL_LOSS:
                 break
-            others = (self._trial(centre + mm * way) for way in (*np.eye(3), *-np.eye(3)))
-            trials += [trial for trial in others if trial.is_whole and trial.chance > _LIKELY]
-        possible = [trial for trial in trials if trial.chance > _POSSIBLE and trial.loss < _HOPELESS_LOSS]
+            # A trial that had far to go is unsure even on the organ, so in the end each place gets a fair start.
+            starts = centre + mm * np.vstack([np.eye(3), -np.eye(3)]) if mm else _places_reached(trials)
+            others = [trial for trial in map(self._trial, starts) if trial.is_whole]
+            trials += others
+            credible += [trial for trial in others if trial.chance > _LIKELY]
+        possible = [trial for trial in credible if trial.chance > _POSSIBLE and trial.loss < _HOPELESS_LOSS]
         return min(possible, key=lambda trial: trial.loss, default=None)
 
     def _trial(self, centre: np.ndarray) -> _Trial:
@@ -65,12 +86,19 @@ class ScanAgent(MeshAgent):
         for _ in range(_TRIAL_STEPS):
             proposal = self.propose(state, self.settings.beta)
             state = self.move(state, proposal.moves["non_rigid"])
-        self._blocks.forget()
+        self._scan_view.forget()
         mesh, errors = state.mesh, proposal.expected_error_mm
         loss = Doubt.of(errors, errors, mesh, np.ones(len(errors), bool), mesh.volume_ml).dice_loss
         is_whole = bool(np.mean(self.scan.mm_outside(mesh.vertices) < 0) > _MOSTLY_IN_VIEW)
         chance = self.survey.chance_at(self.organ, mesh.centre)
         return _Trial(mesh.centre, chance, self.model.spec.calibration.dice_loss(loss), is_whole)
+
+    def review(self, proposal: Proposal) -> Review:
+        """Of the proposal's state. The last one is kept."""
+        if self._reviewed is None or self._reviewed[0] is not proposal:
+            chance = self.survey.chance_at(self.organ, proposal.state.mesh.centre)
+            self._reviewed = proposal, Review(self.coarse_errors(proposal), chance >= _LIKELY)
+        return self._reviewed[1]
 
     def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
         if self.scan.mm_outside(position) > 0:
@@ -78,7 +106,7 @@ class ScanAgent(MeshAgent):
         return super().correct(state, position, vertex, beta)
 
     def start(self, placement: np.ndarray | None) -> State:
-        self._blocks.forget()
+        self._scan_view.forget()
         if placement is not None:
             self.survey.require_usable_values()
         return super().start(self.locate() if placement is None else placement)

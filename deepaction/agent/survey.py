@@ -47,7 +47,8 @@ class Survey:
         """`modality` is the user's word on what the scan is, and overrules its header and the locator."""
         self.model, self.scan = model, scan
         self._stated, self._vouched_for = stated_modality(scan, modality), modality is not None
-        self._has_passed = False
+        self._has_passed, self._reads_hounsfield = False, model.spec.preprocessing == "window"
+        self.whole_blocks: dict[tuple[float, ...], Block] = {}  # by their spacing, for all agents on this scan
         if self._stated not in (None, *model.spec.modalities):
             raise InputError(f"The scan's modality is {self._stated}, and this model can segment CT only.")
 
@@ -62,18 +63,18 @@ class Survey:
     @property
     def modality(self) -> str:
         """CT or MR."""
-        if self._stated or self.greys.tissue is None:
+        if self._stated or self._reads_hounsfield:
             return self._stated or "CT"
         return max(("CT", "MR"), key=self.findings.modality.__getitem__)
 
     @property
     def has_negative_values(self) -> bool:
         """Fat and air are negative in Hounsfield units, so a scan without such values is in none."""
-        return (float(self._overview.values.min()) if self.greys.tissue is None else self.greys.dark) < FAT_BELOW_HU
+        return (float(self._overview.values.min()) if self._reads_hounsfield else self.greys.dark) < FAT_BELOW_HU
 
     @property
     def suits_the_model(self) -> bool:
-        if self.greys.tissue is None:
+        if self._reads_hounsfield:
             return self.has_negative_values and self.findings.modality["CT"] >= 0.5
         if self._may_be_emission:
             return self.findings.modality["MR"] > 0.9
@@ -82,7 +83,7 @@ class Survey:
     @property
     def notices(self) -> tuple[str, ...]:
         notices = []
-        if self.greys.tissue is not None and self.modality == "CT" and not self.has_negative_values:
+        if not self._reads_hounsfield and self.modality == "CT" and not self.has_negative_values:
             notices.append("The scan looks like a CT, but is not in Hounsfield units. The original would do better.")
         if self._has_unit_spacing:
             notices.append("The header's voxels are 1 x 1 x 1 mm. If the true spacing was lost, the volumes are wrong.")
@@ -106,7 +107,7 @@ class Survey:
         require_grey_values(self.scan)
         may_be_ct = self.modality == "CT" or not (self._stated or self.suits_the_model)
         if may_be_ct and not self._may_be_emission:
-            require_hounsfield_units(self.scan, is_ct=self._stated == "CT" and self.greys.tissue is None)
+            require_hounsfield_units(self.scan, is_ct=self._stated == "CT" and self._reads_hounsfield)
 
     def require_suitable(self, organs: Sequence[str]) -> None:
         """Raises, with the cause, if no result for these organs could be trusted."""
@@ -138,7 +139,7 @@ class Survey:
         if self._has_unit_spacing and self.findings.stretched > _STRETCHED_ABOVE:
             raise InputError(_LOST_SPACING)
         if not self.suits_the_model:
-            if self.greys.tissue is None and not self.has_negative_values:
+            if self._reads_hounsfield and not self.has_negative_values:
                 raise InputError("The scan is not a CT in Hounsfield units, which is all this model can segment.")
             raise OrganNotFound(
                 f"{not_found(organs)} It does not look like a CT or MRI of the trunk. "

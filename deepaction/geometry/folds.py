@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from deepaction.geometry.icosphere import Icosphere
 
@@ -48,25 +47,35 @@ def folded_faces(vertices: np.ndarray, sphere: Icosphere) -> np.ndarray:
 def crossing_faces(vertices: np.ndarray, sphere: Icosphere, suspects: np.ndarray | None = None) -> np.ndarray:
     """The numbers of the faces that pass through another; given `suspects`, only the crossings that involve those."""
     corners = vertices.take(sphere.faces.T, axis=0)
-    low, high = corners.min(axis=0), corners.max(axis=0)
-    pairs = _near_pairs((low + high) / 2, (high - low).max(axis=1), suspects)
-    for axis in range(3):
-        pairs = pairs[:, low[:, axis].take(pairs).max(axis=0) <= high[:, axis].take(pairs).min(axis=0)]
+    is_suspect = (
+        np.isin(np.arange(len(sphere.faces)), suspects) if suspects is not None else np.ones(len(sphere.faces), bool)
+    )
+    pairs = _overlapping_pairs(corners.min(axis=0).T, corners.max(axis=0).T, is_suspect)
     first, second = (sphere.faces.T.take(side, axis=1) for side in pairs)
-    pairs = pairs[:, ~(first[:, None] == second).any(axis=(0, 1))]  # neighbours touch by right
+    pairs = pairs.compress(~(first[:, None] == second).any(axis=(0, 1)), axis=1)  # neighbours touch by right
     first, second = (corners.take(side, axis=1).astype(float) for side in pairs)
     return pairs[:, _pierces(first, second) | _pierces(second, first)].ravel()
 
 
-def _near_pairs(centres: np.ndarray, sizes: np.ndarray, suspects: np.ndarray | None) -> np.ndarray:
-    """(2, P) pairs that include all whose boxes overlap. The few large boxes are looked up apart from the rest."""
-    tree = KDTree(centres, balanced_tree=False, compact_nodes=False)
-    pairs, reach = np.empty((2, 0), int), sizes.max()
-    if suspects is None:
-        usual = np.quantile(sizes, 0.9)
-        pairs, suspects = tree.query_pairs(usual, p=np.inf, output_type="ndarray").T, np.flatnonzero(sizes > usual)
-    found = KDTree(centres[suspects]).sparse_distance_matrix(tree, reach, p=np.inf, output_type="ndarray")
-    return np.hstack([pairs, [suspects[found["i"]], found["j"]]])
+def _overlapping_pairs(low: np.ndarray, high: np.ndarray, is_suspect: np.ndarray) -> np.ndarray:
+    """(2, P) pairs of (3, F) boxes that overlap, of which one is suspect, the lower number first.
+
+    Each four faces of an icosphere in a row make one face of the coarser one, so the boxes form a tree as they stand.
+    """
+    if len(is_suspect) % 4:
+        return np.array(np.triu_indices(len(is_suspect), 1))
+    low, high, is_suspect = (
+        np.ascontiguousarray(x.reshape(-1, len(x.T) // 4, 4).transpose(0, 2, 1)) for x in (low, high, is_suspect)
+    )
+    apart = _overlapping_pairs(low.min(axis=1), high.max(axis=1), is_suspect[0].any(axis=0))
+    a, b = np.hstack([apart, np.tile(np.arange(low.shape[2]), (2, 1))])  # and each four among themselves
+    meet = is_suspect[0].take(a, axis=1)[:, None] | is_suspect[0].take(b, axis=1)
+    meet[:, :, apart.shape[1] :] &= ~np.tri(4, dtype=bool)[:, :, None]
+    for lows, highs in zip(low, high, strict=True):
+        meet &= lows.take(a, axis=1)[:, None] <= highs.take(b, axis=1)
+        meet &= highs.take(a, axis=1)[:, None] >= lows.take(b, axis=1)
+    child_of_a, child_of_b, pair = np.unravel_index(np.flatnonzero(meet), meet.shape)
+    return np.array([4 * a[pair] + child_of_a, 4 * b[pair] + child_of_b])
 
 
 def _pierces(triangles: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -16,7 +16,6 @@ from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.volume import Volume
 from deepaction.organs import CHECK_THIS, PARTIAL, label_of
 
-_LIKELY = 0.6  # that the mesh is on its organ at all
 _LEAST_IN_VIEW = 0.01  # of the mesh's volume
 
 
@@ -26,6 +25,7 @@ class OrganResult:
     mesh: Mesh  # closed; where the scan cuts the organ off, it goes on as a guess
     seen: np.ndarray  # (N,) whether each vertex is on a boundary that the scan shows
     mask: Volume  # 0 or 1, on a crop of the scan's grid
+    volume_ml: float  # of the voxels in the labelmap
     flags: tuple[str, ...]
     steps: tuple[Step, ...]  # the placement, then each action
     end_reason: str | None
@@ -49,20 +49,16 @@ class OrganResult:
         within = agent.scan.mm_outside(mesh.vertices) < 0
         padded = within & at_padding(mesh, agent.scan)
         seen, partial = within & ~padded, is_cut(mask, agent.scan) or bool(mesh.vertex_areas @ padded > 100 * CUT_CM2)
-        doubt = Doubt.of(agent.coarse_errors(last), last.expected_error_mm, mesh, seen, volume_ml)
+        review = agent.review(last)
+        doubt = Doubt.of(review.coarse_errors, last.expected_error_mm, mesh, seen, volume_ml)
         errors, error, loss = model.spec.calibration.applied(doubt)
-        doubtful = (
-            100 - loss < model.spec.check_below_dice or agent.survey.chance_at(agent.organ, mesh.centre) < _LIKELY
-        )
+        doubtful = 100 - loss < model.spec.check_below_dice or not review.is_on_organ
         flags = (PARTIAL,) * partial + (CHECK_THIS,) * doubtful
         label, name = label_of(agent.organ, model.spec.organs), model.card.get("name", "unnamed")
         steps, end_reason = tuple(episode.steps), episode.end_reason
-        return cls(label, mesh, seen, mask, flags, steps, end_reason, errors, error, 100 - loss, name, agent.scan)
-
-    @cached_property
-    def volume_ml(self) -> float:
-        """Of the voxels in the labelmap."""
-        return int(np.count_nonzero(self.mask.array)) * self.mask.voxel_ml
+        return cls(
+            label, mesh, seen, mask, volume_ml, flags, steps, end_reason, errors, error, 100 - loss, name, agent.scan
+        )
 
     @property
     def in_view(self) -> bool:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import SimpleITK as sitk
 
+from deepaction.agent.device import sparing_a_core
 from deepaction.agent.episode import Episode, Settings
 from deepaction.agent.scan_agent import ScanAgent
 from deepaction.errors import OrganNotFound
@@ -20,6 +21,8 @@ from deepaction.organs import label_of, not_found
 from deepaction.schema import build
 from deepaction.tasks.model_choice import agents_for
 from deepaction.tasks.organ_result import OrganResult
+
+_LARGE_VOXELS = 30e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +36,14 @@ class Segmentation:
     blank: sitk.Image | None = field(default=None, repr=False)  # made ahead, to become the labelmap
 
     @classmethod
-    def from_episodes(cls, episodes: Sequence[Episode[ScanAgent]], not_found: Sequence[str] = ()) -> "Segmentation":
+    def from_episodes(cls, episodes: Sequence[Episode[ScanAgent]]) -> "Segmentation":
         """The result of each episode as it stands. Where two organs overlap, the lower label keeps the voxels."""
         organs: dict[str, OrganResult] = {}
         for episode in sorted(episodes, key=lambda one: label_of(one.agent.organ, one.agent.model.spec.organs)):
             organs[episode.agent.organ] = OrganResult.of(episode, [organ.mask for organ in organs.values()])
         agent = episodes[0].agent
         notices = agent.scan.notices + agent.survey.notices
-        return cls(agent.scan, organs, tuple(not_found), agent.survey.modality, notices, str(agent.device))
+        return cls(agent.scan, organs, (), agent.survey.modality, notices, str(agent.device))
 
     @property
     def model_name(self) -> str:
@@ -88,18 +91,21 @@ def segment(
     Raises OrganNotFound if none of them is in the scan.
     """
     volume = read_volume(scan, series)
-    agents = agents_for(volume, organs, model, device, modality)
-
-    def run(agent: ScanAgent) -> Episode[ScanAgent]:
-        episode = episode_of(agent, settings)
-        episode.run()
-        return episode
-
-    episodes = run_each(agents, run)
-    # Clearing a large labelmap takes about as long as filling the mesh, and each needs only one core.
-    with ThreadPoolExecutor(1) as pool:
+    # Clearing a large labelmap takes one core about as long as finding the first organ takes the others.
+    with ThreadPoolExecutor(1) as pool, ExitStack() as meanwhile:
         blank = pool.submit(blank_labelmap, volume)
-        return replace(delivered(episodes, agents), blank=blank.result())
+        if volume.array.size > _LARGE_VOXELS:
+            meanwhile.enter_context(sparing_a_core())
+
+        def run(agent: ScanAgent) -> Episode[ScanAgent]:
+            episode = episode_of(agent, settings)
+            episode.propose()
+            meanwhile.close()
+            episode.run()
+            return episode
+
+        agents = agents_for(volume, organs, model, device, modality)
+        return replace(delivered(run_each(agents, run), agents), blank=blank.result())
 
 
 def run_each(agents: Sequence[ScanAgent], run: Callable[[ScanAgent], Episode[ScanAgent]]) -> list[Episode[ScanAgent]]:

@@ -101,7 +101,7 @@ class Lessons:
         )
         if case not in self._blocks:
             margin = self.spec.reach_mm + (12 if self.level else _START_RANGE_MM + 15)
-            self._blocks[case] = patient.blocks(organ, self.spec.voxel_mm, margin)
+            self._blocks[case] = patient.blocks(organ, self.spec.spacing_mm, margin)
         (block, distance), reshaping = self._blocks[case], _reshaping(truth, rng, amount)
         if reshaping:
             block = reshaping.painted(block, distance, rng)

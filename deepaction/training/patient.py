@@ -41,7 +41,7 @@ class Patient:
         chosen = np.linspace(0, len(ijk) - 1, _LABEL_POINTS).astype(int)
         return torch.from_numpy(transform_points(mask.ijk_to_ras, ijk[chosen])).float()
 
-    def blocks(self, organ: str, voxel_mm: float, margin_mm: float) -> tuple[Block, Tensor]:
+    def blocks(self, organ: str, voxel_mm: float | np.ndarray, margin_mm: float) -> tuple[Block, Tensor]:
         """The scan around the organ, and at the same voxels the signed distance to it."""
         truth = self.truths[organ]
         box = np.array([truth.surface.amin(0) - margin_mm, truth.surface.amax(0) + margin_mm])
