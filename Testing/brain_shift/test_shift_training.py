@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -53,10 +57,24 @@ def test_resects_layout_is_found(resect):
     assert pairs[2].ultrasound.name == "Case12-US-before.nii.gz"
 
 
-def test_cross_validation_scores_each_patient_with_a_model_that_never_saw_them(resect, tmp_path, capsys):
+@pytest.fixture
+def fine_tuning(tmp_path):
     sizes = ", ".join(f"{name} = {value}" for name, value in load_recipe("brain_shift_resect")["sizes"].items())
     (tmp_path / "r.toml").write_text(RECIPE.format(f'start_from = "shipped"\nreal_share = 1\nsizes = {{{sizes}}}'))
-    options = ["--folds", "2", "--recipe", str(tmp_path / "r.toml"), "--models", str(tmp_path), "--device", "cpu"]
+    return str(tmp_path / "r.toml")
+
+
+def test_two_processes_under_torchrun_train_one_model_together(resect, fine_tuning, tmp_path):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    train = ["-m", "deepaction", "train", fine_tuning, "--data", resect, "-o", tmp_path / "m.npz", "--device", "cpu"]
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    run = subprocess.run([*torchrun, "--nproc-per-node", "2", *train], env=environment, capture_output=True, text=True)
+    assert run.returncode == 0 and run.stderr.count("actor: step 3 of 3") == 1, run.stderr
+    assert len(load_shift_model(tmp_path / "m.npz", CPU).card["real_patients"]) == 4
+
+
+def test_cross_validation_scores_each_patient_with_a_model_that_never_saw_them(resect, fine_tuning, tmp_path, capsys):
+    options = ["--folds", "2", "--recipe", fine_tuning, "--models", str(tmp_path), "--device", "cpu"]
     assert main(["evaluate", str(resect), *options]) == 0
     printed = capsys.readouterr().out
     before, after = map(float, next(line for line in printed.splitlines() if "mean of 4" in line).split()[-2:])

@@ -15,7 +15,7 @@ from deepaction.geometry.volume import Volume
 # How a brain deforms beyond a rigid move: a sum of Gaussians, as (width, amplitude) in mm. The landmarks of
 # 18 RESECT patients are likeliest under amplitudes of 0.8 and 0.4; the rest is room for sweeps after resection.
 DEFORMATION = ((40.0, 1.2), (14.0, 0.5))
-FIELD_SPACING_MM = 3.0
+_GRID_MM, _MARGIN_MM = 3.0, 30
 
 
 def deformation_covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -78,19 +78,21 @@ class Warp:
 
     def least_jacobian(self) -> float:
         """The strongest local squeeze, as a ratio of volumes. At 0 or below the warp folds."""
-        origin, size = self._grid(margin_mm=30)
-        moved = self.grid_to_mri(origin, FIELD_SPACING_MM, size)
-        return float(np.linalg.det(np.stack(np.gradient(moved, FIELD_SPACING_MM, axis=(2, 1, 0)), -1)).min())
+        origin, size = _grid_around(self.knots, _GRID_MM)
+        moved = self.grid_to_mri(origin, _GRID_MM, size)
+        return float(np.linalg.det(np.stack(np.gradient(moved, _GRID_MM, axis=(2, 1, 0)), -1)).min())
 
-    def displacement_field(self, covering: np.ndarray) -> sitk.Image:
-        """ITK's form of `to_mri`: LPS vectors on a grid that holds the knots and the (N, 3) points `covering`."""
-        origin, size = self._grid(margin_mm=30, also=covering)
-        ijk_to_ras = affine(np.eye(3) * FIELD_SPACING_MM, origin)
-        nodes = transform_points(ijk_to_ras, np.indices(size[::-1].tolist()).transpose(1, 2, 3, 0)[..., ::-1])
-        vectors = (self.grid_to_mri(origin, FIELD_SPACING_MM, size) - nodes) @ LPS_TO_RAS[:3, :3]
-        return Volume(vectors[..., 0], ijk_to_ras).with_geometry(sitk.GetImageFromArray(vectors, isVector=True))
+    def displacement_field(self, covering: np.ndarray, spacing: float = _GRID_MM) -> sitk.Image:
+        """ITK's form of `to_mri`: LPS vectors on a grid 30 mm beyond the knots and the (N, 3) points `covering`."""
+        origin, size = _grid_around(np.concatenate([self.knots, covering]), spacing)
+        vectors = self.grid_to_mri(origin, spacing, size)
+        for axis, index in enumerate(np.indices(size[::-1].tolist(), sparse=True)[::-1]):
+            vectors[..., axis] -= origin[axis] + spacing * index
+        vectors *= LPS_TO_RAS.diagonal()[:3]
+        grid = Volume(vectors[..., 0], affine(np.eye(3) * spacing, origin))
+        return grid.with_geometry(sitk.GetImageFromArray(vectors, isVector=True))
 
-    def _grid(self, margin_mm: float, also: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        points = self.knots if also is None else np.concatenate([self.knots, also])
-        size = np.ceil((np.ptp(points, axis=0) + 2 * margin_mm) / FIELD_SPACING_MM).astype(int) + 1
-        return points.min(0) - margin_mm, size
+
+def _grid_around(points: np.ndarray, spacing: float) -> tuple[np.ndarray, np.ndarray]:
+    """Its origin and size."""
+    return points.min(0) - _MARGIN_MM, np.ceil((np.ptp(points, axis=0) + 2 * _MARGIN_MM) / spacing).astype(int) + 1

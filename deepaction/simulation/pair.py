@@ -17,6 +17,7 @@ from deepaction.simulation.tissue import Tissue, grow_tissue
 from deepaction.simulation.ultrasound import Probe, scan_ultrasound
 
 SEQUENCE_MIX = ("t1", "t1_contrast", "t1_contrast", "t1_contrast", "flair", "flair", "flair", "t2")
+_LANDMARKS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,6 @@ def simulate_pair(
     whole_head: bool = True,
     cavity: bool = False,
     textures: Sequence[torch.Tensor] = (),
-    landmarks: int = 15,
 ) -> Pair:
     """The MRI is a cube of `mri_mm`, around the whole head or around the sweep.
 
@@ -87,6 +87,6 @@ def simulate_pair(
     in_tissue = transform_points(mri.ras_to_ijk, shown[seen].numpy()).round().astype(int).clip(0, mri.size - 1)
     k, j, i = in_tissue.T[::-1]
     salience = (tissue.sulcus[k, j, i] + 0.2 * (tissue.tumour_mm[k, j, i].abs() < 0.5)).double().numpy() + 1e-4
-    chosen = chance.rng.choice(len(salience), landmarks, replace=False, p=salience / salience.sum())
+    chosen = chance.rng.choice(len(salience), _LANDMARKS, replace=False, p=salience / salience.sum())
     points = [positions[seen][chosen].double().numpy() for positions in (shown, voxels)]
     return Pair(mri, Volume(sweep.byte().numpy(), affine(offset=low)), points[0], points[1], shift, sequence)

@@ -23,9 +23,7 @@ WINDOW = 4  # descriptors to each side
 class Crops(NamedTuple):
     mri: torch.Tensor
     sweep: torch.Tensor
-    mri_tissues: (
-        torch.Tensor
-    )  # (descriptors, 4): the shares of sheet, cortex, ventricle and tumour; all 1 where unknown
+    mri_tissues: torch.Tensor  # (descriptors, 4): the shares of sheet, cortex, ventricle and tumour; 1s if unknown
     sweep_tissues: torch.Tensor
     sweep_to_mri: np.ndarray  # between voxel indices
     offset: np.ndarray  # the random part of its translation

@@ -18,6 +18,7 @@ from deepaction.errors import InputError
 from deepaction.files.resect import find_pairs
 from deepaction.simulation.chance import Chance
 from deepaction.simulation.pair import Pair
+from deepaction.training import processes
 from deepaction.training.brain_shift.calibration import calibrate, validation_scores
 from deepaction.training.brain_shift.contrastive import contrastive_loss
 from deepaction.training.brain_shift.crops import align_real, simulate_aligned
@@ -33,10 +34,12 @@ def train_registration(
     recipe: ShiftRecipe, data: Path, output: Path, device: str | None = None, without: Collection[str] = ()
 ) -> ShiftModel:
     """Writes the model to `output`, with checkpoints beside it. Nothing of the patients `without` is read."""
-    training = ShiftTraining(recipe, data, Run(output.with_suffix(".checkpoints"), recipe.seed), device, without)
-    training.train_descriptors()
-    training.model.card = training.card(training.train_actor())
-    training.model.save(output)
+    with processes.joined():
+        training = ShiftTraining(recipe, data, Run(output.with_suffix(".checkpoints"), recipe.seed), device, without)
+        training.train_descriptors()
+        training.model.card = training.card(training.train_actor())
+        if processes.rank() == 0:
+            training.model.save(output)
     return training.model
 
 
