@@ -25,6 +25,11 @@ ORGANS = {
 PARTIAL, CHECK_THIS = "partial", "check this"  # the flags of a result
 
 
+def spoken(organ: str) -> str:
+    """Its name as a sentence has it."""
+    return str(organ).replace("_", " ")
+
+
 def flag_suffix(flags: Sequence[str]) -> str:
     """What follows a name or a volume."""
     return f" ({', '.join(flags)})" if flags else ""
@@ -36,7 +41,7 @@ def require_known(organ: str, known: Sequence[str]) -> None:
 
 
 def not_found(organs: Sequence[str]) -> OrganNotFound:
-    return OrganNotFound(f"No {' or '.join(organs).replace('_', ' ')} found in the scan.")
+    return OrganNotFound(f"No {' or '.join(map(spoken, organs))} found in the scan.")
 
 
 def label_of(organ: str, among: Sequence[str]) -> int:

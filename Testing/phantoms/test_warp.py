@@ -44,9 +44,8 @@ def test_a_liver_that_the_scan_and_the_phantom_cut_off_is_flagged(demo):
     scan, source = demo[0].crop(np.zeros(3, int), demo[0].size - (0, 0, 38)), phantom()
     top = np.flatnonzero((source.array == 1).any(axis=(1, 2)))[0]
     result = deepaction.warp(source.crop(np.array([0, 0, top + 4]), source.size), scan, {"liver": 1})
-    assert {"partial", "partial in the phantom"} <= {*result.organs["liver"].flags} and "(partial" in result.summary()[
-        0
-    ]
+    assert {"partial", "partial in the phantom"} <= {*result.organs["liver"].flags}
+    assert "(partial" in result.summary()[0]
     assert dice_of(1, result.labels.array, patient().array[:-38]) > 85 and "Only one organ" in result.summary()[-1]
 
 
@@ -74,6 +73,8 @@ def test_an_organ_that_is_not_found_is_carried_along_and_reported(demo, monkeypa
         ({"left_kidney": AORTA}, "another shape"),
         ({"right_kidney": 4, "left_kidney": 3}, "wrong side of the left kidney"),
         ({"spleen": 4, "left_kidney": 2}, "wrong side"),
+        ({"spleen": 4}, "shaped like the left kidney"),
+        ({"liver": 1, "spleen": 4}, "shaped like the left kidney"),
         ({"left_kidney": 3}, "on the body's right"),
     ],
 )
@@ -126,6 +127,12 @@ def test_real_labels_warp_and_a_real_stomach_is_no_liver(real_data):
     warped = deepaction.warp(labels / "btcv_29.nii.gz", scan, organs).labels.array
     dice = {value: dice_of(value, warped, read_volume(labels / "btcv_21.nii.gz").array) for value in (6, 1, 2, 3, 7, 8)}
     assert np.mean([dice[value] for value in organs.values()]) > 88 and min(dice.values()) > 45, dice
+
+
+@pytest.mark.parametrize(("labels", "other"), [({"spleen": 3}, "left kidney"), ({"left_kidney": 1}, "spleen")])
+def test_a_real_left_kidney_and_spleen_do_not_pass_for_each_other(real_data, demo, labels, other):
+    with pytest.raises(deepaction.InputError, match=f"shaped like the {other}"):
+        deepaction.warp(real_data / "ct/labels13/btcv_21.nii.gz", demo[0], labels, modality="CT")
 
 
 def test_a_real_mri(real_data):

@@ -21,10 +21,11 @@ from deepaction.geometry.spline import Spline
 from deepaction.geometry.spline_fit import Match, SplineFit, Stiffness, fit_affine
 from deepaction.geometry.spline_folds import jacobian_range, without_folds
 from deepaction.geometry.volume import Volume
-from deepaction.organs import flag_suffix
+from deepaction.organs import flag_suffix, spoken
 from deepaction.tasks.model_choice import agents_for
 from deepaction.tasks.organ_result import OrganResult
-from deepaction.tasks.phantom import Labels, PhantomOrgan, organs_of, read_phantom, require_plausible
+from deepaction.tasks.phantom import Labels, PhantomOrgan, organs_of, read_phantom
+from deepaction.tasks.phantom_checks import require_plausible
 from deepaction.tasks.segment import delivered, run_each
 
 POOR_FIT, CUT_IN_PHANTOM = "poor fit", "partial in the phantom"
@@ -98,7 +99,11 @@ def warp(
     organs = organs_of(phantom, labels)
     agents = agents_for(scan, [*organs], model, device, modality)
     on_progress("Reading the phantom's organs…")
-    templates = {agent.organ: agent.template for agent in agents}
+    templates = {
+        name: ScanAgent(agent.model, name, agent.survey).template
+        for agent in agents
+        for name in agent.model.spec.organs
+    }
     require_plausible(organs, templates)
     meshes = {name: organ.fitted(templates[name]) for name, organ in organs.items()}
 
@@ -169,7 +174,7 @@ def _judged(found: OrganResult, organ: PhantomOrgan, warped: Volume) -> WarpedOr
 
 def _notices(guides: int, missing: tuple[str, ...]) -> tuple[str, ...]:
     notices = [
-        f"No {name.replace('_', ' ')} was found in the scan. The phantom's is carried along like any other label: "
+        f"No {spoken(name)} was found in the scan. The phantom's is carried along like any other label: "
         "remove it if the patient has none."
         for name in missing
     ]
