@@ -107,6 +107,7 @@ def test_a_csv_that_does_not_name_its_system_is_asked_about(tmp_path, text):
         ("a.csv", "label,r,a,s\nA,1,5,2,5,3,5\n", "more cells"),
         ("a.csv", "label,r (cm),a (cm),s (cm)\nA,1,2,3\n", "must be mm"),
         ("a.csv", "label,r,a,s\nA,1,2,3\nTotal,1,2,3\n", "Total row"),
+        ("a.fcsv", "# CoordinateSystem = RAS\n1,1,2,3\nTotal,1,2,3\n", "Total row"),
         ("a.csv", "Units: cm\nlabel,r,a,s\nA,1,2,3\n", "must be mm, got cm"),
         ("a.csv", "# unit = m\nA,1,2,3\n", "must be mm, got m"),
         ("a.csv", "# CoordinateSystem = RAS\nA,1,2,3\n# CoordinateSystem = LPS\nB,1,2,3\n", "two different"),

@@ -5,9 +5,10 @@ import nrrd
 import numpy as np
 import pydicom
 import pytest
-from cohorts.generated import PATIENT, write_series
+from cohorts.generated import PATIENT, small_scan, write_series
 
 from deepaction import InputError, Volume
+from deepaction.cli import main
 from deepaction.files.export import export_ending, write_segmentation
 from deepaction.files.images import read_volume
 from deepaction.geometry.transform import affine
@@ -74,6 +75,20 @@ def test_a_dicom_seg_needs_a_series_to_refer_to(tmp_path):
     with pytest.raises(InputError, match="lack StudyInstanceUID"):
         write_segmentation(result_on(read_volume(tmp_path / "series")), tmp_path / "organs.dcm")
     assert not (tmp_path / "organs.dcm").exists()
+
+
+def test_the_command_replaces_its_own_seg_among_the_slices_but_no_one_elses(tmp_path, capsys):
+    write_series(tmp_path, small_scan())
+    seg, uids = tmp_path / "liver.dcm", set()
+    command = ["segment", str(tmp_path), "-o", str(seg)]
+    for _ in range(2):
+        assert main(command) == 0
+        uids.add((header := pydicom.dcmread(seg)).SOPInstanceUID)
+    assert len(uids) == 2
+
+    header.Manufacturer = "Another"
+    header.save_as(seg)
+    assert main(command) == 2 and "also an input" in capsys.readouterr().err
 
 
 def test_a_seg_nrrd_is_a_labelmap_with_named_segments(tmp_path):

@@ -1,5 +1,6 @@
 import os
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -84,3 +85,20 @@ def test_links_are_followed_but_not_in_a_circle(tmp_path):
     os.symlink(tmp_path / "elsewhere", tmp_path / "scans/linked")
     os.symlink(tmp_path / "scans", tmp_path / "scans/circle")
     assert listed(tmp_path / "scans") == [("linked/", None, "waiting")]
+
+
+def test_a_damaged_header_that_claims_countless_volumes_gets_one_row(tmp_path):
+    sitk.WriteImage(TINY.to_image(), tmp_path / "a.nii")
+    with (tmp_path / "a.nii").open("r+b") as file:
+        file.seek(40)
+        file.write(np.array([7, 4, 5, 6, *[30_000] * 4], "<i2").tobytes())
+    (tmp_path / "b.nrrd").write_text("NRRD0004\ntype: uchar\ndimension: 4\nsizes: 4 5 6 30000\nencoding: raw\n\n")
+    assert listed(tmp_path) == [("a.nii", None, "waiting"), ("b.nrrd", None, "waiting")]
+
+
+def test_an_archive_with_a_damaged_file_name_fails_alone(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("é.dcm", "")
+    (tmp_path / "a.zip").write_bytes((tmp_path / "a.zip").read_bytes().replace("é".encode(), b"\xff\xff"))
+    write_series(tmp_path / "b", TINY)
+    assert listed(tmp_path) == [("a.zip", None, "failed"), ("b/", None, "waiting")]

@@ -295,3 +295,8 @@ def test_a_faulty_dataset_json_is_refused_by_cause(tmp_path, text, cause):
     (tmp_path / "dataset.json").write_text(text)
     with pytest.raises(InputError, match=cause):
         label_values(tmp_path, {"liver": (1,)})
+
+
+def test_a_dataset_json_is_found_in_any_letter_case(tmp_path):
+    (tmp_path / "Dataset.JSON").write_text('{"labels": {"liver": 6}}')
+    assert label_values(tmp_path, {"liver": (1,)}) == {"liver": (6,)}

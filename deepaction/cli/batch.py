@@ -14,6 +14,7 @@ from deepaction.cli.options import (
     show_progress,
 )
 from deepaction.errors import InputError, OrganNotFound
+from deepaction.modality import modality_code
 from deepaction.organs import ORGANS, require_known
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def add_parser(subparsers: Subparsers) -> None:
     parser.add_argument("--picture", action="store_true", help="also a full-size picture of each scan")
     parser.add_argument(
         "--modality",
-        type=lambda name: name.upper().replace("MRI", "MR"),
+        type=modality_code,
         choices=("CT", "MR"),
         help="what all the scans are: skips the checks of kind and orientation, and DICOM series that say otherwise",
     )

@@ -6,10 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-if TYPE_CHECKING:
-    from deepaction.agent.episode import Settings
+from typing import Any, TypeAlias
 
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -23,16 +20,15 @@ def add_model_and_device(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
 
 
+def add_series_and_modality(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--series", help="which DICOM series or volume of a 4D file: its number, or its UID")
+    parser.add_argument("--modality", help="CT or MR, to skip the check of what the scan is and how it is oriented")
+
+
 def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--beta", type=float, metavar="MM", help="the step size")
     parser.add_argument("--q-min", type=float, metavar="MM", help="stop when no action promises this much")
     parser.add_argument("--t-max", type=int, metavar="N", help="stop after this many actions")
-
-
-def changed_settings(settings: "Settings", options: argparse.Namespace) -> "Settings":
-    from dataclasses import replace
-
-    return replace(settings, **given_settings(options))
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:

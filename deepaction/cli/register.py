@@ -1,6 +1,7 @@
 """`deepaction register`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from deepaction.cli.options import (
     Subparsers,
     add_model_and_device,
     add_settings,
-    changed_settings,
+    given_settings,
     import_torch_quickly,
     native_output_hidden,
     say,
@@ -17,7 +18,7 @@ from deepaction.errors import InputError
 from deepaction.files.output import all_or_nothing, check_outputs
 
 if TYPE_CHECKING:
-    from deepaction.tasks.register import Registration
+    from deepaction.tasks.registration import Registration
 
 
 def add_parser(subparsers: Subparsers) -> None:
@@ -55,13 +56,14 @@ def run(options: argparse.Namespace) -> None:
         mri, ultrasound = read_volume(options.mri, options.series), read_volume(options.us)
 
     import_torch_quickly()
-    from deepaction.tasks.register import Registration, registration_episode
+    from deepaction.tasks.register import registration_episode
+    from deepaction.tasks.registration import Registration
 
     points, labels = (landmarks.points, landmarks.labels) if landmarks else (None, [])
     episode = registration_episode(
         mri, ultrasound, points, points_on=options.landmarks_on, model=options.model, device=options.device
     )
-    episode.settings = changed_settings(episode.settings, options)
+    episode.settings = replace(episode.settings, **given_settings(options))
     episode.run()
     result = Registration.from_episode(episode)
 

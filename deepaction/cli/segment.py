@@ -1,23 +1,22 @@
 """`deepaction segment`."""
 
 import argparse
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from deepaction import __version__
 from deepaction.cli.options import (
     Subparsers,
     add_model_and_device,
     add_organs,
+    add_series_and_modality,
     add_settings,
     given_settings,
     import_torch_quickly,
     native_output_hidden,
     say,
 )
-from deepaction.files.output import all_or_nothing, check_outputs, whole_file
+from deepaction.files.output import all_or_nothing, check_outputs
 from deepaction.organs import flag_suffix
 
 if TYPE_CHECKING:
@@ -35,19 +34,19 @@ def add_parser(subparsers: Subparsers) -> None:
     parser.add_argument("--mesh", type=Path, metavar="FILE", help="the surface, in LPS: .stl, .ply or .vtp")
     parser.add_argument("--report", type=Path, metavar="FILE.json", help="volume, flags, and each step's Q-values")
     parser.add_argument("--picture", type=Path, metavar="FILE.png", help="three slices with the outline")
-    parser.add_argument("--series", help="which DICOM series or volume of a 4D file: its number, or its UID")
-    parser.add_argument("--modality", help="CT or MR, to skip the check of what the scan is and how it is oriented")
+    add_series_and_modality(parser)
     add_model_and_device(parser)
     add_settings(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
-    from deepaction.files.export import export_ending, write_segmentation
-    from deepaction.files.images import data_files, read_volume, writing_notices
+    from deepaction.files.export import export_ending, guarded_files, write_report, write_segmentation
+    from deepaction.files.images import read_volume, writing_notices
+    from deepaction.files.meshes import write_mesh
 
     _check_endings(options)
-    inputs = [*data_files(options.scan), options.model]
+    inputs = [*guarded_files(options.scan, options.output), options.model]
     outputs = [options.output, options.report, options.picture]
     check_outputs([*outputs, *_mesh_paths(options.mesh, options.organ or ["liver"]).values()], inputs)
     with native_output_hidden():
@@ -62,14 +61,10 @@ def run(options: argparse.Namespace) -> None:
     with native_output_hidden(), all_or_nothing():
         write_segmentation(result, options.output)
         if options.mesh:
-            from deepaction.files.meshes import write_mesh
-
             for name, organ in result.organs.items():
                 write_mesh(organ.mesh, meshes[name])
         if options.report:
-            report = {"deepaction_version": __version__, **result.report(), "notices": notices}
-            with whole_file(options.report) as scratch:
-                scratch.write_text(json.dumps(report, indent=2) + "\n")
+            write_report(options.report, result.report() | {"notices": notices})
         if options.picture:
             draw(result, options.picture)
     say(summary(result), f"model: {result.model_name}", *notices)

@@ -5,7 +5,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from deepaction.cli.options import Subparsers, add_model_and_device, import_torch_quickly, native_output_hidden, say
+from deepaction.cli.options import (
+    Subparsers,
+    add_model_and_device,
+    add_series_and_modality,
+    import_torch_quickly,
+    native_output_hidden,
+    say,
+)
 from deepaction.errors import InputError
 from deepaction.files.output import all_or_nothing, check_outputs
 
@@ -26,8 +33,7 @@ def add_parser(subparsers: Subparsers) -> None:
     parser.add_argument(
         "--transform", type=Path, metavar="FILE", help="from the scan to the phantom: .h5, .tfm or .txt"
     )
-    parser.add_argument("--series", help="which DICOM series or volume of a 4D file: its number, or its UID")
-    parser.add_argument("--modality", help="CT or MR, to skip the check of what the scan is and how it is oriented")
+    add_series_and_modality(parser)
     add_model_and_device(parser)
     parser.set_defaults(run=run)
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from deepaction import __version__
 from deepaction.cohorts.plan import Plan
 from deepaction.cohorts.row import Measure, Row
 from deepaction.cohorts.scans import FoundScan, without_root
-from deepaction.cohorts.store import RESULTS, SETTINGS_FILE, Store, differences, write_json
+from deepaction.cohorts.store import RESULTS, SETTINGS_FILE, Store, differences
 from deepaction.errors import InputError, OrganNotFound
-from deepaction.files.export import write_segmentation
+from deepaction.files.export import write_report, write_segmentation
 from deepaction.files.images import writing_notices
 from deepaction.files.meshes import write_mesh
+from deepaction.files.model_file import CT_MODELS
 from deepaction.files.output import whole_file
 from deepaction.files.picture import write_picture
 from deepaction.files.segments import segments_of
@@ -51,7 +51,7 @@ def _check_options(plan: Plan) -> None:
     from deepaction.agent.device import choose_device
     from deepaction.agent.model import load_model
 
-    replace(load_model(plan.model or "ct_liver", choose_device(plan.device)).spec.settings, **plan.episode)
+    replace(load_model(plan.model or CT_MODELS["liver"], choose_device(plan.device)).spec.settings, **plan.episode)
 
 
 def _segment(plan: Plan, volume: Volume) -> "Segmentation":
@@ -75,8 +75,9 @@ def _segment_and_write(plan: Plan, scan: FoundScan) -> Row:
     row = replace(scan.row, status="done", modality=result.modality, model=result.model_name)
     row = replace(row, organs=organs, not_found=result.not_found)
     segmentations, notices = _write_segmentations(plan, result, row)
-    others = _write_meshes_and_report(plan, result, row) + _draw(plan, result, row)
-    return replace(row, message=" ".join(result.notices + notices), segmentations=segmentations, other_files=others)
+    notices = result.notices + notices
+    others = _write_meshes_and_report(plan, result, row, notices) + _draw(plan, result, row)
+    return replace(row, message=" ".join(notices), segmentations=segmentations, other_files=others)
 
 
 def _write_segmentations(plan: Plan, result: "Segmentation", row: Row) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -92,14 +93,14 @@ def _write_segmentations(plan: Plan, result: "Segmentation", row: Row) -> tuple[
     return names, tuple(dict.fromkeys(notices))
 
 
-def _write_meshes_and_report(plan: Plan, result: "Segmentation", row: Row) -> tuple[str, ...]:
+def _write_meshes_and_report(plan: Plan, result: "Segmentation", row: Row, notices: tuple[str, ...]) -> tuple[str, ...]:
     names = []
     for name, organ in result.organs.items() if plan.mesh else ():
         names.append(f"{RESULTS}/{row.name}_{name}.{plan.mesh}")
         write_mesh(organ.mesh, plan.output / names[-1])
     if plan.report:
         names.append(f"{RESULTS}/{row.name}.json")
-        write_json(plan.output / names[-1], {"deepaction_version": __version__, **result.report()})
+        write_report(plan.output / names[-1], result.report() | {"notices": notices})
     return tuple(names)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from deepaction.cohorts.row import Row, tally
 from deepaction.files.output import whole_file
+from deepaction.organs import spoken
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
@@ -59,7 +60,7 @@ def _parts(rows: Sequence[Row], thumbnail: Callable[[Row], bytes]) -> Iterator[s
 def _result(row: Row, jpeg: bytes) -> str:
     lines = [f"<b>{escape(row.title)}</b>"]
     for organ, finding in row.findings.items():
-        measure, text = row.organs.get(organ), escape(f"{organ.replace('_', ' ')}: {finding}")
+        measure, text = row.organs.get(organ), escape(f"{spoken(organ)}: {finding}")
         error = f" <small>expected error {measure.expected_error_mm:.1f} mm</small>" if measure else ""
         lines.append((text if measure and not measure.flags else f'<span class="flagged">{text}</span>') + error)
     notes = row.message, f"Modality: {row.modality}. Model: {row.model}.", *row.segmentations

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from deepaction.cohorts.row import Row
 from deepaction.errors import InputError
-from deepaction.files.output import whole_file
+from deepaction.files.output import write_json
 from deepaction.schema import build
 
 SETTINGS_FILE = "deepaction-batch.json"  # also marks the folder, so that no batch takes its labelmaps for scans
@@ -116,8 +116,3 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> str:
 
     changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     return "; ".join(f"{key} {shown(old.get(key))} instead of {shown(new.get(key))}" for key in changed)
-
-
-def write_json(path: Path, data: dict[str, Any]) -> None:
-    with whole_file(path) as scratch:
-        scratch.write_text(json.dumps(data, indent=2) + "\n")

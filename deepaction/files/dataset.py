@@ -49,10 +49,15 @@ def images_in(folder: Path) -> dict[str, Path]:
     return {name: path for path in paths if (name := path.name if path.is_dir() else image_stem(path))}
 
 
+def label_names_file(folder: PathLike) -> Path | None:
+    """The folder's dataset.json, in any letter case: to overlook it would be to take other values for the organs."""
+    return next((path for path in sorted(Path(folder).glob("*")) if path.name.lower() == "dataset.json"), None)
+
+
 def label_values(folder: PathLike, default: Labels) -> Labels:
     """What the folder's dataset.json calls each organ, its tumours included; without that file, `default`."""
-    path = Path(folder, "dataset.json")
-    if not path.exists():
+    path = label_names_file(folder)
+    if path is None:
         return default
     try:
         entries = json.loads(path.read_bytes())["labels"].items()

@@ -2,7 +2,6 @@
 
 import tempfile
 import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
@@ -99,7 +98,9 @@ def unpack(path: Path, folder: str) -> None:
             archive.extractall(folder)
     except RuntimeError as error:  # a password, or an unknown way of packing
         raise InputError(_UNPACK_IT) from error
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (InputError, OSError, MemoryError):
+        raise
+    except Exception as error:  # zipfile has no one error for a damaged archive
         raise InputError(DAMAGED) from error
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import highdicom as hd
@@ -23,6 +24,7 @@ _MAY_BE_EMPTY = (
 _REFERRED_TO = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 _SERIES_NUMBER = 300  # well after the scanner's own
 _LONGEST_LABEL = 64
+_MAKER = "DeepAction"
 
 
 def write_dicom_seg(result: Result, path: PathLike) -> None:
@@ -43,8 +45,8 @@ def write_dicom_seg(result: Result, path: PathLike) -> None:
                 series_description="DeepAction segmentation, research use only",
                 sop_instance_uid=hd.UID(),
                 instance_number=1,
-                manufacturer="DeepAction",
-                manufacturer_model_name="DeepAction",
+                manufacturer=_MAKER,
+                manufacturer_model_name=_MAKER,
                 software_versions=__version__,
                 device_serial_number="0",
                 content_label="DEEPACTION",
@@ -59,6 +61,14 @@ def write_dicom_seg(result: Result, path: PathLike) -> None:
             ) from error
         with whole_file(path) as scratch:
             dataset.save_as(scratch, enforce_file_format=True)
+
+
+def is_own_seg(path: PathLike) -> bool:
+    """Whether `write_dicom_seg` wrote this file."""
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # pydicom has no one error for a damaged file
+        header = pydicom.dcmread(path, stop_before_pixels=True)
+        return (header.Modality, header.Manufacturer) == ("SEG", _MAKER)
+    return False
 
 
 def _headers(paths: Sequence[Path], slice_gap: float) -> Sequence[pydicom.Dataset]:

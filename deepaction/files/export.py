@@ -1,10 +1,13 @@
 """Writing a segmentation in the format that its file name asks for."""
 
+import os
 from pathlib import Path
+from typing import Any
 
+from deepaction import __version__
 from deepaction.errors import InputError
-from deepaction.files.images import writable_ending, write_image
-from deepaction.files.output import PathLike
+from deepaction.files.images import data_files, writable_ending, write_image
+from deepaction.files.output import PathLike, write_json
 from deepaction.files.seg_nrrd import write_seg_nrrd
 from deepaction.files.segments import Result
 from deepaction.geometry.volume import Volume
@@ -28,6 +31,16 @@ def export_ending(path: PathLike, scan: Volume | None = None) -> str:
         ) from error
 
 
+def guarded_files(scan: Path, output: Path) -> list[Path]:
+    """The scan's `data_files`, less a DICOM SEG that an earlier run wrote among them as this `output`."""
+    files = data_files(scan)
+    if export_ending(output) != DICOM_SEG or not os.path.isfile(output):
+        return files
+    from deepaction.files.dicom_seg import is_own_seg
+
+    return [path for path in files if not (os.path.exists(path) and path.samefile(output) and is_own_seg(path))]
+
+
 def write_segmentation(result: Result, path: PathLike) -> None:
     """A plain labelmap, or with names, flags, colours and codes as .seg.nrrd or as DICOM SEG (.dcm)."""
     ending = export_ending(path, result.scan)
@@ -39,3 +52,7 @@ def write_segmentation(result: Result, path: PathLike) -> None:
         write_seg_nrrd(result, path)
     else:
         write_image(result.labelmap, path)
+
+
+def write_report(path: PathLike, report: dict[str, Any]) -> None:
+    write_json(path, {"deepaction_version": __version__, **report})

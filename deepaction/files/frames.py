@@ -8,27 +8,31 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from deepaction.errors import InputError
+from deepaction.files.itk_images import read_size
 from deepaction.files.nifti import read_header
+from deepaction.files.scan_checks import name_for_itk, require_room_for
 
 
 def count_frames(path: Path) -> int:
     """1 for a file that cannot be used: reading it will say why."""
     try:
         return _nifti_frames(path) if path.name.lower().endswith((".nii", ".nii.gz")) else _itk_frames(path)
-    except (InputError, OSError, EOFError, RuntimeError, UnicodeError, zlib.error):
+    except (InputError, OSError, EOFError, RuntimeError, zlib.error):
         return 1
 
 
 def _nifti_frames(path: Path) -> int:
     with path.open("rb") as raw:
         count, *size = read_header(gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)[0]["dim"]
-    return math.prod(map(int, size[3:count]))
+    size = [*map(int, size[:count])]
+    require_room_for(size, path)
+    return math.prod(size[3:])
 
 
 def _itk_frames(path: Path) -> int:
     reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path).encode().decode())  # a name that is no Unicode would abort the process
+    reader.SetFileName(name_for_itk(path))
     reader.SetImageIO("NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO")
-    reader.ReadImageInformation()
+    read_size(reader, path)
     is_colour = reader.GetPixelID() == sitk.sitkVectorUInt8 and reader.GetNumberOfComponents() in (3, 4)
     return 1 if is_colour else math.prod(reader.GetSize()[3:]) * reader.GetNumberOfComponents()

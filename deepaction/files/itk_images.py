@@ -33,14 +33,19 @@ def read_itk_file(path: Path, image_io: str, series: str | int | None) -> Volume
     reader.SetImageIO(image_io)
     header = _header(path)
     with itk_errors(DAMAGED):
-        reader.ReadImageInformation()
-        components = [reader.GetNumberOfComponents()] * (reader.GetNumberOfComponents() > 1)
-        require_room_for([*reader.GetSize(), *components], None if path.suffix.lower() in DETACHED else path)
+        read_size(reader, path)
         if re.search(rb"^CompressedData *= *true", header, re.MULTILINE | re.IGNORECASE):
             _require_intact_metaimage(path, header)
         volume = volume_of(reader.Execute(), series)
     unit = re.search(rb'^space ?units: *"([^"]+)"', header, re.MULTILINE | re.IGNORECASE)  # which ITK ignores
     return in_millimetres(volume, unit[1].decode(errors="replace")) if unit else volume
+
+
+def read_size(reader: sitk.ImageFileReader, path: Path) -> None:
+    """Have `reader` read the header, and refuse a size that cannot be."""
+    reader.ReadImageInformation()
+    components = [reader.GetNumberOfComponents()] * (reader.GetNumberOfComponents() > 1)
+    require_room_for([*reader.GetSize(), *components], None if path.suffix.lower() in DETACHED else path)
 
 
 def volume_of(image: sitk.Image, series: str | int | None) -> Volume:

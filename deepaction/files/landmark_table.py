@@ -66,8 +66,8 @@ def read_table(text: str, default_header: str | None) -> tuple[list[list[float]]
             raise InputError(f"the point in line {line} has not been placed: place it or delete it.")
         points.append([_number(cells[n], line, names[n]) for n in axes])
         label = "" if label_at is None else cells[label_at]
-        if label.lower() in _SUMMARY_LABELS:
-            raise InputError(f"line {line} looks like a {label} row and not a landmark: delete or rename it.")
+        if summary := next((cell for cell in (label, cells[0]) if cell.lower() in _SUMMARY_LABELS), None):
+            raise InputError(f"line {line} looks like a {summary} row and not a landmark: delete or rename it.")
         labels.append(label if default_header else label.removeprefix("'"))
     return points, labels, next(iter(systems), None)
 

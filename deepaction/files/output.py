@@ -1,5 +1,6 @@
 """Outputs appear whole or not at all, and never replace an input."""
 
+import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -7,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from deepaction.errors import InputError
 
@@ -49,6 +51,11 @@ def whole_file(path: PathLike) -> Iterator[Path]:
         yield scratch
         _require_room_to_spare(scratch)
         pending.moves.append((scratch, target))
+
+
+def write_json(path: PathLike, data: dict[str, Any]) -> None:
+    with whole_file(path) as scratch:
+        scratch.write_text(json.dumps(data, indent=2) + "\n")
 
 
 def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:

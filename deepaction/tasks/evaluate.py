@@ -9,7 +9,16 @@ import numpy as np
 from deepaction.agent.device import choose_device
 from deepaction.agent.model import load_model
 from deepaction.errors import InputError, OrganNotFound
-from deepaction.files.dataset import Case, Labels, describe_labels, find_cases, images_in, label_values, organ_mask
+from deepaction.files.dataset import (
+    Case,
+    Labels,
+    describe_labels,
+    find_cases,
+    images_in,
+    label_names_file,
+    label_values,
+    organ_mask,
+)
 from deepaction.files.output import PathLike
 from deepaction.geometry.metrics import Scores, score
 from deepaction.geometry.volume import Volume
@@ -40,7 +49,7 @@ def evaluate(
     ours: Labels = {organ: (label_of(organ, known),) for organ in organs}
     theirs, ready = label_values(folder, ours), images_in(Path(results)) if results else {}
     if results:
-        if theirs != ours and not Path(results, "dataset.json").exists():
+        if theirs != ours and not label_names_file(results):
             raise InputError(
                 f"The labels in {folder} are {describe_labels(theirs)}, and ours are {describe_labels(ours)}. "
                 f"Put a dataset.json that names the results' values into {results}."
