@@ -16,7 +16,7 @@ from deepaction.slicer_support.runner import Case
 from deepaction.slicer_support.scan import Scan
 from deepaction.slicer_support.stepping_logic import RESUMED
 from DeepActionSegLib import corrections, one_click, segment_writer
-from DeepActionSegLib.organ_episodes import OrganEpisodes
+from DeepActionSegLib.organ_episodes import CHECK_SIZE, OrganEpisodes
 from DeepActionSegLib.organ_segment import OrganSegment
 from DeepActionSegLib.origin import Origin, require_same_meshes
 from DeepActionSegLib.segment_writer import AskAboutEdits, Edits
@@ -84,6 +84,8 @@ class DeepActionSegLogic(OrganEpisodes):
 
         self.tidy()
         self._begin(Scan.shown_by(self.volume), work, None)
+        if where is None:  # to place it by hand is to vouch for the scan
+            self.parameters.set(CHECK_SIZE, True)
         if self.points is None and (earlier := self.result):
             self._set_points(earlier.corrections)
 
@@ -131,10 +133,14 @@ class DeepActionSegLogic(OrganEpisodes):
             raise
 
     def deliver(self) -> None:
-        refused, scan = self._follow_points(), self.scan
-        steps = self.history.steps
-        found = self.compute(self.case(), steps, lambda episode, progress: one_click.fill([episode], progress))
-        self._write(scan, found)
+        refused, scan, check_size = self._follow_points(), self.scan, self.parameters.get(CHECK_SIZE)
+
+        def work(episode: Episode, progress: Progress) -> "Segmentation":
+            if check_size:
+                one_click.require_likely_size(episode)
+            return one_click.fill([episode], progress)
+
+        self._write(scan, self.compute(self.case(), self.history.steps, work))
         if refused:
             raise refused[0]
 

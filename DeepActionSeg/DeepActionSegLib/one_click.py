@@ -11,10 +11,10 @@ from deepaction.errors import DeepActionError, OrganNotFound
 from deepaction.files.images import read_volume
 from deepaction.files.model_file import CT_MODELS, MULTI_MODAL_MODEL
 from deepaction.geometry.volume import Volume
+from deepaction.organs import spoken
 from deepaction.slicer_support.background import Progress
 from deepaction.slicer_support.stepping_logic import run_episode
 from DeepActionSegLib import corrections
-from DeepActionSegLib.organ_segment import title_of
 
 if TYPE_CHECKING:
     from deepaction.agent.scan_agent import ScanAgent
@@ -69,8 +69,15 @@ def run(episodes: Sequence[Episode], points: Mapping[str, np.ndarray], progress:
     return outcome
 
 
+def require_likely_size(episode: Episode) -> None:
+    """Raises where `run` would have: the size of the finished mesh may show that the scan's spacing is lost."""
+    from deepaction.tasks.segment import run_each
+
+    run_each([episode.agent], lambda _agent: episode)
+
+
 def place(episode: Episode, progress: Progress, where: Any = None) -> None:
-    progress.report(f"Finding the {title_of(episode.agent.organ).lower()}…")
+    progress.report(f"Finding the {spoken(episode.agent.organ)}…")
     episode.place(where)
 
 

@@ -17,7 +17,8 @@ from DeepActionSegLib import alignment, corrections, segment_writer
 from DeepActionSegLib.organ_segment import OrganSegment, segmentation_holding, title_of
 from DeepActionSegLib.shelf import Shelf, Shelved
 
-_OF_THE_EPISODE = "EndReason", "RecordedSettings", "EpisodeModel"  # parameters that go to the shelf with it
+CHECK_SIZE = "CheckSize"  # set for an episode that the locator placed, outside the one click
+_OF_THE_EPISODE = "EndReason", "RecordedSettings", "EpisodeModel", CHECK_SIZE  # they go to the shelf with it
 
 
 class OrganEpisodes(SteppingLogic):
@@ -175,7 +176,7 @@ class OrganEpisodes(SteppingLogic):
             return None, ""
 
     def _episode_of(self, steps: list[Step], end_reason: str | None, model_name: str | None) -> Shelved:
-        saved = dict(zip(_OF_THE_EPISODE, (end_reason, self.changed_settings, model_name), strict=True))
+        saved = dict(zip(_OF_THE_EPISODE, (end_reason, self.changed_settings, model_name, None), strict=True))
         return Shelved(steps, len(steps) - 1, corrections.positions_in(steps), saved)
 
     def _take_up(self, scan: Scan, episode: Shelved) -> None:
@@ -195,7 +196,7 @@ class OrganEpisodes(SteppingLogic):
     def _remove_episode(self) -> None:
         stop_placing(self.points)
         self.parameters.remove("Corrections")
-        for name in "Frame", "Fingerprint", "EpisodeModel":
+        for name in "Frame", "Fingerprint", *_OF_THE_EPISODE:
             self.parameters.set(name, None)
         super().discard_episode()
 

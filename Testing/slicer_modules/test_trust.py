@@ -95,6 +95,23 @@ def test_choosing_a_label_or_colour_volume_says_why_it_will_not_do(user, module,
     assert user.find("Volume").currentNode() is volume
 
 
+def test_a_lost_spacing_is_refused_also_by_steps_unless_the_user_places_the_template(
+    logic, volume, engine_result, monkeypatch
+):
+    require = Survey.require_likely_sizes
+    monkeypatch.setattr(Survey, "require_likely_sizes", lambda self, ratios: require(self, np.divide(ratios, 8)))
+    monkeypatch.setattr(Survey, "_has_unit_spacing", True)
+    logic.volume = volume
+    for act in logic.segment, logic.run_to_end, lambda: (logic.back(), logic.stop_here()):
+        with pytest.raises(deepaction.InputError, match="spacing seems to be lost"):
+            act()
+    assert logic.output is None
+
+    logic.place(engine_result.mesh.centre)
+    logic.run_to_end()
+    assert "1 x 1 x 1 mm" in logic.result.notes["notices"][0]
+
+
 def test_a_2d_image_and_labels_loaded_as_a_scan_are_refused(logic, demo, engine_result):
     labels = scenes.on_grid(engine_result.mask, demo).astype(np.uint8)
     for array, cause in (demo.array[60:61], "2D image"), (labels, "label volume"):
