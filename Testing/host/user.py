@@ -146,9 +146,8 @@ class User:
         rows = [row for row in range(table.rowCount()) if not table.isRowHidden(row)]
         columns = [column for column in range(table.columnCount()) if not table.isColumnHidden(column)]
         headings = [table.horizontalHeaderItem(column).text().replace("\n", " ") for column in columns]
-        return dict(
-            zip(headings, ([table.item(row, column).text() for row in rows] for column in columns), strict=True)
-        )
+        cells = ([table.model().index(row, column).data() or "" for row in rows] for column in columns)
+        return dict(zip(headings, cells, strict=True))
 
     def once(self, condition, act):
         """Act as soon as the condition holds, even while a click is still being handled."""

@@ -79,6 +79,15 @@ def test_the_timeline_table_and_sequence_browser_move_together(user, logic):
     assert display.GetSegmentVisibility3D(segment_id)
 
 
+def test_the_table_keeps_no_values_of_an_earlier_episode(user, logic):
+    for name in "Step", "Step", "Reset", "Stop here":
+        user.click(name)
+    logic.correct(scenes.beside_the_surface(logic.history.steps[0].mesh))
+    assert user.reads_table("Steps") == {"Action": ["Placement", "Correction"]}
+    user.click("Step")
+    assert [bool(text) for text in user.reads_table("Steps")["Rotation"]] == [False, False, True]
+
+
 def test_keys_step_while_the_buttons_show(user, logic):
     for keys, position in ("Alt+Right", 0), ("Alt+Right", 1), ("Alt+Right", 2), ("Alt+Left", 1):
         user.press(keys)

@@ -18,6 +18,7 @@ class StepTable(Table):
         super().__init__("Steps", tip, lines)
         self.widget.connect("currentCellChanged(int,int,int,int)", lambda row: on_choice(row))
         self._steps: list[Step] = []
+        self._names: list[str] = []
 
     def show(self, steps: list[Step], values: Values, position: int) -> None:
         table = self.widget
@@ -33,9 +34,9 @@ class StepTable(Table):
         self.lay_out(["Action", *map(action_title, names)], len(steps))
         self.widget.setVerticalHeaderLabels([str(row) for row in range(self.widget.rowCount)])
         for row, step in enumerate(steps):
-            if self._steps[row : row + 1] != [step]:
+            if names != self._names or self._steps[row : row + 1] != [step]:
                 self.put(row, 0, action_title(step.action))
                 for column, name in enumerate(names, 1):
                     text = f"{values[row][name]:z.2f}" if name in values[row] else ""
                     self.put(row, column, text, action_colour(name) if name == step.action else None)
-        self._steps = steps
+        self._steps, self._names = steps, names
