@@ -40,6 +40,10 @@ def into_frame(node: Node, frame: Node | None) -> vtk.vtkGeneralTransform:
     return transform_between(frame_of(node), frame)
 
 
+def to_world(points: np.ndarray, frame: Node | None) -> np.ndarray:
+    return transformed(points, transform_between(frame, None))
+
+
 def probe(transform: vtk.vtkAbstractTransform, corners: np.ndarray) -> np.ndarray:
     """Where a transform takes 27 points in the box of these corners: enough to notice that it has changed."""
     axes = np.linspace(corners.min(axis=0), corners.max(axis=0), 3).T

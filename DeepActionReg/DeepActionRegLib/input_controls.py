@@ -8,10 +8,11 @@ import slicer
 from deepaction.files.landmarks import Landmarks, UnknownCoordinateSystem, write_landmarks
 from deepaction.files.output import check_outputs
 from deepaction.slicer_support import views
-from deepaction.slicer_support.nodes import Node, transform_between, transformed
+from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from DeepActionRegLib import landmark_nodes, overlay
+from DeepActionRegLib.frames import to_world
 from DeepActionRegLib.image_pair import guess_pair
 from DeepActionRegLib.inputs import ROLES, VOLUME, on_ultrasound
 from DeepActionRegLib.logic import DeepActionRegLogic
@@ -29,9 +30,8 @@ class InputControls:
             role: controls.node_selector(role, kind, _NONE[role], partial(self._choose, role))
             for role, kind in ROLES.items()
         }
-        self.selectors[
-            "Reference"
-        ].toolTip = "The landmarks' true places, to measure errors. The agent never sees them."
+        tip = "The landmarks' true places, to measure errors. The agent never sees them."
+        self.selectors["Reference"].toolTip = tip
         self._side = qt.QComboBox()
         self._side.objectName = "Side"
         self._side.toolTip = "The image that the landmarks were placed on. They are carried to the other."
@@ -103,5 +103,5 @@ class InputControls:
             estimate, sources = correction.estimate, self._logic.inputs.nodes
             stored = [node.GetStorageNode().GetFileName() for node in sources if node.GetStorageNode()]
             check_outputs([path], stored + [node.GetAttribute(landmark_nodes.SOURCE_FILE) for node in sources])
-            in_world = transformed(estimate.points, transform_between(self._logic.results.frame, None))
+            in_world = to_world(estimate.points, self._logic.results.frame)
             write_landmarks(path, Landmarks(in_world, estimate.labels), estimate.columns())

@@ -8,11 +8,12 @@ import slicer
 
 from deepaction.errors import InputError
 from deepaction.slicer_support import markups, views
-from deepaction.slicer_support.nodes import Node, transform_between, transformed
+from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from deepaction.slicer_support.panel.table import Table
 from DeepActionRegLib.estimate import Estimate, in_force
+from DeepActionRegLib.frames import to_world
 from DeepActionRegLib.landmark_nodes import EXTRAPOLATED
 from DeepActionRegLib.logic import DeepActionRegLogic
 
@@ -65,9 +66,7 @@ class LandmarkControls:
         self._moves.text = f"{count} moved by hand. {_HINT}" if count else _HINT
         self._moves.visible = adjustable is not None and bool(count or adjustable.estimate.labels)
         if estimate and estimate.labels:
-            self._places = transformed(
-                estimate.points if shows_found else estimate.given, transform_between(frame, None)
-            )
+            self._places = to_world(estimate.points if shows_found else estimate.given, frame)
         self._errors.text = self._list(estimate, frame) if estimate and estimate.labels else ""
         self._table.widget.visible = bool(estimate and estimate.labels)
         self._errors.visible = bool(self._errors.text)

@@ -6,12 +6,13 @@ import slicer
 import vtk
 
 from deepaction.slicer_support import hiding, markups, views
-from deepaction.slicer_support.nodes import Node, transform_between, transformed
+from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.module_panel import ModulePanel
-from deepaction.slicer_support.panel.settings_controls import SettingsControls, device_text
+from deepaction.slicer_support.panel.settings_controls import SettingsControls
 from deepaction.slicer_support.panel.stepping_controls import SteppingControls
 from DeepActionRegLib.apply_controls import ApplyControls
+from DeepActionRegLib.frames import to_world
 from DeepActionRegLib.input_controls import InputControls
 from DeepActionRegLib.landmark_controls import LandmarkControls
 from DeepActionRegLib.logic import DeepActionRegLogic
@@ -27,7 +28,7 @@ class Panel(ModulePanel[DeepActionRegLogic]):
     def __init__(self, logic: DeepActionRegLogic) -> None:
         super().__init__(logic)
         activity = self._activity
-        self._inputs, self._result = InputControls(logic, activity), ResultDisplay(logic, activity)
+        self._inputs, self._result = InputControls(logic, activity), ResultDisplay(logic, activity, self._labels)
         self._landmarks, self._apply = LandmarkControls(logic, activity), ApplyControls(logic, activity)
         self._details, self._drawing = ErrorDetails(logic), ShiftDisplay()
         self._stepping = SteppingControls(logic, activity, self._details)
@@ -36,24 +37,19 @@ class Panel(ModulePanel[DeepActionRegLogic]):
         logic.on_begun, logic.on_delivered = self._show_sweep, self._show_result
 
         tip = "Match the MRI to the ultrasound, move the landmarks and warp the MRI."
-        self._correct = controls.button("Correct brain shift", tip, activity.command(self._run))
-        controls.emphasise(self._correct, 1.4).minimumHeight = 52
+        self._correct = controls.main_button(controls.button("Correct brain shift", tip, activity.command(self._run)))
         tip = "Put every node back, and delete the results and the steps."
         self._remove = controls.button("Remove correction", tip, activity.command(self._remove_correction))
         buttons = controls.row(*self._landmarks.buttons, self._inputs.save)
         shifts = controls.section("Shifts and errors", self._inputs.reference_row, *self._landmarks.rows, buttons)
         apply = controls.section("Apply to other nodes", self._apply.widget)
         self._watch = controls.section("Watch and step", self._stepping.widget)
-        self._watch.connect("contentsCollapsed(bool)", self._update_soon)
         phantom = controls.section("Warp a phantom", self._phantom.widget)
         advanced = controls.section("Advanced", *self._settings.rows, self._remove)
         top = controls.form(*self._inputs.rows, self._correct)
         sections = controls.form(shifts, apply, self._watch, phantom, advanced)
-        activity.locked = [top, sections]
-        self._device, notice = controls.label("Device"), controls.label("Notice", controls.RESEARCH_USE)
-        self.widget = controls.form(top, activity.widget, self._result.widget, sections, self._device, notice)
         self._selectors = [*self._inputs.selectors.values(), self._apply.selector, *self._phantom.selectors]
-        self._watcher.watch(self._events())
+        self._lay_out(top, sections, self._result.widget)
 
     def _run(self) -> None:
         self._stepping.pause()
@@ -62,7 +58,7 @@ class Panel(ModulePanel[DeepActionRegLogic]):
     def _show_sweep(self) -> None:
         logic = self._logic
         self._result.switch(corrected=False)
-        points = transformed(logic.history.steps[0].state.points, transform_between(logic.inputs.pair.frame, None))
+        points = to_world(logic.history.steps[0].state.points, logic.inputs.pair.frame)
         views.centre_slices(points)
         views.zoom_slices(points)
         views.centre_cameras(points)
@@ -90,17 +86,12 @@ class Panel(ModulePanel[DeepActionRegLogic]):
             yield from self._phantom.events()
 
     def _followers(self) -> list[Callable[[], None]]:
-        return [self._inputs.follow_views, self._landmarks.follow_user, self._look]
-
-    def _look(self) -> None:
-        if not self._watch.collapsed:
-            self._stepping.look_ahead()
+        return [self._inputs.follow_views, self._landmarks.follow_user]
 
     def _show(self) -> None:
         logic = self._logic
         self._correct.enabled = self._stepping.widget.enabled = bool(logic.inputs["MRI"] and logic.inputs["Ultrasound"])
         self._remove.enabled = bool(logic.results.all or logic.history)
-        self._device.text = device_text(logic)
         for part in self._inputs, self._result, self._apply, self._phantom, self._settings:
             part.show()
         if self._watch.collapsed:
@@ -132,6 +123,3 @@ class Panel(ModulePanel[DeepActionRegLogic]):
         self._stepping.hide()
         self._landmarks.hide()
         self._drawing.hide(self._logic.parameters)
-
-    def _remark(self, text: str) -> None:
-        self._result.remark(text)

@@ -6,7 +6,7 @@ from functools import partial
 import qt
 import slicer
 
-from deepaction.organs import ORGANS
+from deepaction.organs import ORGANS, spoken
 from deepaction.slicer_support import views
 from deepaction.slicer_support.nodes import Node, points_between
 from deepaction.slicer_support.panel import controls
@@ -25,7 +25,7 @@ class PhantomControls:
         ]
         self._boxes = {organ: qt.QComboBox() for organ in ORGANS}
         for organ, box in self._boxes.items():
-            box.objectName = f"Phantom's {ORGANS[organ].title.lower()}"
+            box.objectName = f"Phantom's {spoken(organ)}"
             box.toolTip = "The phantom's segment for this organ. The more organs are given, the better the warp."
             box.connect("activated(int)", partial(self._choose_segment, organ))
         tip = "Carry the phantom's organs onto the patient's, and warp every segment with them."

@@ -8,6 +8,7 @@ import qt
 from deepaction.slicer_support import views
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
+from deepaction.slicer_support.panel.result_labels import ResultLabels
 from DeepActionRegLib import overlay
 from DeepActionRegLib.estimate import Estimate
 from DeepActionRegLib.logic import DeepActionRegLogic
@@ -21,10 +22,8 @@ _OTHER_STEPS = "The correction in the scene is from an earlier run. It is replac
 
 
 class ResultDisplay:
-    def __init__(self, logic: DeepActionRegLogic, activity: Activity) -> None:
-        self._logic = logic
-        self._headline = controls.emphasise(controls.label("Result"), 1.2)
-        self._details, self._remark = controls.label("Details"), controls.emphasise(controls.label("Remark"))
+    def __init__(self, logic: DeepActionRegLogic, activity: Activity, labels: ResultLabels) -> None:
+        self._logic, self._labels = logic, labels
         before, after = (activity.command(partial(self.switch, corrected)) for corrected in (False, True))
         self._before = controls.button("Before", "Show the MRI as it was", before, checkable=True, keys="Alt+PgUp")
         self._after = controls.button("After", "Show the corrected MRI", after, checkable=True, keys="Alt+PgDown")
@@ -32,8 +31,7 @@ class ResultDisplay:
         self._blend.objectName, self._blend.maximum = "Blend", 100
         self._blend.toolTip = "How strongly the ultrasound shows over the MRI."
         self._blend.connect("valueChanged(int)", lambda percent: overlay.set_opacity(percent / 100))
-        self._switch = controls.row(self._before, self._after, qt.QLabel("  Ultrasound:"), self._blend)
-        self.widget = controls.form(self._headline, self._details, self._remark, self._switch)
+        self.widget = controls.row(self._before, self._after, qt.QLabel("  Ultrasound:"), self._blend)
 
     @property
     def shows_before(self) -> bool:
@@ -49,23 +47,20 @@ class ResultDisplay:
 
     def show(self) -> None:
         logic, current = self._logic, self._logic.current
-        self._headline.text, self._details.text = _summary(current.estimate) if current else ("", "")
-        self._switch.visible = current is not None
+        if current:
+            self._labels.show(*_summary(current.estimate), self._remark())
+        else:
+            self._labels.show(remark=_OTHER_IMAGES if logic.correction else "")
+        self.widget.visible = current is not None
         self._after.enabled = logic.results.volume is not None
         self._before.checked = views.shown_volume() is logic.inputs["MRI"]
         self._after.checked = self._after.enabled and views.shown_volume() is logic.results.volume
         controls.set_quietly(self._blend, "value", round(100 * overlay.opacity()))
-        if not current:
-            self.remark(_OTHER_IMAGES if logic.correction else "")
-        elif logic.history and not logic.adjustable:
-            self.remark(_OTHER_STEPS)
-        else:
-            self.remark(_OTHER_LANDMARKS if logic.landmarks_changed else "")
 
-    def remark(self, text: str) -> None:
-        self._remark.text = text
-        for label in self._headline, self._details, self._remark:
-            label.visible = bool(label.text)
+    def _remark(self) -> str:
+        if self._logic.history and not self._logic.adjustable:
+            return _OTHER_STEPS
+        return _OTHER_LANDMARKS if self._logic.landmarks_changed else ""
 
 
 def _summary(estimate: Estimate) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from vtk.util.numpy_support import numpy_to_vtk
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
 from deepaction.slicer_support import hiding
-from deepaction.slicer_support.nodes import Node, add_node, put_under, share_transform
+from deepaction.slicer_support.nodes import Node, add_drawing, put_under, share_transform
 from deepaction.slicer_support.parameters import Parameters
 from deepaction.slicer_support.scan import Scan
 from DeepActionRegLib import landmark_nodes
@@ -67,8 +67,7 @@ class ShiftDisplay:
 
     def _model(self, parameters: Parameters, role: str, name: str, colour: tuple[float, float, float]) -> Node:
         if (model := parameters.reference(role)) is None:
-            model = add_node("vtkMRMLModelNode", name, temporary=True)
-            model.SetSelectable(False)  # or a dragged landmark would stick to it
+            model = add_drawing(name)
             model.GetDisplayNode().SetColor(*colour)
             model.GetDisplayNode().SetAmbient(0.25)
             parameters.set_reference(role, model)

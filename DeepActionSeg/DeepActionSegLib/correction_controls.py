@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from deepaction.organs import spoken
 from deepaction.slicer_support import markups, views
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from DeepActionSegLib.logic import DeepActionSegLogic
-from DeepActionSegLib.organ_segment import title_of
 
 
 class CorrectionControls:
@@ -42,7 +42,7 @@ class CorrectionControls:
         count = len(markups.placed_points(logic.points))
         if not logic.history and (result := logic.result):
             count = len(result.corrections)
-        organ = title_of(logic.organ).lower()
+        organ = spoken(logic.organ)
         self._hint.text = f"Where the {organ}'s outline is wrong, click on the true boundary. Drag a point to move it."
         self._add.checked = markups.is_placing(logic.points)
         self._remove_last.enabled = self._remove_all.enabled = count > 0

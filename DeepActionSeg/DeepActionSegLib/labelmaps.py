@@ -7,7 +7,6 @@ import numpy as np
 import slicer
 import vtk
 from scipy import ndimage
-from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from deepaction.errors import InputError
 from deepaction.geometry.masks import overlap
@@ -16,17 +15,16 @@ from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.slicer_support.nodes import Node, points_between
+from deepaction.slicer_support.oriented_images import contents_of, oriented_image
 from deepaction.slicer_support.scan import Scan
 
-LABELMAP, SURFACE = "Binary labelmap", "Closed surface"
-GEOMETRY = "Reference image geometry"
+_GEOMETRY = "Reference image geometry"
 _MOST_VOXELS = 1e9
-_ENOUGH_VOXELS = 2_000_000  # of a box, for a mean that is right to a tenth of a unit
 
 
 def grid_of(segmentation: Node) -> np.ndarray | None:
     """The IJK-to-RAS matrix of a segmentation's voxels, if it has chosen one."""
-    text = segmentation.GetSegmentation().GetConversionParameter(GEOMETRY)
+    text = segmentation.GetSegmentation().GetConversionParameter(_GEOMETRY)
     matrix = vtk.vtkMatrix4x4()
     if text and slicer.vtkSegmentationConverter.DeserializeImageGeometry(text, matrix, [0] * 6):
         return slicer.util.arrayFromVTKMatrix(matrix)
@@ -41,7 +39,7 @@ def fit_to(segmentation: Node, scan: Scan, mesh: Mesh, mask: Volume | None = Non
     surface = Mesh(points_between(transform_points(volume.ijk_to_ras, in_view), scan.node, segmentation), mesh.faces)
     if surface.volume_ml < 0:  # a transform mirrors it
         surface = Mesh(surface.vertices, surface.faces[:, ::-1])
-    if _same_grid(segmentation, grid, scan.node, volume):
+    if same_grid(segmentation, grid, scan.node, volume):
         mask = rasterise(mesh, volume) if mask is None else mask
     else:
         # The box is the surface's and not the segmentation's, which may be too small and would cut it off.
@@ -72,25 +70,17 @@ def image_of(mask: Volume, segmentation: Node) -> vtk.vtkImageData:
     grid = grid_of(segmentation)
     assert grid is not None
     start = np.rint(transform_points(np.linalg.inv(grid), mask.ijk_to_ras[:3, 3])).astype(int)
-    image = slicer.vtkOrientedImageData()
-    image.SetImageToWorldMatrix(slicer.util.vtkMatrixFromArray(grid))
-    image.SetExtent(np.column_stack([start, start + mask.size - 1]).ravel().tolist())
-    image.GetPointData().SetScalars(numpy_to_vtk(mask.array.ravel()))
-    return image
+    return oriented_image(mask.array, grid, start)
 
 
 def read_mask(image: vtk.vtkImageData | None, label: int = 1) -> Volume | None:
     """The voxels with this label, cropped to them. None if there are none. It may be a view on the image."""
     if image is None or image.IsEmpty() or image.GetPointData().GetScalars() is None:
         return None
-    scalars = image.GetPointData().GetScalars()
-    voxels = vtk_to_numpy(scalars).reshape(image.GetDimensions()[::-1])
+    voxels, ijk_to_ras = contents_of(image)
     alone = label == 1 and voxels.dtype == np.uint8 and voxels.max() <= 1  # as written here: no copy is needed
     inside = voxels.view(bool) if alone else voxels == label
-    matrix = vtk.vtkMatrix4x4()
-    image.GetImageToWorldMatrix(matrix)
-    ijk_to_ras = slicer.util.arrayFromVTKMatrix(matrix) @ affine(offset=image.GetExtent()[::2])
-    return _cropped(inside, ijk_to_ras, scalars)
+    return _cropped(inside, ijk_to_ras, image.GetPointData().GetScalars())
 
 
 def cropped(mask: Volume) -> Volume | None:
@@ -114,38 +104,7 @@ def checksum(mask: Volume | None) -> str:
     return "" if mask is None else f"{mask.array.shape} {zlib.crc32(np.packbits(mask.array, axis=-1).tobytes()):08x}"
 
 
-def volume_ml(mask: Volume, segmentation: Node) -> float:
-    """In the world, as Segment Statistics has it: a parent transform may stretch the voxels."""
-    stretch = 1.0
-    if segmentation.GetParentTransformNode() is not None:
-        points = _voxel_centres(mask, 2000)
-        here, *beside = (points_between(points + offset, segmentation) for offset in (np.zeros(3), *np.eye(3)))
-        stretch = float(np.abs(np.linalg.det(np.stack(beside, axis=1) - here[:, None])).mean())
-    return int(np.count_nonzero(mask.array)) * mask.voxel_ml * stretch
-
-
-def mean_intensity(mask: Volume, segmentation: Node, scan: Scan) -> float:
-    volume = scan.volume
-    if _same_grid(segmentation, mask.ijk_to_ras, scan.node, volume):
-        rows = np.s_[:, :: 1 + mask.array.size // _ENOUGH_VOXELS]
-        inside, values = overlap(mask, volume)
-        values = values[rows][inside[rows].view(bool)]
-    else:
-        points = points_between(_voxel_centres(mask, 100_000), segmentation, scan.node)
-        points = points[volume.mm_outside(points) < 0]
-        values = volume.array[tuple(np.rint(transform_points(volume.ras_to_ijk, points)).astype(int).T[::-1])]
-    values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-    return float(values.mean(dtype=float)) if len(values) else np.nan
-
-
-def _voxel_centres(mask: Volume, about: int) -> np.ndarray:
-    """RAS positions of an even sample of a mask's voxels."""
-    stride = max(1, int(np.cbrt(np.count_nonzero(mask.array) / about)))
-    indices = np.argwhere(mask.array[::stride, ::stride, ::stride]) * stride
-    return transform_points(mask.ijk_to_ras, (indices if len(indices) else np.argwhere(mask.array))[:, ::-1])
-
-
-def _same_grid(node: Node, ijk_to_ras: np.ndarray, other_node: Node, other: Volume) -> bool:
+def same_grid(node: Node, ijk_to_ras: np.ndarray, other_node: Node, other: Volume) -> bool:
     """Whether the voxels of two nodes coincide, apart from a shift by whole voxels."""
     return _aligned(ijk_to_ras, other) and node.GetParentTransformNode() is other_node.GetParentTransformNode()
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import qt
 
+from deepaction.organs import spoken
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from deepaction.slicer_support.panel.controls import Widget
@@ -29,7 +30,7 @@ class OrganBoxes:
         for organ, box in self._boxes.items():
             box.checked = organ in organs
         self.button.enabled = can_segment and bool(organs)
-        what = title_of(organs[0]).lower() if len(organs) == 1 else f"{len(organs)} organs"
+        what = spoken(organs[0]) if len(organs) == 1 else f"{len(organs)} organs"
         self.button.text = f"Segment {what}" if organs else "Tick an organ"
 
     def _lay_out(self, organs: list[str]) -> None:

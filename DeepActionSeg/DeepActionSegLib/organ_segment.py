@@ -12,10 +12,11 @@ import vtk
 from deepaction.errors import InputError
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.volume import Volume
-from deepaction.organs import flag_suffix
+from deepaction.organs import flag_suffix, spoken
 from deepaction.slicer_support.nodes import Node
+from deepaction.slicer_support.oriented_images import LABELMAP
 from deepaction.slicer_support.scan import Scan
-from DeepActionSegLib import labelmaps
+from DeepActionSegLib import labelmaps, measuring
 from DeepActionSegLib.origin import Move, Origin
 from DeepActionSegLib.packing import pack_mesh, unpack_mesh
 
@@ -120,7 +121,7 @@ class OrganSegment:
 
     @property
     def labelmap(self) -> Any:
-        return self.segment.GetRepresentation(labelmaps.LABELMAP)
+        return self.segment.GetRepresentation(LABELMAP)
 
     @property
     def state(self) -> Hashable:
@@ -144,7 +145,7 @@ class OrganSegment:
         mask, name, flags = self.mask, self.plain_name, self.flags
         if mask is None:
             return Measurements(name, 0, np.nan, flags, True, None)
-        volume, mean = labelmaps.volume_ml(mask, self.node), labelmaps.mean_intensity(mask, self.node, scan)
+        volume, mean = measuring.volume_ml(mask, self.node), measuring.mean_intensity(mask, self.node, scan)
         edited = self.differs_from_written(mask)
         return Measurements(name, volume, mean, flags, edited, None if edited else self.notes.get("error"))
 
@@ -154,7 +155,7 @@ class OrganSegment:
 
 
 def title_of(organ: str) -> str:
-    return organ.replace("_", " ").capitalize()
+    return spoken(organ).capitalize()
 
 
 def is_made_on(segmentation: Node, volume: Node) -> bool:

@@ -11,7 +11,7 @@ from deepaction.slicer_support import markups, views
 from deepaction.slicer_support.nodes import Node, points_between
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.module_panel import ModulePanel
-from deepaction.slicer_support.panel.settings_controls import SettingsControls, device_text
+from deepaction.slicer_support.panel.settings_controls import SettingsControls
 from deepaction.slicer_support.panel.stepping_controls import SteppingControls
 from deepaction.slicer_support.panel.value_details import ValueDetails
 from DeepActionSegLib import alignment, result_text
@@ -34,27 +34,22 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         )
         self._output = controls.node_selector("Output", "vtkMRMLSegmentationNode", "A new one", self._choose_output)
         self._organs = OrganBoxes(logic, activity, self._run, "Find and outline the organs that are ticked.")
-        controls.emphasise(self._organs.button, 1.4).minimumHeight = 52
+        controls.main_button(self._organs.button)
         self._organ = OrganChoice(logic, lambda organ: activity.perform(lambda: self._work_on(organ)))
         self._uncertainty = UncertaintyControls(logic, activity, self._start_correcting)
-        self._result = ResultDisplay(logic)
-        self._device = controls.label("Device")
+        self._result = ResultDisplay(logic, self._labels)
         self._corrections = CorrectionControls(logic, activity)
         self._placement = PlacementControls(logic, activity)
         self._stepping = SteppingControls(logic, activity, ValueDetails(logic, activity))
         self._settings = SettingsControls(logic, activity)
         self._correct = controls.section("Correct", self._corrections.widget)
         self._watch = controls.section("Watch and step", ("Place:", self._placement.widget), self._stepping.widget)
-        self._watch.connect("contentsCollapsed(bool)", self._update_soon)
         advanced = controls.section("Advanced", ("Segmentation:", self._output), *self._settings.rows)
         top = controls.form(("Volume:", self._volume), ("Organs:", self._organs.widget), self._organs.button)
         sections = controls.form(self._organ.widget, self._uncertainty.widget, self._correct, self._watch, advanced)
-        activity.locked = [top, sections]
-        notice = controls.label("Notice", controls.RESEARCH_USE)
-        self.widget = controls.form(top, activity.widget, self._result.widget, sections, self._device, notice)
         self._selectors = [self._volume, self._output]
         self._organs.show()
-        self._watcher.watch(self._events())
+        self._lay_out(top, sections)
 
     def enter(self) -> None:
         if self._logic.parameters.readable:
@@ -121,14 +116,7 @@ class Panel(ModulePanel[DeepActionSegLogic]):
                 yield from part.events()
 
     def _followers(self) -> list[Callable[[], None]]:
-        return [self._follow_views, self._placement.follow_user, self._corrections.follow_user, self._look]
-
-    def _remark(self, text: str) -> None:
-        self._result.remark(text)
-
-    def _look(self) -> None:
-        if not self._watch.collapsed:
-            self._stepping.look_ahead()
+        return [self._follow_views, self._placement.follow_user, self._corrections.follow_user]
 
     def _show(self) -> None:
         logic = self._logic
@@ -136,7 +124,6 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         self._output.setCurrentNode(logic.output)
         for part in self._corrections.widget, self._placement.widget, self._stepping.widget:
             part.enabled = logic.volume is not None
-        self._device.text = device_text(logic)
         results = logic.results
         self._organs.show(can_segment=logic.volume is not None)
         self._organ.show(list(results))

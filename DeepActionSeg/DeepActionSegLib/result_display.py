@@ -7,7 +7,7 @@ import vtk
 
 from deepaction.slicer_support import hiding
 from deepaction.slicer_support.nodes import Node
-from deepaction.slicer_support.panel import controls
+from deepaction.slicer_support.panel.result_labels import ResultLabels
 from DeepActionSegLib import alignment, result_text
 from DeepActionSegLib.logic import DeepActionSegLogic
 from DeepActionSegLib.organ_segment import Measurements, OrganSegment
@@ -20,14 +20,11 @@ _OUTDATED = (
 
 
 class ResultDisplay:
-    def __init__(self, logic: DeepActionSegLogic) -> None:
-        self._logic = logic
+    def __init__(self, logic: DeepActionSegLogic, labels: ResultLabels) -> None:
+        self._logic, self._labels = logic, labels
+        labels.headline.toolTip = "± is the mean distance from the true boundary that the agent expects."
         # Measuring reads every voxel, so it is done only after a change.
         self._measured: dict[OrganSegment, tuple[Hashable, Measurements]] = {}
-        self._headline = controls.emphasise(controls.label("Result"), 1.1)
-        self._headline.toolTip = "± is the mean distance from the true boundary that the agent expects."
-        self._details, self._remark = controls.label("Details"), controls.label("Remark")
-        self.widget = controls.form(self._headline, self._details, self._remark)
 
     def events(self) -> Iterator[tuple[Node | None, int]]:
         kind = slicer.vtkSegmentation
@@ -41,25 +38,11 @@ class ResultDisplay:
         self._measured = {result: self._measure(result) for result in results.values()}
         measured, not_found = {result: kept[1] for result, kept in self._measured.items()}, logic.not_found
         texts = result_text.describe(measured, not_found, logic.scan) if measured or not_found else ("", "")
-        self._headline.text, self._details.text = texts
-        if any(alignment.has_parted(result, logic.scan) for result in results.values()):
-            self.remark(_PARTED)
-        elif logic.history and not logic.scan.is_shown:
-            self.remark(f"This result belongs to {logic.scan.frame_title}. Another frame is shown.")
-        else:
-            outdated = (
-                not results and logic.output and logic.volume and alignment.is_outdated(logic.output, logic.volume)
-            )
-            self.remark(_OUTDATED if outdated else "")
+        self._labels.show(*texts, self._remark(results))
 
     def has_uncertainty(self, result: OrganSegment) -> bool:
         """The agent's word holds only for the voxels that it wrote. `result` is one of those last shown."""
         return self._measured[result][1].expected_surface_error_mm is not None
-
-    def remark(self, text: str) -> None:
-        self._remark.text = text
-        for label in self._headline, self._details, self._remark:
-            label.visible = bool(label.text)
 
     def make_way(self, results: Mapping[str, OrganSegment], watching: bool, coloured: list[OrganSegment]) -> None:
         """The segments would cover the steps, or the colours of the uncertainty."""
@@ -71,6 +54,16 @@ class ResultDisplay:
 
     def hide(self) -> None:
         hiding.hide_segments(self._logic.parameters)
+
+    def _remark(self, results: Mapping[str, OrganSegment]) -> str:
+        logic = self._logic
+        if any(alignment.has_parted(result, logic.scan) for result in results.values()):
+            return _PARTED
+        if logic.history and not logic.scan.is_shown:
+            return f"This result belongs to {logic.scan.frame_title}. Another frame is shown."
+        if not results and logic.output and logic.volume and alignment.is_outdated(logic.output, logic.volume):
+            return _OUTDATED
+        return ""
 
     def _measure(self, result: OrganSegment) -> tuple[Hashable, Measurements]:
         parents = (node.GetParentTransformNode() for node in (result.node, self._logic.volume) if node)

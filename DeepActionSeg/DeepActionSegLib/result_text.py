@@ -3,14 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from deepaction.organs import CHECK_THIS, PARTIAL
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.scan import Scan
 from DeepActionSegLib.organ_segment import EARLIER, Measurements, OrganSegment, title_of
 from DeepActionSegLib.segment_writer import Edits
 
 _FLAG_MEANINGS = {
-    "partial": "Partial: the organ goes on beyond the scan, and the volume is of the part inside.",
-    "check this": "Check this: the agent is unsure of the result. Go through the slices before you use it.",
+    PARTIAL: "Partial: the organ goes on beyond the scan, and the volume is of the part inside.",
+    CHECK_THIS: "Check this: the agent is unsure of the result. Go through the slices before you use it.",
     EARLIER: "Earlier result: the last run did not find this organ. Delete the segment if the organ is not there.",
 }
 

@@ -17,10 +17,10 @@ from deepaction.organs import Organ
 from deepaction.slicer_support.background import Cancelled, Progress, background
 from deepaction.slicer_support.history import surface_of
 from deepaction.slicer_support.nodes import Node, add_node, file_beside, share_transform
+from deepaction.slicer_support.oriented_images import LABELMAP, SURFACE
 from deepaction.slicer_support.parameters import FORMAT_VERSION
 from deepaction.slicer_support.scan import Scan
 from DeepActionSegLib import alignment, labelmaps, overlaps
-from DeepActionSegLib.labelmaps import LABELMAP, SURFACE
 from DeepActionSegLib.organ_segment import EARLIER, OrganSegment
 from DeepActionSegLib.origin import Origin
 

@@ -8,7 +8,7 @@ import vtk
 from deepaction.geometry.mesh import Mesh
 from deepaction.slicer_support import colour_scale
 from deepaction.slicer_support.history import surface_of
-from deepaction.slicer_support.nodes import Node, add_colour_ramp, add_node, share_transform
+from deepaction.slicer_support.nodes import Node, add_colour_ramp, add_drawing, share_transform
 from deepaction.slicer_support.parameters import Parameters
 from deepaction.slicer_support.scan import Scan
 from DeepActionSegLib.organ_segment import OrganSegment
@@ -22,7 +22,7 @@ _SPOT_MM = 15  # a spot's radius
 def show_colours(parameters: Parameters, results: Sequence[OrganSegment], scan: Scan) -> None:
     model = parameters.reference(_MODEL)
     if model is None:
-        model, colours = _temporary_model("DeepAction uncertainty"), add_colour_ramp(EXPECTED_ERROR, colour_scale.RAMP)
+        model, colours = add_drawing("DeepAction uncertainty"), add_colour_ramp(EXPECTED_ERROR, colour_scale.RAMP)
         colours.SaveWithSceneOff()
         parameters.set_reference(_MODEL, model)
         parameters.set_reference(_COLOURS, colours)
@@ -60,7 +60,7 @@ def show_marker(parameters: Parameters, spot: np.ndarray, volume: Node) -> None:
     sphere.SetThetaResolution(32)
     sphere.SetPhiResolution(32)
     sphere.Update()
-    marker = _temporary_model("DeepAction spot")
+    marker = add_drawing("DeepAction spot")
     marker.SetAndObservePolyData(sphere.GetOutput())
     share_transform(marker, volume)
     colour_scale.outline(marker.GetDisplayNode())
@@ -71,12 +71,6 @@ def show_marker(parameters: Parameters, spot: np.ndarray, volume: Node) -> None:
 
 def hide_marker(parameters: Parameters) -> None:
     parameters.remove(_MARKER)
-
-
-def _temporary_model(name: str) -> Node:
-    model = add_node("vtkMRMLModelNode", name, temporary=True)
-    model.SetSelectable(False)
-    return model
 
 
 def _coloured(results: Sequence[OrganSegment], scan: Scan) -> vtk.vtkPolyData:

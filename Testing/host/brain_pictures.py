@@ -1,55 +1,26 @@
-"""The pictures, icon and Sample Data thumbnail of DeepActionReg, from the generated pair."""
+"""The pictures and Sample Data thumbnail of DeepActionReg, from the generated pair."""
 
 import numpy as np
 import slicer
 from phantoms.scene import add_phantom
 from PIL import Image
-from PyQt5 import QtCore, QtGui
 from slicer_modules.scenes import add_volume
 
-import host
 from deepaction.tasks.demo_scan import demo_scan
-from host.liver_pictures import draw_arrow
-
-ICONS = host.REPOSITORY / "DeepActionReg" / "Resources" / "Icons"
-
-
-def draw_icon():
-    """A brain, the fan of a sweep on it, and an arrow for the shift."""
-    brain = QtGui.QPainterPath()
-    for x, y, radius in (24, 74, 19), (38, 52, 20), (64, 44, 21), (90, 52, 20), (105, 76, 19), (88, 96, 20):
-        lobe = QtGui.QPainterPath()
-        lobe.addEllipse(QtCore.QPointF(x, y), radius, radius)
-        brain = brain.united(lobe)
-    middle = QtGui.QPainterPath()
-    middle.addEllipse(QtCore.QPointF(60, 80), 40, 29)
-    brain = brain.united(middle)
-    fan = QtGui.QPainterPath(QtCore.QPointF(64, 4))
-    fan.arcTo(QtCore.QRectF(64 - 98, 4 - 98, 196, 196), -116, 52)
-    fan.closeSubpath()
-    icon = QtGui.QImage(128, 128, QtGui.QImage.Format_ARGB32)
-    icon.fill(0)
-    painter = QtGui.QPainter(icon)
-    painter.setRenderHint(painter.Antialiasing)
-    for path, inside, edge in (brain, (232, 190, 195), (140, 85, 95)), (fan, (255, 185, 60, 225), (175, 105, 10)):
-        painter.fillPath(path, QtGui.QColor(*inside))
-        painter.strokePath(path, QtGui.QPen(QtGui.QColor(*edge), 4, join=QtCore.Qt.RoundJoin))
-    painter.translate(64, 36)
-    draw_arrow(painter)
-    painter.end()
-    icon.save(str(ICONS / "DeepActionReg.png"))
+from host.icons import draw_brain_icon, icon_folder
 
 
 def take(application, user, picture):
     from DeepActionRegLib.sample import load_sample
 
-    draw_icon()
+    draw_brain_icon()
     load_sample()
     module = application.open_module("DeepActionReg")
     logic = module.logic
     picture("result", "Correct brain shift")
     picture("before", "Before")
-    Image.fromarray(user.look("Green")).resize((260, 258), Image.LANCZOS).save(ICONS / "DeepActionDemoBrain.png")
+    thumbnail = Image.fromarray(user.look("Green")).resize((260, 258), Image.LANCZOS)
+    thumbnail.save(icon_folder("DeepActionReg") / "DeepActionDemoBrain.png")
     for click in "After", "Shifts and errors":
         user.click(click)
     truth = slicer.util.arrayFromMarkupsControlPoints(logic.inputs["Reference"])

@@ -1,51 +1,18 @@
-"""The pictures, icons and Sample Data thumbnail of DeepActionSeg, from the generated scan."""
+"""The pictures and Sample Data thumbnail of DeepActionSeg, from the generated scan."""
 
 import numpy as np
 import slicer
 from PIL import Image
-from PyQt5 import QtCore, QtGui
 
-import host
 from deepaction.tasks.demo_scan import demo_scan
-
-ICONS = host.REPOSITORY / "DeepActionSeg" / "Resources" / "Icons"
-BLUE = QtGui.QColor(50, 130, 215)
-
-
-def draw_arrow(painter):
-    """The arrow that both icons have, pointing down from the origin."""
-    corners = (-6, 0), (6, 0), (6, 34), (16, 34), (0, 58), (-16, 34), (-6, 34)
-    painter.setPen(QtGui.QPen(QtCore.Qt.white, 2.5))
-    painter.setBrush(BLUE)
-    painter.drawPolygon(*(QtCore.QPoint(*corner) for corner in corners))
-
-
-def draw_icon():
-    """A liver, and the dashed template that an arrow moves onto it."""
-    liver = QtGui.QPainterPath(QtCore.QPointF(30, 86))
-    for curve in (28, 56, 52, 50, 74, 56), (92, 60, 112, 55, 122, 60), (118, 74, 100, 85, 84, 91):
-        liver.cubicTo(*curve)
-    for curve in (70, 97, 60, 114, 42, 120), (30, 122, 31, 104, 30, 86):
-        liver.cubicTo(*curve)
-    icon = QtGui.QImage(128, 128, QtGui.QImage.Format_ARGB32)
-    icon.fill(0)
-    painter = QtGui.QPainter(icon)
-    painter.setRenderHint(painter.Antialiasing)
-    painter.strokePath(liver.translated(-24, -44), QtGui.QPen(BLUE, 4, QtCore.Qt.DotLine, QtCore.Qt.RoundCap))
-    painter.fillPath(liver, QtGui.QColor(221, 130, 101))
-    painter.strokePath(liver, QtGui.QPen(QtGui.QColor(140, 62, 45), 4, join=QtCore.Qt.RoundJoin))
-    painter.translate(36, 30)
-    painter.rotate(-28)
-    draw_arrow(painter)
-    painter.end()
-    for path in ICONS / "DeepActionSeg.png", host.REPOSITORY / "Resources" / "DeepAction.png":
-        icon.save(str(path))
+from host.icons import draw_liver_icon, icon_folder
 
 
 def draw_thumbnail(scan, liver):
     slice_ = scan.array[liver.array.sum(axis=(1, 2)).argmax()]
     grey = Image.fromarray(np.interp(slice_, (-150, 250), (0, 255)).astype(np.uint8))
-    grey.resize((260, round(260 * grey.height / grey.width)), Image.LANCZOS).save(ICONS / "DeepActionDemoCT.png")
+    thumbnail = grey.resize((260, round(260 * grey.height / grey.width)), Image.LANCZOS)
+    thumbnail.save(icon_folder("DeepActionSeg") / "DeepActionDemoCT.png")
 
 
 def worst_spot(mesh, liver):
@@ -59,7 +26,7 @@ def worst_spot(mesh, liver):
 
 def take(application, user, picture):
     scan, liver = demo_scan()
-    draw_icon()
+    draw_liver_icon()
     draw_thumbnail(scan, liver)
     from DeepActionSegLib.sample import load_sample
 

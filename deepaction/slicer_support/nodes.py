@@ -28,6 +28,13 @@ def add_node(class_name: str, name: str, *, temporary: bool = False) -> Node:
     return node
 
 
+def add_drawing(name: str) -> Node:
+    """A temporary model that is only to be looked at: a clicked or dragged point does not stick to it."""
+    model = add_node("vtkMRMLModelNode", name, temporary=True)
+    model.SetSelectable(False)
+    return model
+
+
 def add_colour_ramp(name: str, stops: Sequence[Sequence[int]], size: int = 64) -> Node:
     """A colour table that runs evenly through RGBA stops."""
     colours = slicer.vtkMRMLColorTableNode()

@@ -6,7 +6,7 @@ import slicer
 from deepaction.geometry.mesh import Mesh
 from deepaction.slicer_support import colour_scale
 from deepaction.slicer_support.history import MOVED, StepHistory, surface_of
-from deepaction.slicer_support.nodes import add_colour_ramp, add_node, share_transform
+from deepaction.slicer_support.nodes import add_colour_ramp, add_drawing, share_transform
 
 _COLOURS, _GHOST = "StepColours", "Ghost"
 _SCALES_MM = (1, 2, 4, 8, 12, 20, 40, 80, 200)
@@ -34,8 +34,7 @@ def hide_step(history: StepHistory) -> None:
 def show_ghost(history: StepHistory, mesh: Mesh, colour: tuple[int, int, int]) -> None:
     ghost = history.parameters.reference(_GHOST)
     if ghost is None:
-        ghost = add_node("vtkMRMLModelNode", "DeepAction preview", temporary=True)
-        ghost.SetSelectable(False)
+        ghost = add_drawing("DeepAction preview")
         display = ghost.GetDisplayNode()
         display.SetRepresentation(display.WireframeRepresentation)
         display.LightingOff()

@@ -2,28 +2,19 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import lru_cache
-from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
-from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
-
-from deepaction.agent.episode import Episode, Proposal, Settings, Step
-from deepaction.errors import InputError
-from deepaction.files.model_file import read_model
+from deepaction.agent.episode import Episode, Proposal, Step
 from deepaction.geometry.mesh import Mesh
-from deepaction.schema import build
 from deepaction.slicer_support import step_display
 from deepaction.slicer_support.background import Cancelled, Progress
 from deepaction.slicer_support.history import StepHistory
-from deepaction.slicer_support.parameters import Parameters
-from deepaction.slicer_support.runner import Case, Job, Runner
+from deepaction.slicer_support.runner import Case, Job
+from deepaction.slicer_support.settings_logic import SettingsLogic
 
 T = TypeVar("T")
 STOPPED = "stopped"  # the end reason when the user accepts a step as the result
 RESUMED = "resumed"  # and when a result is taken up again without the steps that led to it
-DEVICES = {"auto": "Automatic", "cpu": "CPU", "cuda": "GPU"}
 
 
 def run_episode(episode: Episode, progress: Progress) -> None:
@@ -32,19 +23,16 @@ def run_episode(episode: Episode, progress: Progress) -> None:
         progress.report(f"Step {episode.t}…")
 
 
-class SteppingLogic(ScriptedLoadableModuleLogic):
+class SteppingLogic(SettingsLogic):
     """All state is in the scene and nothing is observed, so any number of instances can be made and dropped.
 
     Methods return when their work is done, and keep the window alive meanwhile.
     """
 
     INPUT_ROLES: ClassVar[tuple[str, ...]] = ()  # work is abandoned when one of these nodes changes under it
-    TASK: ClassVar[str]  # as model files name it
-    DEFAULT_MODEL: ClassVar[Path]
 
     def __init__(self) -> None:
         super().__init__()
-        self.runner = Runner()
         self._history = StepHistory(self.parameters)
         self._outlook: tuple[Hashable, Proposal] | None = None
 
@@ -69,10 +57,6 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
     # State
 
     @property
-    def parameters(self) -> Parameters:
-        return Parameters(self.getParameterNode())
-
-    @property
     def history(self) -> StepHistory:
         self._history.parameters = self.parameters
         return self._history
@@ -87,70 +71,8 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
         open_ended = self.end_reason in (None, STOPPED, RESUMED)
         return self._replays or open_ended or not self._recorded_with_these_settings
 
-    @property
-    def settings(self) -> Settings:
-        return replace(self.model_settings(), **self.changed_settings)
-
-    @property
-    def q_min_to_show(self) -> float:
-        try:
-            return self.settings.q_min
-        except InputError:  # the scene's model is not on this computer; its steps can still be shown
-            return 0
-
-    @property
-    def changed_settings(self) -> dict[str, Any]:
-        """Only these are saved, so that the others follow the model."""
-        return self.parameters.get("Settings", {})
-
-    def change_settings(self, **changes: Any) -> None:
-        """Set any of `beta`, `q_min` and `t_max`. They hold from the next step on."""
-        replace(self.settings, **changes)  # raises if they are out of range
-        self.parameters.set("Settings", self.changed_settings | changes)
-
-    def restore_settings(self) -> None:
-        self.parameters.set("Settings", None)
-
-    @property
-    def device(self) -> str:
-        return self.parameters.get("Device", "auto")
-
-    @device.setter
-    def device(self, name: str) -> None:
-        if name not in DEVICES:
-            raise InputError(f"Unknown device {name!r}: choose from {', '.join(DEVICES)}.")
-        self.parameters.set("Device", name)
-        self.runner.retry_gpu()
-
-    @property
-    def model_path(self) -> str | None:
-        """A model file of the user's own, or None for the shipped one."""
-        return self.parameters.get("Model")
-
-    @model_path.setter
-    def model_path(self, path: str | None) -> None:
-        before, path = self.model_path, str(path) if path else None
-        if path != before:
-            self.parameters.set("Model", path)
-            try:
-                self.model_settings()
-            except InputError:
-                self.parameters.set("Model", before)
-                raise
-            self.discard_episode()  # another model has another template
-
-    @property
-    def model_file(self) -> tuple[Path, int | None]:
-        """With the time it was written, because training may replace it."""
-        path = Path(self.model_path or self.DEFAULT_MODEL)
-        return path, path.stat().st_mtime_ns if path.is_file() else None
-
-    def model_settings(self) -> Settings:
-        """The chosen model's own settings. Works without torch."""
-        return build(Settings, self.model_header().get("settings"), f"the model {self.model_file[0]}")
-
-    def model_header(self) -> dict[str, Any]:
-        return _header_of(*self.model_file, self.TASK)
+    def steps_so_far(self) -> list[Step]:
+        return self.history.steps[: self.history.position + 1]
 
     # Stepping
 
@@ -254,9 +176,6 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
     def _inputs(self) -> list[object]:
         return [bool(self.history), *map(self.parameters.reference, self.INPUT_ROLES)]
 
-    def steps_so_far(self) -> list[Step]:
-        return self.history.steps[: self.history.position + 1]
-
     @property
     def _recorded_with_these_settings(self) -> bool:
         return self.parameters.get("RecordedSettings", {}) == self.changed_settings
@@ -264,8 +183,3 @@ class SteppingLogic(ScriptedLoadableModuleLogic):
     @property
     def _replays(self) -> bool:
         return self.history.position < len(self.history) - 1 and self._recorded_with_these_settings
-
-
-@lru_cache(maxsize=4)
-def _header_of(model: Path, modified: int | None, task: str) -> dict[str, Any]:
-    return read_model(model, task)[0]

@@ -51,6 +51,11 @@ def emphasise(widget: Widget, scale: float = 1) -> Widget:
     return widget
 
 
+def main_button(made: Widget) -> Widget:
+    emphasise(made, 1.4).minimumHeight = 52
+    return made
+
+
 def row(*widgets: Widget) -> Widget:
     made = qt.QWidget()
     layout = qt.QHBoxLayout(made)

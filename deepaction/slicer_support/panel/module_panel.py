@@ -9,8 +9,11 @@ import vtk
 
 from deepaction.slicer_support import views
 from deepaction.slicer_support.nodes import Node, Watcher
+from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from deepaction.slicer_support.panel.controls import Widget
+from deepaction.slicer_support.panel.result_labels import ResultLabels
+from deepaction.slicer_support.panel.settings_controls import device_text
 from deepaction.slicer_support.panel.stepping_controls import SteppingControls
 from deepaction.slicer_support.parameters import NEWER_SCENE
 from deepaction.slicer_support.stepping_logic import SteppingLogic
@@ -20,6 +23,7 @@ LogicT = TypeVar("LogicT", bound=SteppingLogic)
 
 class ModulePanel(Generic[LogicT]):
     _stepping: SteppingControls
+    _watch: Widget  # the section that holds it
     _selectors: list[Widget]
 
     def __init__(self, logic: LogicT) -> None:
@@ -30,6 +34,7 @@ class ModulePanel(Generic[LogicT]):
         self._timer.connect("timeout()", self._update)
         self._watcher = Watcher(self._update_soon)
         self._activity = Activity(self._update_soon)
+        self._labels, self._device = ResultLabels(), controls.label("Device")
         self._closing = Watcher(self._abandon_work)
         self._closing.watch([(slicer.mrmlScene, slicer.mrmlScene.StartCloseEvent)])
         # An imported scene may bring an episode of its own, which takes this one's place.
@@ -56,6 +61,15 @@ class ModulePanel(Generic[LogicT]):
         for selector in self._selectors:
             selector.setMRMLScene(None)
 
+    def _lay_out(self, inputs: Widget, sections: Widget, *of_result: Widget) -> None:
+        """Call it last, when all parts are made. Those `of_result` follow its text, and stay enabled during work."""
+        self._activity.locked = [inputs, sections]
+        self._watch.connect("contentsCollapsed(bool)", self._update_soon)
+        notice = controls.label("Notice", controls.RESEARCH_USE)
+        result = self._labels.widget, *of_result
+        self.widget = controls.form(inputs, self._activity.widget, *result, sections, self._device, notice)
+        self._watcher.watch(self._events())
+
     # What a module fills in
 
     def _events(self) -> Iterator[tuple[Node | None, int]]:
@@ -79,9 +93,6 @@ class ModulePanel(Generic[LogicT]):
         """Take out of the views what belongs only to the open module."""
         raise NotImplementedError
 
-    def _remark(self, text: str) -> None:
-        raise NotImplementedError
-
     # Keeping up
 
     def _update_soon(self) -> None:
@@ -99,14 +110,19 @@ class ModulePanel(Generic[LogicT]):
         if logic.parameters.readable:
             logic.tidy()
             # Each of these may handle events, during which the user can leave the module.
-            for follow in self._followers():
+            for follow in *self._followers(), self._look:
                 if self._entered:
                     follow()
             if self._entered:
+                self._device.text = device_text(logic)
                 self._show()
         else:
-            self._remark(NEWER_SCENE)
+            self._labels.show(remark=NEWER_SCENE)
         self._watcher.watch(self._events())
+
+    def _look(self) -> None:
+        if not self._watch.collapsed:
+            self._stepping.look_ahead()
 
     def _abandon_work(self) -> None:
         self._activity.cancel()

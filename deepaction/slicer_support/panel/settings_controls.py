@@ -8,12 +8,12 @@ from deepaction.errors import InputError
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from deepaction.slicer_support.panel.controls import Widget
-from deepaction.slicer_support.stepping_logic import DEVICES, SteppingLogic
+from deepaction.slicer_support.settings_logic import DEVICES, SettingsLogic
 
 _Q_MIN = "Q_min:", "The episode ends when no action promises this gain."
 
 
-def device_text(logic: SteppingLogic) -> str:
+def device_text(logic: SettingsLogic) -> str:
     if logic.runner.gpu_failure:
         return f"Device: CPU, because {logic.runner.gpu_failure}"
     expected = "the GPU if there is one, else the CPU" if logic.device == "auto" else DEVICES.get(logic.device)
@@ -21,7 +21,7 @@ def device_text(logic: SteppingLogic) -> str:
 
 
 class SettingsControls:
-    def __init__(self, logic: SteppingLogic, activity: Activity, q_min: tuple[str, str] = _Q_MIN) -> None:
+    def __init__(self, logic: SettingsLogic, activity: Activity, q_min: tuple[str, str] = _Q_MIN) -> None:
         """`q_min` is that setting's caption and tool tip."""
         self._logic, self._activity = logic, activity
         self._boxes = {

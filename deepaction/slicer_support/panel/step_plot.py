@@ -47,9 +47,11 @@ class StepPlot:
         every = [q_min, 0, *(q for row in values for q in row.values())]
         low, high, last = min(every), max(*every, 0.1), max(len(steps) - 1, 1)
 
+        def height_of(q: float) -> float:
+            return _TOP + (high - q) / (high - low) * (_HEIGHT - _TOP - _BOTTOM)
+
         def at(index: float, q: float) -> qt.QPointF:
-            x = np.interp(index, (0, last), (_LEFT, width - _RIGHT))
-            return qt.QPointF(float(x), float(np.interp(q, (low, high), (_HEIGHT - _BOTTOM, _TOP))))
+            return qt.QPointF(_LEFT + index / last * (width - _LEFT - _RIGHT), height_of(q))
 
         def use_pen(colour: qt.QColor, thickness: float = 1, style: int = qt.Qt.SolidLine) -> None:
             pen = qt.QPen(colour)
@@ -63,24 +65,25 @@ class StepPlot:
         ink, faint = self.widget.palette.color(qt.QPalette.Text), qt.QColor(128, 128, 128, 70)
         use_pen(faint, 7)
         painter.drawLine(at(position, low), at(position, high))
-        for q in _ticks(low, high):
-            use_pen(faint)
+        ticks, actions = _ticks(low, high), value_names(values)
+        keys = {action: 64 + column * (width - 64) / len(actions) for column, action in enumerate(actions)}
+        use_pen(faint)
+        for q in ticks:
             painter.drawLine(at(0, q), at(last, q))
-            use_pen(ink)
-            painter.drawText(qt.QPointF(4, at(0, q).y() + 4), f"{q:g}")
+        use_pen(ink)
+        for q in ticks:
+            painter.drawText(qt.QPointF(4, height_of(q) + 4), f"{q:g}")
+        for action, key_x in keys.items():
+            painter.drawText(qt.QPointF(key_x + 7, 14), action_title(action))
         for index in range(0, last + 1, 1 + last // 12):
             painter.drawText(qt.QPointF(at(index, 0).x() - 4, _HEIGHT - 5), str(index))
         painter.drawText(qt.QPointF(4, 14), self._axis)
         use_pen(ink, 1, qt.Qt.DashLine)
         painter.drawLine(at(0, q_min), at(last, q_min))
 
-        actions = value_names(values)
-        for column, action in enumerate(actions):
+        for action, key_x in keys.items():
             colour = qt.QColor(*action_colour(action))
             points = {n: at(n, row[action]) for n, row in enumerate(values) if action in row}
-            key_x = 64 + column * (width - 64) / len(actions)
-            use_pen(ink)
-            painter.drawText(qt.QPointF(key_x + 7, 14), action_title(action))
             use_pen(colour, 1.6)
             painter.setBrush(qt.QBrush(colour))
             for start, end in pairwise(points.values()):
