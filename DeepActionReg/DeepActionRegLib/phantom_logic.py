@@ -7,22 +7,23 @@ from typing import Any
 import deepaction
 from deepaction.errors import InputError
 from deepaction.geometry.volume import Volume
-from deepaction.organs import ORGANS, require_known
+from deepaction.organs import CHECK_THIS, ORGANS, PARTIAL, require_known
 from deepaction.slicer_support.background import Cancelled, Progress
 from deepaction.slicer_support.nodes import Node, file_beside, share_transform
 from deepaction.slicer_support.scan import Scan
-from deepaction.slicer_support.stepping_logic import SteppingLogic
+from deepaction.slicer_support.settings_logic import SettingsLogic
 from DeepActionRegLib.phantom_nodes import PhantomCopy, add_transform
 
 PHANTOM, SCAN = "Phantom", "PhantomScan"
 _WARPED, _TRANSFORM, _SEGMENTS = "WarpedPhantom", "PhantomTransform", "PhantomSegments"
 _SUMMARY = "DeepAction.Summary"
+_NOT_FOUND = "not found"  # the flag of an organ that is only carried along
 
 
 class PhantomLogic:
     """Each warp makes new nodes, so it never overwrites a result that the user has edited."""
 
-    def __init__(self, module: SteppingLogic) -> None:
+    def __init__(self, module: SettingsLogic) -> None:
         self._module, self._parameters = module, module.parameters
 
     @property
@@ -91,8 +92,9 @@ class PhantomLogic:
         self._parameters.require_readable()
         self.choose_phantom(phantom or self.phantom)
         self.choose_scan(scan or self.scan)
-        for organ in {**ORGANS, **segments} if segments is not None else ():
-            self.choose_segment(organ, (segments or {}).get(organ))
+        if segments is not None:
+            for organ, segment in {**dict.fromkeys(ORGANS), **segments}.items():
+                self.choose_segment(organ, segment)
         phantom, scan, chosen = self.phantom, self.scan, self.segments
         if phantom is None or scan is None or not chosen:
             raise InputError("Choose a phantom, a scan, and the phantom's segment for at least one organ.")
@@ -115,7 +117,9 @@ class PhantomLogic:
         if (now.reference(PHANTOM), now.reference(SCAN)) != (phantom, scan) or shown.fingerprint != fingerprint:
             raise Cancelled
 
-        warped = copy.add_warped(layers, f"{phantom.GetName()} on {scan.GetName()}", scan)
+        flags = {chosen[organ]: each.flags for organ, each in result.organs.items()}
+        flags |= {chosen[organ]: (_NOT_FOUND,) for organ in result.not_found}
+        warped = copy.add_warped(layers, flags, f"{phantom.GetName()} on {scan.GetName()}", scan)
         warped.SetAttribute(_SUMMARY, "\n".join(result.summary()))
         transform = add_transform(result.spline, f"{phantom.GetName()} to {scan.GetName()}")
         for role, node in (_WARPED, warped), (_TRANSFORM, transform):
@@ -126,5 +130,6 @@ class PhantomLogic:
 
 
 def _words(name: str) -> frozenset[str]:
-    """The same for "Left kidney", "kidney_left" and "kidney, L"."""
-    return frozenset({"l": "left", "r": "right"}.get(word, word) for word in re.findall(r"[^\W_]+", name.lower()))
+    """The same for "Left kidney", "kidney_left", "kidney, L" and "Left kidney (partial)"."""
+    words = re.findall(r"[^\W_]+", name.lower().replace(PARTIAL, "").replace(CHECK_THIS, ""))
+    return frozenset({"l": "left", "r": "right"}.get(word, word) for word in words)

@@ -1,21 +1,21 @@
 """Between a phantom's segmentation node and the engine's labelmaps, and the nodes that a warp yields."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import slicer
 import vtk
-from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from deepaction.errors import InputError
 from deepaction.geometry.spline import Spline
-from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
+from deepaction.organs import flag_suffix
 from deepaction.slicer_support.nodes import Node, add_node
+from deepaction.slicer_support.oriented_images import LABELMAP, contents_of, oriented_image
 from DeepActionRegLib.vtk_fields import vector_grid
 
-_LABELMAP = "Binary labelmap"
 _MARK = "DeepAction.PhantomWarp"
 
 
@@ -33,9 +33,9 @@ class PhantomCopy:
         copy = slicer.vtkSegmentation()
         copy.DeepCopy(node.GetSegmentation())
         holder.SetAndObserveSegmentation(copy)
-        if not copy.GetNumberOfSegments() or not copy.CreateRepresentation(_LABELMAP):
+        if not copy.GetNumberOfSegments() or not copy.CreateRepresentation(LABELMAP):
             raise InputError(f"{node.GetName()} has no segments that can be turned into a labelmap.")
-        copy.SetSourceRepresentationName(_LABELMAP)
+        copy.SetSourceRepresentationName(LABELMAP)
         copy.CollapseBinaryLabelmaps(False)
         ids, to_world = list(copy.GetSegmentIDs()), _own_matrix(node)
         layer_of = {each: copy.GetLayerIndex(each) for each in ids}
@@ -52,7 +52,8 @@ class PhantomCopy:
                     names.InsertNextValue(each)
                     values.InsertNextValue(value)
             holder.GenerateMergedLabelmapForAllSegments(image, extent, grid, names, values)
-            layers.append(_volume_of(image, to_world, np.min_scalar_type(len(ids))))
+            voxels, ijk_to_ras = contents_of(image)
+            layers.append(Volume(voxels.astype(np.min_scalar_type(len(ids))), to_world @ ijk_to_ras))
         return cls(copy, layers, layer_of)
 
     def value_of(self, segment_id: str) -> int:
@@ -69,17 +70,16 @@ class PhantomCopy:
             merged = np.where(sizes[layer.array] < sizes[merged], layer.array, merged)
         return Volume(merged, self.layers[0].ijk_to_ras)
 
-    def add_warped(self, layers: Sequence[Volume], name: str, scan: Node) -> Node:
-        """A segmentation with the phantom's IDs, names, colours and terminology."""
+    def add_warped(self, layers: Sequence[Volume], flags: Mapping[str, Sequence[str]], name: str, scan: Node) -> Node:
+        """A segmentation with the phantom's IDs, names, colours and terminology. `flags` are by segment ID."""
         node = add_node("vtkMRMLSegmentationNode", slicer.mrmlScene.GenerateUniqueName(name))
         node.SetReferenceImageGeometryParameterFromVolumeNode(scan)
-        images = [_image_of(layer) for layer in layers]
+        images = [oriented_image(layer.array.copy(), layer.ijk_to_ras) for layer in layers]
         with slicer.util.NodeModify(node):
             for segment_id, layer in self.layer_of.items():
-                segment = slicer.vtkSegment()
-                segment.DeepCopyMetadata(self.segmentation.GetSegment(segment_id))
+                segment = _named_after(self.segmentation.GetSegment(segment_id), flags.get(segment_id, ()))
                 segment.SetLabelValue(self.value_of(segment_id))
-                segment.AddRepresentation(_LABELMAP, images[layer])
+                segment.AddRepresentation(LABELMAP, images[layer])
                 node.GetSegmentation().AddSegment(segment, segment_id)
         return node
 
@@ -102,6 +102,16 @@ def add_transform(spline: Spline, name: str) -> Node:
     return node
 
 
+def _named_after(original: Node, flags: Sequence[str]) -> Node:
+    """A blank vtkSegment. It gets none of the other tags, by which DeepActionSeg would take it for its own result."""
+    segment, name = slicer.vtkSegment(), original.GetName()
+    segment.SetName(name + flag_suffix([flag for flag in flags if flag not in re.split(r"[()]|, ", name)]))
+    segment.SetColor(original.GetColor())
+    if terminology := original.GetTerminology():
+        segment.SetTerminology(terminology)
+    return segment
+
+
 def _own_matrix(node: Node) -> np.ndarray:
     """The transforms that a phantom lies under, up to an earlier warp: one warp never builds on another."""
     matrix, parent = np.eye(4), node.GetParentTransformNode()
@@ -110,18 +120,3 @@ def _own_matrix(node: Node) -> np.ndarray:
             raise InputError(f"{node.GetName()} lies under the non-linear {parent.GetName()}. Harden that first.")
         matrix, parent = slicer.util.arrayFromTransformMatrix(parent) @ matrix, parent.GetParentTransformNode()
     return matrix
-
-
-def _volume_of(image: vtk.vtkImageData, to_world: np.ndarray, dtype: np.dtype) -> Volume:
-    matrix = vtk.vtkMatrix4x4()
-    image.GetImageToWorldMatrix(matrix)
-    array = vtk_to_numpy(image.GetPointData().GetScalars()).reshape(image.GetDimensions()[::-1]).astype(dtype)
-    return Volume(array, to_world @ slicer.util.arrayFromVTKMatrix(matrix) @ affine(offset=image.GetExtent()[::2]))
-
-
-def _image_of(labels: Volume) -> vtk.vtkImageData:
-    image = slicer.vtkOrientedImageData()
-    image.SetImageToWorldMatrix(slicer.util.vtkMatrixFromArray(labels.ijk_to_ras))
-    image.SetDimensions(*labels.size)
-    image.GetPointData().SetScalars(numpy_to_vtk(labels.array.ravel(), deep=True))
-    return image

@@ -1,5 +1,7 @@
 """The section that warps a phantom."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from phantoms.generated import AORTA, NAMES, patient, phantom
@@ -8,6 +10,8 @@ from slicer_modules import scenes
 from slicer_modules.brain import brain_scenes as brain
 
 import deepaction
+from deepaction.files.segments import terminology
+from deepaction.organs import ORGANS
 
 WARP = "Warp phantom"
 IN_THE_ORGANS = np.array([(49, 19, 44), (-98, -48, 42), (68, -46, -62), (0, 0, 0)], float)
@@ -53,6 +57,28 @@ def test_one_click_gives_a_transform_and_the_named_segments_and_both_survive_an_
         brain.through(logic.phantom.transform, inside) @ demo.ras_to_ijk[:3, :3].T + demo.ras_to_ijk[:3, 3]
     )
     assert scenes.voxels(warped, scan, NAMES[4])[tuple(indices.astype(int).T[::-1])].mean() > 0.95
+
+
+def test_the_organs_flags_go_into_the_names_and_a_results_tags_do_not(logic, demo, monkeypatch):
+    def flagged(*arguments, **options):
+        result = warp(*arguments, **options)
+        liver = replace(result.organs["liver"], flags=("partial", "partial in the phantom", "poor fit"))
+        return replace(result, organs={"liver": liver}, not_found=("spleen",))
+
+    warp, source = deepaction.warp, add_phantom()
+    monkeypatch.setattr(deepaction, "warp", flagged)
+    liver = source.GetSegmentation().GetSegment("ID Liver")
+    liver.SetName("Liver (partial)")
+    liver.SetTag("DeepAction", "{}")  # as DeepActionSeg leaves it, to write the segment again
+    liver.SetTerminology(terminology(ORGANS["liver"]))
+    logic.phantom.choose_phantom(source)
+    logic.phantom.choose_segment("right_kidney", None)
+    logic.phantom.warp(scan=scenes.add_volume(demo))
+
+    names = [name for name, _ in looks(logic.phantom.warped).values()]
+    assert names[:3] == ["Liver (partial) (partial in the phantom, poor fit)", "spleen (not found)", "kidney_right"]
+    warped = logic.phantom.warped.GetSegmentation().GetSegment("ID Liver")
+    assert warped.GetTerminology() == liver.GetTerminology() and not warped.HasTag("DeepAction")
 
 
 def test_a_refusal_names_the_segment_and_adds_nothing(user, demo):
