@@ -1,11 +1,9 @@
 """The host's `qt` against what real PythonQt was measured to do."""
 
 import gc
+from pathlib import Path
 
-import pytest
-from host import REPOSITORY
-
-SPECIFICATION = REPOSITORY.parent / "shared" / "pythonqt-behaviour.tsv"
+SPECIFICATION = Path(__file__).with_name("pythonqt_behaviour.tsv")
 
 
 def outcome(snippet):
@@ -22,11 +20,8 @@ def outcome(snippet):
 
 
 def test_every_measured_snippet_gives_the_same_in_the_host(started_application, tmp_path, monkeypatch):
-    if not SPECIFICATION.is_file():
-        pytest.skip(f"needs {SPECIFICATION}, which is not part of the repository")
     monkeypatch.chdir(tmp_path)
     rows = [line.split("\t") for line in SPECIFICATION.read_text().splitlines() if not line.startswith("#")][1:]
-    rows = [row for row in rows if not row[0].startswith(("thread ticks", "same, with"))]  # these are not code
     with started_application.watching_for_problems():
         found = {snippet: outcome(snippet) for snippet, _ in rows}
     assert len(rows) > 50
