@@ -1,6 +1,6 @@
 """Every measured figure of docs/brain-shift.md.
 
-usage: python Testing/benchmarks/brain_shift.py [STUDY ...] [--model FILE] [--niftyreg FOLDER]
+usage, in Testing/: python -m benchmarks.brain_shift [STUDY ...] [--model FILE]
 """
 
 import argparse
@@ -8,14 +8,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 import torch
-from reference_scan import DATA
+from benchmarks.reference_scan import DATA
 
 import deepaction
 from deepaction.agent.brain_shift.model import load_shift_model
@@ -104,51 +103,27 @@ def simulated(model, options):
         )
 
 
-def speed(model, options):
-    """Seconds from the files to the result, the best of three, beside NiftyReg on the same cores."""
-    program, rows = shutil.which("reg_aladin", path=options.niftyreg), []
-    if not program:
-        sys.exit("NiftyReg's reg_aladin was not found: install conda-forge's niftyreg and give --niftyreg FOLDER.")
+def peer(model, options):
+    """NiftyReg's mean landmark error on the real runs."""
+    if not shutil.which("reg_aladin"):
+        sys.exit("NiftyReg's reg_aladin is not on the PATH: install conda-forge's niftyreg.")
+    errors = []
     for files in find_pairs(BRAIN / "pairs"):
         pair = read_pair(files)
-        with tempfile.TemporaryDirectory() as folder:
-            mask, matrix, result, points = (Path(folder, name) for name in ("m.nii", "a.txt", "r.nii", "p.csv"))
-            sitk.WriteImage(sitk.ReadImage(files.ultrasound) > 0, mask)
-            peer = [
-                program,
-                "-ref",
-                files.ultrasound,
-                "-flo",
-                files.mri,
-                "-rmask",
-                mask,
-                "-aff",
-                matrix,
-                "-res",
-                result,
-            ]
-            peer += ["-rigOnly", "-nac", "-ln", "3", "-lp", "2", "-omp", str(torch.get_num_threads())]
-            command = [Path(sys.executable).with_name("deepaction"), "register", "--mri", files.mri]
-            command += ["--us", files.ultrasound, "--landmarks", files.landmarks, "-o", points]
-            seconds = [
-                fastest(deepaction.register, files.mri, files.ultrasound, pair.mri_points, model=model),
-                *(fastest(subprocess.run, line, check=True, capture_output=True) for line in (peer, command)),
-            ]
-            error = pair.error_mm(transform_points(np.linalg.inv(np.loadtxt(matrix)), pair.mri_points))
-        rows.append([*seconds, error])
-        print(f"{pair.name:<14}", figures(rows[-1]))
-    mean = np.mean(rows, 0)
-    print(f"{'mean':<14}", figures(mean), "= register(), NiftyReg, the cold command; NiftyReg's error in mm")
-    print(f"register() takes {mean[0] / mean[1]:.2f} of NiftyReg's time, on {torch.get_num_threads()} threads")
+        errors.append(pair.error_mm(transform_points(niftyreg(files.mri, files.ultrasound), pair.mri_points)))
+        print(f"{pair.name:<14}", figures(errors[-1:]))
+    print(f"{'mean':<14}", figures([np.mean(errors)]))
 
 
-def fastest(function, *arguments, **keywords):
-    times = []
-    for _ in range(3):
-        began = time.perf_counter()
-        function(*arguments, **keywords)
-        times.append(time.perf_counter() - began)
-    return min(times)
+def niftyreg(mri, ultrasound):
+    """The rigid matrix from the MRI to the ultrasound, masked to the sweep."""
+    with tempfile.TemporaryDirectory() as folder:
+        mask, matrix, result = (Path(folder, name) for name in ("mask.nii", "matrix.txt", "result.nii"))
+        sitk.WriteImage(sitk.ReadImage(ultrasound) > 0, mask)
+        files = ["-ref", ultrasound, "-flo", mri, "-rmask", mask, "-aff", matrix, "-res", result]
+        settings = ["-rigOnly", "-nac", "-ln", "3", "-lp", "2", "-omp", str(torch.get_num_threads())]
+        subprocess.run(["reg_aladin", *files, *settings], check=True, capture_output=True)
+        return np.linalg.inv(np.loadtxt(matrix))
 
 
 def figures(values):
@@ -156,11 +131,10 @@ def figures(values):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (accuracy, offsets, refusals, simulated, speed)}
+    studies = {study.__name__: study for study in (accuracy, offsets, refusals, simulated, peer)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", help=f"default: all of {', '.join(studies)}")
     parser.add_argument("--model", type=Path)
-    parser.add_argument("--niftyreg", metavar="FOLDER", help="where reg_aladin is, if not on the PATH")
     parser.add_argument("--pairs", type=int, default=12, help="simulated pairs of each kind")
     options = parser.parse_args()
     for name in options.studies or studies:

@@ -1,6 +1,6 @@
 """The simulator's picture in docs/brain-shift.md, from a generated head.
 
-usage: python Testing/benchmarks/brain_shift_picture.py
+usage, in Testing/: python -m benchmarks.brain_shift_picture
 """
 
 from pathlib import Path

@@ -1,13 +1,13 @@
 """Short trainings that compare the pre-processings, and leave a sequence out. About four minutes each on one core.
 
-usage: python Testing/benchmarks/contrasts.py FOLDER_FOR_CHECKPOINTS
+usage, in Testing/: python -m benchmarks.contrasts FOLDER_FOR_CHECKPOINTS
 """
 
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-from reference_scan import DATA
+from benchmarks.reference_scan import DATA
 
 from deepaction.schema import build
 from deepaction.training.recipe import load_recipe

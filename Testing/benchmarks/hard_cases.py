@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import torch
-from patients import attempt, read, run_studies
+from benchmarks.patients import attempt, read, run_studies
 
 from deepaction import Volume
 from deepaction.agent.preprocessing import Greys

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 import numpy as np
 import torch
-from patients import read, run_studies
+from benchmarks.patients import read, run_studies
 from scipy.spatial import KDTree
 
 import deepaction

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 import numpy as np
-from patients import attempt, read, run_studies
+from benchmarks.patients import attempt, read, run_studies
 from scipy import ndimage
 
 from deepaction import Volume

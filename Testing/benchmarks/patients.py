@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
-from reference_scan import DATA
+from benchmarks.reference_scan import DATA
 
 import deepaction
 from deepaction import InputError, OrganNotFound, Volume

@@ -6,8 +6,8 @@ from itertools import chain
 
 import numpy as np
 import SimpleITK as sitk
-from patients import Labelled, attempt, read, run_studies
-from reference_scan import DATA
+from benchmarks.patients import Labelled, attempt, read, run_studies
+from benchmarks.reference_scan import DATA
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 

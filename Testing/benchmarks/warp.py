@@ -1,6 +1,6 @@
 """Warps the four training patients of ct/labels13 onto the five test patients, beside elastix. Prints Markdown tables.
 
-usage: OMP_NUM_THREADS=1 python Testing/benchmarks/warp.py --elastix scores.json [--elastix-pairs 5] [--training]
+usage, in Testing/: OMP_NUM_THREADS=1 python -m benchmarks.warp --elastix scores.json [--elastix-pairs 5] [--training]
 needs: pip install itk-elastix, unless the JSON file already holds the pairs
 """
 
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-from reference_scan import DATA
+from benchmarks.reference_scan import DATA
 
 import deepaction
 

@@ -5,7 +5,7 @@ from engine.shapes import ellipsoid, oblique_grid, on_grid, reordered, voxel_cen
 from scipy.spatial import Delaunay
 
 from deepaction import InputError, Volume
-from deepaction.geometry.folds import crossing_faces, folded_faces, unfold, untangle
+from deepaction.geometry.folds import _pierces, crossing_faces, folded_faces, unfold, untangle
 from deepaction.geometry.icosphere import icosphere
 from deepaction.geometry.masks import is_cut, labelmap_of
 from deepaction.geometry.mesh import Mesh
@@ -134,3 +134,17 @@ def test_sheets_that_cross_are_parted():
     vertices[:, 2] -= (vertices[:, 2] > 0) * 16 * np.exp(-(vertices[:, :2] ** 2).sum(axis=1) / 150)
     assert len(crossing_faces(vertices, sphere))
     assert not len(crossing_faces(untangle(vertices, sphere), sphere))
+
+
+@pytest.mark.parametrize("suspects", [None, np.arange(3, 320, 7)])
+def test_the_search_for_crossings_finds_what_trying_every_pair_finds(suspects):
+    sphere = icosphere(2)
+    vertices = sphere.vertices + np.random.default_rng(0).normal(0, 0.15, sphere.vertices.shape)
+    pairs = np.array(np.triu_indices(len(sphere.faces), 1))
+    first, second = sphere.faces[pairs]
+    pairs = pairs[:, ~(first[:, :, None] == second[:, None]).any(axis=(1, 2))]
+    pairs = pairs if suspects is None else pairs[:, np.isin(pairs, suspects).any(axis=0)]
+    first, second = vertices[sphere.faces[pairs]].transpose(0, 2, 1, 3)
+    expected = pairs[:, _pierces(first, second) | _pierces(second, first)]
+    assert expected.size
+    assert sorted(crossing_faces(vertices, sphere, suspects)) == sorted(expected.ravel())

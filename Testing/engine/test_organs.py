@@ -105,3 +105,12 @@ def test_the_laplacian_of_gaussian_keeps_edges_and_nothing_else():
     profile = filtered(Block.cut(scan, 1, WINDOW), WINDOW, "laplacian").values[4, 5].numpy() - 75
     assert profile[[2, 27]] == pytest.approx(0, abs=0.01)
     assert profile[12] == pytest.approx(-profile[17]) and profile[12] > 30
+
+
+@pytest.mark.parametrize("miss_mm", [(20, 40, 60), (0, 70, 20)])
+def test_trials_find_an_organ_that_the_locator_misses(demo, labels, monkeypatch, miss_mm):
+    episode = deepaction.segmentation_episode(demo[0], "spleen")
+    centre, _ = episode.agent.survey.sighting("spleen")
+    monkeypatch.setattr(episode.agent.survey, "sighting", lambda organ: (centre + miss_mm, 0.2))
+    episode.run()
+    assert dice(deepaction.Segmentation.from_episodes([episode]).organs["spleen"].mask, organ_mask(labels, (2,))) > 80

@@ -4,6 +4,7 @@ import numpy as np
 
 from deepaction.errors import InputError
 from deepaction.geometry.volume import FAT_BELOW_HU, UNSTATED, Volume
+from deepaction.modality import modality_code
 
 _NAMES = {
     "PT": "PET",
@@ -19,7 +20,7 @@ _HEAD_CM2 = 260  # a trunk's cross-section is larger
 
 def stated_modality(scan: Volume, modality: str | None) -> str | None:
     """CT or MR, by the user's word or else the header's; None if neither says."""
-    stated = (modality or scan.modality or "").strip().upper().replace("MRI", "MR")
+    stated = modality_code(modality or scan.modality or "")
     if modality is not None and stated not in ("CT", "MR"):
         raise InputError(f"Unknown modality {modality!r}: choose CT or MR.")
     if stated not in ("CT", "MR", *UNSTATED):

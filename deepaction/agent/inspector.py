@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from deepaction.agent.block import Window
 from deepaction.agent.networks import fast_precision, normalised
-from deepaction.agent.observation import Sampler, windowed
+from deepaction.agent.observation import Sampler, around, windowed
 
 MODALITIES = ("CT", "MR", "other")
 AXES = ("left and right", "front and back", "head and feet")
@@ -39,7 +39,7 @@ class Inspector(nn.Module):
 
     def observe(self, sample: Sampler, points: Tensor) -> Tensor:
         """(P, cubes, z, y, x)."""
-        samples = sample((points.T.contiguous()[:, :, None] + self.pattern[:, None]).permute(1, 2, 0))
+        samples = sample(around(points, self.pattern))
         return windowed(samples, self.window).view(len(points), -1, _SIDE, _SIDE, _SIDE)
 
     def forward(self, cubes: Tensor, organs: Tensor) -> Verdict:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from deepaction.agent.architecture import LocatorSpec
 from deepaction.agent.block import Block, Window
 from deepaction.agent.networks import fast_precision, normalised
-from deepaction.agent.observation import Sampler, windowed
+from deepaction.agent.observation import Sampler, around, windowed
 from deepaction.geometry.transform import transform_points
 
 _START_SPACING_MM, _MOST_STARTS_PER_AXIS = 70, 32
@@ -40,9 +40,7 @@ class Locator(nn.Module):
         self.head = nn.Linear(spec.width, 5 * organ_count)
 
     def observe(self, sample: Sampler, points: Tensor) -> Tensor:
-        return windowed(
-            sample((points.T.contiguous()[:, :, None] + self.pattern[:, None]).permute(1, 2, 0)), self.window
-        )
+        return windowed(sample(around(points, self.pattern)), self.window)
 
     def forward(self, features: Tensor) -> Guess:
         with fast_precision(features.device):

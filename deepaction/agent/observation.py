@@ -40,6 +40,11 @@ def windowed(samples: Tensor, window: Window) -> Tensor:
     return ((samples - sum(window) / 2) * (2 / (window[1] - window[0]))).nan_to_num_(_OUTSIDE)
 
 
+def around(points: Tensor, pattern: Tensor) -> Tensor:
+    """(P, S, 3): each of (P, 3) points plus each of (3, S) offsets, laid out in memory as blocks read them fastest."""
+    return (points.T.contiguous()[:, :, None] + pattern[:, None]).permute(1, 2, 0)
+
+
 def observe(sample: Sampler, vertices: Tensor, pins: Tensor, spec: LevelSpec, window: Window) -> Observation:
     """`sample` puts an axis of channels first. `pins` holds the (P, 3) positions that the user has fixed."""
     mesh = topology(spec.subdivisions, vertices.device)
@@ -110,7 +115,12 @@ def _roughness(above_darkest: Tensor, spec: LevelSpec, window: Window) -> Tensor
 
 
 def _just_inside(samples: Tensor, spec: LevelSpec) -> Tensor:
-    return samples[:COVERING_VERTICES, [n for n, height in enumerate(spec.profile_mm) if -16 <= height <= -4]]
+    return samples[:COVERING_VERTICES, _inner_samples(spec, samples.device)]
+
+
+@cache
+def _inner_samples(spec: LevelSpec, device: torch.device) -> Tensor:
+    return torch.tensor([n for n, height in enumerate(spec.profile_mm) if -16 <= height <= -4], device=device)
 
 
 def _pin_features(vertices: Tensor, normals: Tensor, pins: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The mesh agent on a user's scan, where the locator must first find the organ."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,10 @@ from deepaction.organs import not_found
 
 # Chances that the organ is there.
 _ABSENT_BELOW, _POSSIBLE, _LIKELY, _PRESENT_ABOVE = 0.005, 0.2, 0.6, 0.9
-_TRIAL_STEPS, _ASIDE_MM, _MOSTLY_IN_VIEW = 5, (30, 60), 0.75
+_TRIAL_STEPS, _LAST_TRIAL_STEPS = 5, 9
+_AXES, _DIAGONALS = np.vstack([np.eye(3), -np.eye(3)]), np.array([*product((1, -1), repeat=3)]) / 3**0.5
+_ASIDE_MM = 30 * _AXES, 60 * _AXES, 60 * _DIAGONALS  # the starts of each round of trials
+_SAME_PLACE_MM, _MOSTLY_IN_VIEW = 30, 0.75
 _USUAL_LOSS, _HOPELESS_LOSS = 15, 40  # Dice
 
 
@@ -38,7 +42,7 @@ def _places_reached(trials: list[_Trial]) -> list[np.ndarray]:
     """Where the trials ended. Of those that ended near each other, the surest stands for all."""
     places: list[np.ndarray] = []
     for trial in sorted(trials, key=lambda trial: trial.loss):
-        if trial.chance > _POSSIBLE and all(np.linalg.norm(trial.centre - place) > _ASIDE_MM[0] for place in places):
+        if trial.chance > _POSSIBLE and all(np.linalg.norm(trial.centre - place) > _SAME_PLACE_MM for place in places):
             places.append(trial.centre)
     return places
 
@@ -69,21 +73,22 @@ class ScanAgent(MeshAgent):
             return first if min(first.chance, chance) > _LIKELY and first.loss < _USUAL_LOSS else None
         trials = [first._replace(chance=max(first.chance, chance))]
         credible = trials.copy()
-        for mm in (*_ASIDE_MM, None):
+        for offsets in (*_ASIDE_MM, None):
             if min(trial.loss for trial in credible) < _USUAL_LOSS:
                 break
-            # A trial that had far to go is unsure even on the organ, so in the end each place gets a fair start.
-            starts = centre + mm * np.vstack([np.eye(3), -np.eye(3)]) if mm else _places_reached(trials)
-            others = [trial for trial in map(self._trial, starts) if trial.is_whole]
-            trials += others
-            credible += [trial for trial in others if trial.chance > _LIKELY]
+            if offsets is not None:
+                others = [self._trial(centre + offset) for offset in offsets]
+            else:  # a trial that had far to go is unsure even on the organ, so at last each place gets a fair start
+                others = [self._trial(place, _LAST_TRIAL_STEPS) for place in _places_reached(trials)]
+            trials += [trial for trial in others if trial.is_whole]
+            credible += [trial for trial in others if trial.is_whole and trial.chance > _LIKELY]
         possible = [trial for trial in credible if trial.chance > _POSSIBLE and trial.loss < _HOPELESS_LOSS]
         return min(possible, key=lambda trial: trial.loss, default=None)
 
-    def _trial(self, centre: np.ndarray) -> _Trial:
+    def _trial(self, centre: np.ndarray, steps: int = _TRIAL_STEPS) -> _Trial:
         """The locator may be some way off. A few steps bring the template onto the organ, if there is one."""
         state = super().start(affine(offset=centre))
-        for _ in range(_TRIAL_STEPS):
+        for _ in range(steps):
             proposal = self.propose(state, self.settings.beta)
             state = self.move(state, proposal.moves["non_rigid"])
         self._scan_view.forget()

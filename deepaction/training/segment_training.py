@@ -11,14 +11,11 @@ import torch
 from torch import nn
 
 from deepaction import __version__
-from deepaction.agent.block import CPU, Block
+from deepaction.agent.block import CPU
 from deepaction.agent.device import choose_device
 from deepaction.agent.model import Model, load_model
 from deepaction.agent.networks import Level
-from deepaction.agent.preprocessing import Greys
 from deepaction.errors import InputError
-from deepaction.files.dataset import Case, Labels, describe_labels, find_cases, label_values, organ_mask
-from deepaction.geometry.volume import Volume
 from deepaction.training import processes
 from deepaction.training.calibration import calibrate
 from deepaction.training.dagger import dagger
@@ -28,11 +25,11 @@ from deepaction.training.lesson import Lessons
 from deepaction.training.locator_training import locator_losses
 from deepaction.training.patient import Patient
 from deepaction.training.practice import Practice
+from deepaction.training.reading import read_patients
 from deepaction.training.run import Run, log, optimisers_for
 from deepaction.training.scenes import Scenes
 from deepaction.training.segment_recipe import SegmentRecipe
 from deepaction.training.shape_model import ShapeModel, build_shape_model, fit_template
-from deepaction.training.truth import Truth, truth_of
 from deepaction.training.validation import agent_scores, inspector_scores, locator_scores
 
 _HANDED_OVER_PER_CASE = 12
@@ -64,9 +61,8 @@ class SegmentTraining:
                 raise InputError(
                     f"In the recipe: {recipe.start_from} differs, so `locator` and `inspector` need steps."
                 )
-        self.sources: dict[str, object] = {}
-        patients = [patient for folder in data for patient in self._read_folder(folder)]
-        patients = [patient for patient in patients if patient.masks]
+        everyone = read_patients(data, recipe, run)
+        self.sources, patients = {p.name: p.source for p in everyone}, [p for p in everyone if p.masks]
         # Other people's data have other names: there, every eighth patient validates.
         self.validation = [p for p in patients if any(map(p.is_named, recipe.validation))] or patients[7::8]
         self.patients = [p for p in patients if recipe.train_on_validation or p not in self.validation]
@@ -158,28 +154,6 @@ class SegmentTraining:
         weights = [] if self.earlier is None else self.earlier.parameters()
         return " ".join(f"{float(tensor.sum()):.3f}" for tensor in weights)
 
-    def _read_folder(self, folder: Path) -> list[Patient]:
-        cases, labels = find_cases(folder), label_values(folder, self.recipe.labels)
-        log.info("Reading %d scans; label values: %s", len(cases), describe_labels(labels))
-        for case in cases:
-            if case.name in self.sources:
-                raise InputError(f"Two training scans are both named {case.name}: give each its own name.")
-            self.sources[case.name] = _fingerprint(case, labels)
-        return [self._read(case, labels) for case in cases]
-
-    def _read(self, case: Case, labels: Labels) -> Patient:
-        scan, labelmap = case.read()
-        masks = {organ: organ_mask(labelmap, values) for organ, values in labels.items()}
-        patient = Patient(case.name, scan, Greys.of(scan, self.recipe.window, self.recipe.preprocessing), {})
-        for organ, mask in masks.items():
-            if mask.array.any():
-                cropped = mask.cropped_to_content()
-                patient.masks[organ] = Volume(cropped.array.copy(), cropped.ijk_to_ras)
-                if organ in self.recipe.organs:
-                    stored = self.run.cached(f"{organ} truth", self.sources[case.name], partial(_stored_truth, mask))
-                    patient.truths[organ] = Truth(Block(stored[0], stored[1].numpy()), *stored[2:])
-        return patient
-
     def _fit_shapes(self, organ: str, patients: Sequence[Patient]) -> ShapeModel:
         """Builds the shape model from the training patients, and fits its template to everyone."""
         rounds, subdivisions = self.recipe.template_rounds, self.recipe.levels[0].network.subdivisions
@@ -213,14 +187,3 @@ def _take_over(network: nn.Module, earlier: nn.Module) -> None:
     network.load_state_dict(
         {name: x for name, x in earlier.state_dict().items() if name in own and own[name].shape == x.shape}, False
     )
-
-
-def _stored_truth(mask: Volume, rng: np.random.Generator) -> list[object]:
-    truth = truth_of(mask, rng)
-    return [truth.distance.values, torch.from_numpy(truth.distance.ijk_to_ras), truth.surface, truth.is_cut]
-
-
-def _fingerprint(case: Case, labels: Labels) -> object:
-    """Changes when the case's files do."""
-    files = [path.stat() for path in (case.image, case.label) if path]
-    return case.name, [(file.st_size, file.st_mtime_ns) for file in files], labels

@@ -1,0 +1,71 @@
+"""Stopwatches, and the ways into each interface."""
+
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import host
+import numpy as np
+
+
+def once(work):
+    """Seconds until the result is there. Freeing it is not counted."""
+    start = time.perf_counter()
+    result = work()
+    took = time.perf_counter() - start
+    del result
+    return took
+
+
+def in_turns(stopwatches, repeats):
+    """The median of each, after a round to warm up. Taking turns lets a busy spell of the machine hit all alike."""
+    return np.median([[stopwatch() for stopwatch in stopwatches] for _ in range(repeats + 1)][1:], axis=0)
+
+
+def seconds(work, repeats):
+    return in_turns([lambda: once(work)], repeats)[0]
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True).stdout
+
+
+def command(*arguments):
+    return python("-m", "deepaction", *arguments)
+
+
+@contextmanager
+def module_open(name):
+    """A module's logic and a user of its panel. Load the inputs first, so that it finds them."""
+    application = host.start_with(name)
+    import slicer
+    from host.user import User
+
+    module = application.open_module(name)
+    yield module.logic, User(application)
+    application.close_module(module)
+    slicer.mrmlScene.Clear()
+
+
+def clicked_steps(user, logic):
+    """Seconds for each step of the agent, from the start to the end."""
+    for button in "Watch and step", "Reset":
+        user.click(button)
+    times = []
+    while logic.can_step:
+        times.append(once(lambda: user.click("Step")))
+    return times
+
+
+def python_steps(episode):
+    """Each step together with the look that follows it, as a module shows them."""
+    episode.propose()
+    times = []
+    while not episode.end_reason:
+        times.append(once(lambda: (episode.step(), episode.propose())))
+    return times
+
+
+def size_of(image):
+    return " x ".join(map(str, image.GetSize()))

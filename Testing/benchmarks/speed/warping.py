@@ -1,0 +1,40 @@
+"""Warping a phantom of 13 structures onto a CT."""
+
+from functools import partial
+from importlib.util import find_spec
+
+import host
+import SimpleITK as sitk
+from benchmarks.reference_scan import reference_scan
+from benchmarks.speed.timing import command, in_turns, module_open, once, size_of
+from benchmarks.tables import table
+from benchmarks.warp import ORGANS, STRUCTURES, labels_of, pairs, scan_of, with_elastix
+
+import deepaction
+
+
+def warp(folder):
+    phantom, patient = pairs(training=False)[0]
+    small, large = sitk.ReadImage(scan_of(patient)), reference_scan()
+    peer = f"{with_elastix(phantom, patient)['wall_s']:.0f}" if find_spec("itk") else "not installed"
+    rows = [
+        (f"Small CT {size_of(small)}", *_times(labels_of(phantom), small, folder), peer),
+        (f"Reference scan {size_of(large)}", *_times(labels_of(phantom), large, folder), "not run"),
+    ]
+    return table(("Seconds", "Python", "Module", "Command", "elastix"), rows)
+
+
+def _times(path, scan, folder):
+    host.start_with("DeepActionReg")
+    from slicer_modules import scenes
+
+    phantom, volume = deepaction.Volume.from_image(sitk.ReadImage(path)), deepaction.Volume.from_image(scan)
+    masks = {name: phantom.array == value for name, value in STRUCTURES.items()}
+    nodes = scenes.add_segmentation(scenes.add_volume(phantom, "Grid"), **masks), scenes.add_volume(volume)
+    with module_open("DeepActionReg") as (logic, _):
+        call = partial(once, lambda: deepaction.warp(phantom, volume, ORGANS).labelmap)
+        times = in_turns([call, partial(once, partial(logic.phantom.warp, *nodes))], 2)
+    sitk.WriteImage(scan, folder / "scan.nrrd")
+    labels = (f"{name}={value}" for name, value in ORGANS.items())
+    cold = once(partial(command, "warp", path, folder / "scan.nrrd", "--label", *labels, "-o", folder / "out.nrrd"))
+    return [f"{took:.1f}" for took in (*times, cold)]

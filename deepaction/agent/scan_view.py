@@ -1,0 +1,49 @@
+"""What a mesh agent sees of a user's scan: blocks that are cut as the mesh moves about."""
+
+import numpy as np
+from torch import Tensor
+
+from deepaction.agent.architecture import LevelSpec
+from deepaction.agent.block import Block
+from deepaction.agent.preprocessing import filtered
+from deepaction.agent.survey import Survey
+
+# Room to move in before a block must be cut again, in reaches: the template is far off, and later meshes are near.
+_FIRST_SPARE, _LATER_SPARE = 1.0, 0.3
+
+
+class ScanView:
+    def __init__(self, survey: Survey) -> None:
+        self._survey, corners = survey, survey.scan.corners
+        self._everything = np.array([corners.min(axis=0), corners.max(axis=0)])
+        self._kept: dict[LevelSpec, tuple[np.ndarray, Block]] = {}
+
+    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
+        """`points` lie within the level's reach of the vertices `around`."""
+        needed, kept = self._box(around, spec.reach_mm), self._kept.get(spec)
+        if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
+            spare = _LATER_SPARE if self._kept else _FIRST_SPARE
+            kept = self._kept[spec] = self._cut(self._box(around, (1 + spare) * spec.reach_mm), spec)
+        return kept[1].sample_for(points, spec)
+
+    def forget(self) -> None:
+        """Where a block was cut affects rounding, so an episode that is to repeat exactly starts without any."""
+        self._kept.clear()
+
+    def _box(self, points: np.ndarray, margin_mm: float) -> np.ndarray:
+        return np.clip([points.min(axis=0) - margin_mm, points.max(axis=0) + margin_mm], *self._everything)
+
+    def _cut(self, box: np.ndarray, spec: LevelSpec) -> tuple[np.ndarray, Block]:
+        """Rather than most of the scan, all of it: that serves every organ and every trial."""
+        survey, model = self._survey, self._survey.model
+
+        def cut(part: np.ndarray | None) -> Block:
+            block = survey.greys.cut(survey.scan, spec.spacing_mm, part, model.templates.device)
+            return filtered(block, survey.greys.window, model.spec.preprocessing)
+
+        if np.diff(box, axis=0).prod() < np.diff(self._everything, axis=0).prod() / 2:
+            return box, cut(box)
+        key = tuple(spec.spacing_mm)
+        if key not in survey.whole_blocks:
+            survey.whole_blocks[key] = cut(None)
+        return self._everything, survey.whole_blocks[key]
