@@ -30,6 +30,10 @@ def spoken(organ: str) -> str:
     return str(organ).replace("_", " ")
 
 
+def title_of(organ: str) -> str:
+    return spoken(organ).capitalize()
+
+
 def flag_suffix(flags: Sequence[str]) -> str:
     """What follows a name or a volume."""
     return f" ({', '.join(flags)})" if flags else ""

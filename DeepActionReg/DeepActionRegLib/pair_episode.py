@@ -6,7 +6,7 @@ from typing import Any
 import deepaction
 from deepaction.agent.episode import Episode, Step
 from deepaction.errors import InputError
-from deepaction.files.model_file import SHIPPED_MODELS
+from deepaction.files.model_file import DEFAULT_REGISTRATION_MODEL
 from deepaction.slicer_support.background import Progress
 from deepaction.slicer_support.nodes import put_under
 from deepaction.slicer_support.runner import Case
@@ -19,7 +19,7 @@ from DeepActionRegLib.inputs import Inputs
 
 class PairEpisode(SteppingLogic):
     INPUT_ROLES = ("MRI", "Ultrasound", "Landmarks")
-    TASK, DEFAULT_MODEL = "register", SHIPPED_MODELS / "brain_shift.npz"
+    TASK, DEFAULT_MODEL = "register", DEFAULT_REGISTRATION_MODEL
 
     def __init__(self) -> None:
         super().__init__()

@@ -5,12 +5,11 @@ from functools import partial
 
 import qt
 
-from deepaction.organs import spoken
+from deepaction.organs import spoken, title_of
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from deepaction.slicer_support.panel.controls import Widget
 from DeepActionSegLib.logic import DeepActionSegLogic
-from DeepActionSegLib.organ_segment import title_of
 
 _COLUMNS = 4
 

@@ -8,13 +8,13 @@ import numpy as np
 from deepaction.agent.episode import Step
 from deepaction.errors import InputError
 from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, model_path
-from deepaction.organs import ORGANS, require_known
+from deepaction.organs import ORGANS, require_known, title_of
 from deepaction.slicer_support.markups import placed_points, stop_placing
 from deepaction.slicer_support.nodes import Node, points_between, share_transform
 from deepaction.slicer_support.scan import Scan
 from deepaction.slicer_support.stepping_logic import SteppingLogic
 from DeepActionSegLib import alignment, corrections, segment_writer
-from DeepActionSegLib.organ_segment import OrganSegment, segmentation_holding, title_of
+from DeepActionSegLib.organ_segment import OrganSegment, segmentation_holding
 from DeepActionSegLib.shelf import Shelf, Shelved
 
 CHECK_SIZE = "CheckSize"  # set for an episode that the locator placed, outside the one click

@@ -12,7 +12,7 @@ import vtk
 from deepaction.errors import InputError
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.volume import Volume
-from deepaction.organs import flag_suffix, spoken
+from deepaction.organs import flag_suffix
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.oriented_images import LABELMAP
 from deepaction.slicer_support.scan import Scan
@@ -152,10 +152,6 @@ class OrganSegment:
     def _tag(self, name: str) -> str:
         text = vtk.reference("")
         return str(text) if self.segment.GetTag(name, text) else ""
-
-
-def title_of(organ: str) -> str:
-    return spoken(organ).capitalize()
 
 
 def is_made_on(segmentation: Node, volume: Node) -> bool:

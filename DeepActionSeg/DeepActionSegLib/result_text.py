@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from deepaction.organs import CHECK_THIS, PARTIAL
+from deepaction.organs import CHECK_THIS, PARTIAL, title_of
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.scan import Scan
-from DeepActionSegLib.organ_segment import EARLIER, Measurements, OrganSegment, title_of
+from DeepActionSegLib.organ_segment import EARLIER, Measurements, OrganSegment
 from DeepActionSegLib.segment_writer import Edits
 
 _FLAG_MEANINGS = {

@@ -8,8 +8,9 @@ import SimpleITK as sitk
 import torch
 
 import deepaction
-from deepaction.agent.brain_shift.model import DEFAULT_MODEL, load_shift_model
+from deepaction.agent.brain_shift.model import load_shift_model
 from deepaction.cli import main
+from deepaction.files.model_file import DEFAULT_REGISTRATION_MODEL
 from deepaction.files.resect import find_pairs
 from deepaction.geometry.transform import transform_points
 from deepaction.simulation.chance import Chance
@@ -111,7 +112,7 @@ def test_an_augmented_crop_knows_where_its_voxels_went(pair):
 
 def test_the_shipped_model_is_small_and_was_made_by_the_shipped_recipe():
     card, recipe = load_shift_model(None, CPU).card, load_recipe("brain_shift")
-    assert DEFAULT_MODEL.stat().st_size < 6e6
+    assert DEFAULT_REGISTRATION_MODEL.stat().st_size < 6e6
     assert {key: card["recipe"][key] for key in recipe} == recipe
     assert card["real_patients"] == []
     assert not set(recipe["unused_maps"]) & {*card["training_label_maps"], *card["validation_label_maps"]}

@@ -107,10 +107,11 @@ def test_the_laplacian_of_gaussian_keeps_edges_and_nothing_else():
     assert profile[12] == pytest.approx(-profile[17]) and profile[12] > 30
 
 
-@pytest.mark.parametrize("miss_mm", [(20, 40, 60), (0, 70, 20)])
-def test_trials_find_an_organ_that_the_locator_misses(demo, labels, monkeypatch, miss_mm):
+@pytest.mark.parametrize("miss_mm", [(35, 5, -65), (0, 70, 20)], ids=["on the kidney", "in front"])
+def test_trials_find_an_organ_that_the_locator_misses_and_pass_over_its_neighbours(demo, labels, miss_mm):
     episode = deepaction.segmentation_episode(demo[0], "spleen")
-    centre, _ = episode.agent.survey.sighting("spleen")
-    monkeypatch.setattr(episode.agent.survey, "sighting", lambda organ: (centre + miss_mm, 0.2))
+    findings = episode.agent.survey.findings
+    findings.centres[1] += miss_mm
+    findings.present[1] = 0.2
     episode.run()
     assert dice(deepaction.Segmentation.from_episodes([episode]).organs["spleen"].mask, organ_mask(labels, (2,))) > 80

@@ -26,10 +26,6 @@ class ScanView:
             kept = self._kept[spec] = self._cut(self._box(around, (1 + spare) * spec.reach_mm), spec)
         return kept[1].sample_for(points, spec)
 
-    def forget(self) -> None:
-        """Where a block was cut affects rounding, so an episode that is to repeat exactly starts without any."""
-        self._kept.clear()
-
     def _box(self, points: np.ndarray, margin_mm: float) -> np.ndarray:
         return np.clip([points.min(axis=0) - margin_mm, points.max(axis=0) + margin_mm], *self._everything)
 

@@ -19,6 +19,8 @@ from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import FAT_BELOW_HU, Volume
 from deepaction.organs import not_found
 
+ABSENT, LIKELY, CERTAIN = 0.005, 0.6, 0.9  # chances that an organ is there
+
 # Set on the training scans, their crops, and those scans with wrong headers.
 _PRESENT_ABOVE, _FLIPPED_ABOVE, _STRETCHED_ABOVE = 0.5, 0.7, 0.15
 _COARSE_MM = 2.5

@@ -15,6 +15,7 @@ from deepaction.files.output import PathLike, whole_file
 FORMAT_VERSION = 1
 SHIPPED_MODELS = Path(__file__).parents[1] / "models"
 DEFAULT_SEGMENTATION_MODEL = SHIPPED_MODELS / "ct_liver.npz"
+DEFAULT_REGISTRATION_MODEL = SHIPPED_MODELS / "brain_shift.npz"
 CT_MODELS = {"liver": "ct_liver"} | dict.fromkeys(("spleen", "right_kidney", "left_kidney"), "ct_spleen_kidneys")
 MULTI_MODAL_MODEL = "multimodal"
 _LARGEST_BYTES = 512 << 20

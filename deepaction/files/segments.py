@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import SimpleITK as sitk
 
 from deepaction.geometry.volume import Volume
-from deepaction.organs import ORGANS, Organ, flag_suffix, spoken
+from deepaction.organs import ORGANS, Organ, flag_suffix, title_of
 
 CATEGORY = ("123037004", "Anatomical Structure")
 _SOME_TISSUE, _SOME_COLOUR = ("85756007", "Tissue"), (90, 200, 120)  # for the organs of a user's own model
@@ -42,7 +42,7 @@ class Segment(NamedTuple):
 def segments_of(result: Result) -> list[Segment]:
     segments = []
     for name, found in result.organs.items():
-        other = Organ(found.label, spoken(name).capitalize(), _SOME_COLOUR, _SOME_TISSUE)
+        other = Organ(found.label, title_of(name), _SOME_COLOUR, _SOME_TISSUE)
         organ = ORGANS.get(name, other)._replace(label=found.label)
         segments.append(Segment(name, organ.title + flag_suffix(found.flags), organ, found.model_name))
     return segments

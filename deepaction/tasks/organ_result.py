@@ -8,6 +8,7 @@ import numpy as np
 
 from deepaction.agent.episode import Episode, Step
 from deepaction.agent.scan_agent import ScanAgent
+from deepaction.agent.survey import LIKELY
 from deepaction.agent.uncertainty import Doubt
 from deepaction.geometry.masks import CUT_CM2, is_cut, overlap, voxels_under
 from deepaction.geometry.mesh import Mesh
@@ -49,10 +50,9 @@ class OrganResult:
         within = agent.scan.mm_outside(mesh.vertices) < 0
         padded = within & at_padding(mesh, agent.scan)
         seen, partial = within & ~padded, is_cut(mask, agent.scan) or bool(mesh.vertex_areas @ padded > 100 * CUT_CM2)
-        review = agent.review(last)
-        doubt = Doubt.of(review.coarse_errors, last.expected_error_mm, mesh, seen, volume_ml)
+        doubt = Doubt.of(agent.coarse_errors(last), last.expected_error_mm, mesh, seen, volume_ml)
         errors, error, loss = model.spec.calibration.applied(doubt)
-        doubtful = 100 - loss < model.spec.check_below_dice or not review.is_on_organ
+        doubtful = 100 - loss < model.spec.check_below_dice or agent.survey.chance_at(agent.organ, mesh.centre) < LIKELY
         flags = (PARTIAL,) * partial + (CHECK_THIS,) * doubtful
         label, name = label_of(agent.organ, model.spec.organs), model.card.get("name", "unnamed")
         steps, end_reason = tuple(episode.steps), episode.end_reason

@@ -10,10 +10,8 @@ from deepaction.agent.brain_shift.actor import Actor
 from deepaction.agent.brain_shift.descriptors import Descriptors
 from deepaction.agent.episode import Settings
 from deepaction.agent.stored import load_stored
-from deepaction.files.model_file import SHIPPED_MODELS, write_model
+from deepaction.files.model_file import DEFAULT_REGISTRATION_MODEL, write_model
 from deepaction.files.output import PathLike
-
-DEFAULT_MODEL = SHIPPED_MODELS / "brain_shift.npz"
 
 
 @dataclass(frozen=True)
@@ -54,4 +52,4 @@ class ShiftModel(nn.Module):
 
 def load_shift_model(path: PathLike | None, device: torch.device) -> ShiftModel:
     """The model at `path`, or the shipped one."""
-    return load_stored(path or DEFAULT_MODEL, "register", ShiftSpec, ShiftModel, device)
+    return load_stored(path or DEFAULT_REGISTRATION_MODEL, "register", ShiftSpec, ShiftModel, device)
