@@ -8,8 +8,10 @@ from deepaction.agent.block import Block
 from deepaction.agent.preprocessing import filtered
 from deepaction.agent.survey import Survey
 
-# Room to move in before a block must be cut again, in reaches: the template is far off, and later meshes are near.
-_FIRST_SPARE, _LATER_SPARE = 1.0, 0.3
+# Margins around the mesh, in reaches. The few far samples that miss a block count as beyond the scan, which is
+# nothing new to the agent, and saves cutting it again.
+_CUT_MARGIN, _LEAST_MARGIN = 1.25, 0.4
+_MOST = 0.8  # of the scan
 
 
 class ScanView:
@@ -20,10 +22,9 @@ class ScanView:
 
     def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
         """`points` lie within the level's reach of the vertices `around`."""
-        needed, kept = self._box(around, spec.reach_mm), self._kept.get(spec)
+        needed, kept = self._box(around, _LEAST_MARGIN * spec.reach_mm), self._kept.get(spec)
         if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
-            spare = _LATER_SPARE if self._kept else _FIRST_SPARE
-            kept = self._kept[spec] = self._cut(self._box(around, (1 + spare) * spec.reach_mm), spec)
+            kept = self._kept[spec] = self._cut(self._box(around, _CUT_MARGIN * spec.reach_mm), spec)
         return kept[1].sample_for(points, spec)
 
     def _box(self, points: np.ndarray, margin_mm: float) -> np.ndarray:
@@ -37,7 +38,7 @@ class ScanView:
             block = survey.greys.cut(survey.scan, spec.spacing_mm, part, model.templates.device)
             return filtered(block, survey.greys.window, model.spec.preprocessing)
 
-        if np.diff(box, axis=0).prod() < np.diff(self._everything, axis=0).prod() / 2:
+        if np.diff(box, axis=0).prod() < _MOST * np.diff(self._everything, axis=0).prod():
             return box, cut(box)
         key = tuple(spec.spacing_mm)
         if key not in survey.whole_blocks:

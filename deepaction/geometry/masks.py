@@ -53,7 +53,11 @@ def labelmap_of(masks: Mapping[int, Volume], scan: Volume, blank: sitk.Image | N
     # SimpleITK offers read-only views alone, and going through an array of our own would hold the labelmap twice.
     address = sitk.GetArrayViewFromImage(image).ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
     labels = Volume(np.ctypeslib.as_array(address, scan.array.shape), scan.ijk_to_ras)
-    for value, mask in masks.items():
+    for number, (value, mask) in enumerate(masks.items()):
         inside, target = overlap(mask, labels)
-        target += inside if value == 1 else inside * np.uint8(value)
+        inside = inside if value == 1 else inside * np.uint8(value)
+        if number:
+            target += inside
+        else:
+            target[...] = inside  # faster, and there is nothing to keep yet
     return image
