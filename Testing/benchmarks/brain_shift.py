@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 import torch
-from benchmarks.reference_scan import DATA
 
 import deepaction
+from benchmarks.choosing import parse_with_studies
+from benchmarks.reference_scan import DATA
 from deepaction.agent.brain_shift.model import load_shift_model
 from deepaction.files.resect import find_pairs
 from deepaction.geometry.transform import transform_points
@@ -131,12 +132,10 @@ def figures(values):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (accuracy, offsets, refusals, simulated, peer)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", help=f"default: all of {', '.join(studies)}")
     parser.add_argument("--model", type=Path)
     parser.add_argument("--pairs", type=int, default=12, help="simulated pairs of each kind")
-    options = parser.parse_args()
-    for name in options.studies or studies:
-        print(f"\n{name}: {studies[name].__doc__}", flush=True)
-        studies[name](load_shift_model(options.model, torch.device("cpu")), options)
+    options = parse_with_studies(parser, accuracy, offsets, refusals, simulated, peer)
+    for study in options.studies:
+        print(f"\n{study.__name__}: {study.__doc__}", flush=True)
+        study(load_shift_model(options.model, torch.device("cpu")), options)

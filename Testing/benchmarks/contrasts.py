@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.reference_scan import DATA
-
 from deepaction.schema import build
 from deepaction.training.recipe import load_recipe
 from deepaction.training.run import Run

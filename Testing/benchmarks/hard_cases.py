@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 import torch
-from benchmarks.patients import attempt, read, run_studies
 
+from benchmarks.patients import attempt, read, run_studies
 from deepaction import Volume
 from deepaction.agent.preprocessing import Greys
 from deepaction.geometry.metrics import dice, score

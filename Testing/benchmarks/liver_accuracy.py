@@ -5,10 +5,10 @@ from functools import cache, cached_property
 
 import numpy as np
 import torch
-from benchmarks.patients import read, run_studies
 from scipy.spatial import KDTree
 
 import deepaction
+from benchmarks.patients import read, run_studies
 from deepaction import Volume
 from deepaction.agent.actions import ACTIONS
 from deepaction.agent.block import CPU
@@ -40,10 +40,12 @@ class Patient:
             -40, 40, (count, 3)
         )
 
-    def distance(self, episode, state):
-        mesh = topology(episode.agent.model.spec.levels[state.level].subdivisions, CPU)
-        gap = gaps(torch.tensor(state.points), mesh, self.truth.distance.interpolate, self.truth.surface[:4000])
-        return float((gap.areas * gap.at_faces.abs()).mean() + gap.from_truth.mean()) / 2
+
+def distance(episode, state, truth):
+    """dist(V, G) of Eq. 4."""
+    mesh = topology(episode.agent.model.spec.levels[state.level].subdivisions, CPU)
+    gap = gaps(torch.tensor(state.points), mesh, truth.distance.interpolate, truth.surface[:4000])
+    return float((gap.areas * gap.at_faces.abs()).mean() + gap.from_truth.mean()) / 2
 
 
 @cache
@@ -96,7 +98,7 @@ def value(group):
             for start in patient.random_starts(3):
                 episode.place(start)
                 states = [episode.step(policy(t)).state for t in range(marks[-1])]
-                distances.append([patient.distance(episode, states[t - 1]) for t in marks])
+                distances.append([distance(episode, states[t - 1], patient.truth) for t in marks])
         print(f"{name:<18} after {marks} steps:", np.mean(distances, axis=0).round(3))
 
     pairs = []
@@ -107,7 +109,8 @@ def value(group):
             taken = []
             while not episode.end_reason:
                 before, step = episode.propose().state, episode.step()
-                taken.append((step, patient.distance(episode, before) - patient.distance(episode, step.state)))
+                was, now = (distance(episode, state, patient.truth) for state in (before, step.state))
+                taken.append((step, was - now))
             for level, recipe in enumerate(episode.agent.model.card["recipe"]["levels"]):
                 realised = 0.0
                 for step, reward in reversed([pair for pair in taken if pair[0].state.level == level]):

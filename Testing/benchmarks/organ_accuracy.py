@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 
 import numpy as np
-from benchmarks.patients import attempt, read, run_studies
 from scipy import ndimage
 
+from benchmarks.patients import attempt, read, run_studies
 from deepaction import Volume
 from deepaction.geometry.metrics import dice
 from deepaction.organs import ORGANS

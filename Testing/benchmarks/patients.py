@@ -8,9 +8,10 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
-from benchmarks.reference_scan import DATA
 
 import deepaction
+from benchmarks.choosing import parse_with_studies
+from benchmarks.reference_scan import DATA
 from deepaction import InputError, OrganNotFound, Volume
 from deepaction.files.dataset import find_cases, organ_mask
 from deepaction.geometry.metrics import dice
@@ -70,11 +71,9 @@ def read(modality, group):
 
 def run_studies(description, *functions):
     """Each study takes the group of patients."""
-    studies = {study.__name__: study for study in functions}
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("studies", nargs="*", default=studies, help=", ".join(studies))
     parser.add_argument("--group", choices=("test", "validation", "train"), default="test")
-    options = parser.parse_args()
-    for chosen in options.studies:
-        print(f"== {chosen}", flush=True)
-        studies[chosen](options.group)
+    options = parse_with_studies(parser, *functions)
+    for study in options.studies:
+        print(f"== {study.__name__}", flush=True)
+        study(options.group)

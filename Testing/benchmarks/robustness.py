@@ -6,11 +6,11 @@ from itertools import chain
 
 import numpy as np
 import SimpleITK as sitk
-from benchmarks.patients import Labelled, attempt, read, run_studies
-from benchmarks.reference_scan import DATA
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from benchmarks.patients import Labelled, attempt, read, run_studies
+from benchmarks.reference_scan import DATA
 from deepaction import InputError, Volume
 from deepaction.files.images import read_volume
 from deepaction.geometry.metrics import dice

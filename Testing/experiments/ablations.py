@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from experiments.agents import MINUTES, agent_dice, ours, the_papers
+from experiments.agents import agent_dice, ours, the_papers
 from experiments.report import dice_report
 from experiments.unet import unet_dice
 
@@ -17,7 +17,8 @@ def ablations(laboratory):
         plain = laboratory.train(replace(recipe, levels=levels), laboratory.folds[0])
         scores[f"{name}, no DDPG"] = agent_dice(plain)
         scores[f"{name}, no DDPG or value network"] = agent_dice(plain, _non_rigid_only)
-    scores["3D U-Net"], minutes["3D U-Net"] = unet_dice(laboratory, whole), MINUTES
+    scores["3D U-Net"] = unet_dice(laboratory, laboratory.train(ours(), laboratory.folds[0]))
+    minutes["3D U-Net"] = minutes["Ours"]
     return dice_report(scores, minutes, laboratory.output / "ablations.png")
 
 

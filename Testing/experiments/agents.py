@@ -19,7 +19,6 @@ from deepaction.training.run import Run
 from deepaction.training.segment_recipe import SegmentRecipe
 from deepaction.training.segment_training import SegmentTraining
 
-MINUTES = 8  # of one core, for each model. The agents' steps are counted so as to take about that long.
 FOLDS, STARTS, START_RANGE_MM = 3, 3, 40
 
 
@@ -27,7 +26,7 @@ class Trained(NamedTuple):
     model: object
     patients: list
     held_out: list
-    minutes: float  # of processor time, from the labels' distance maps on
+    minutes: float  # of one core, without reading the scans and fitting the template
 
 
 class Laboratory:
@@ -47,9 +46,11 @@ class Laboratory:
         unseen, training.validation = training.validation, []
 
         def timed(_):
-            start = time.process_time()
+            began, cpu = time.monotonic(), time.process_time()
             training.train_agent()
-            return (time.process_time() - start) / 60, training.model.state_dict()
+            logged = sum(row["seconds"] for row in training.run.curve)
+            was_resumed = time.monotonic() - began < logged
+            return (logged if was_resumed else time.process_time() - cpu) / 60, training.model.state_dict()
 
         minutes, weights = self.run().cached("agent", (self.data, recipe), timed)
         training.model.load_state_dict(weights)
@@ -57,7 +58,7 @@ class Laboratory:
 
 
 def shortened(name, *steps):
-    """A shipped recipe with these (actor, value) steps for each level."""
+    """A shipped recipe with these (actor, value) steps for each level, counted so as to take about nine minutes."""
     recipe = build(SegmentRecipe, load_recipe(name))
     levels = [
         replace(level, actor=replace(level.actor, steps=actor), value=replace(level.value, steps=value))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from experiments.agents import MINUTES, agent_dice, ours
+from experiments.agents import agent_dice, ours
 from experiments.report import dice_report
 from experiments.unet import unet_dice
 
@@ -27,7 +27,5 @@ def _compared(laboratory, recipe, splits, name):
         scores["DeepAction"].extend(agent_dice(trained))
         scores["3D U-Net"].extend(unet_dice(laboratory, trained))
     wins = np.count_nonzero(np.greater(*scores.values()))
-    report = dice_report(
-        scores, {"DeepAction": np.mean(minutes), "3D U-Net": MINUTES}, laboratory.output / f"{name}.png"
-    )
+    report = dice_report(scores, dict.fromkeys(scores, np.mean(minutes)), laboratory.output / f"{name}.png")
     return f"{report}\n\nDeepAction scores higher on {wins} of the patients."

@@ -1,8 +1,9 @@
 """The table and the plot of an experiment that compares Dice."""
 
 import numpy as np
-from benchmarks.tables import table
 from matplotlib.figure import Figure
+
+from benchmarks.tables import table
 
 
 def dice_report(scores, minutes, plot):

@@ -1,11 +1,11 @@
 """Parameters, and the floating-point operations of matrix products and convolutions. Nothing is trained."""
 
 import torch
-from benchmarks.reference_scan import reference_scan
-from benchmarks.tables import table
 from torch.utils.flop_counter import FlopCounterMode
 
 import deepaction
+from benchmarks.reference_scan import reference_scan
+from benchmarks.tables import table
 from deepaction.agent.mesh_agent import MeshAgent
 from deepaction.agent.model import Model
 from deepaction.agent.scan_view import ScanView

@@ -3,12 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
-from benchmarks.tables import table
 from matplotlib.figure import Figure
 
-from deepaction.agent.surface import topology
-from deepaction.training.distances import gaps
+from benchmarks.liver_accuracy import distance
+from benchmarks.tables import table
 from experiments.agents import ours, placed_episodes
 
 STEPS, TRAINING_STEPS, LEARNING_RATE = 50, 1500, 0.2
@@ -55,12 +53,5 @@ def _distances(trained, rate=1.0):
             for _ in range(STEPS):
                 proposal = episode.propose()
                 episode.take(replace(proposal, moves={"non_rigid": rate * proposal.moves["non_rigid"]}), "non_rigid")
-            curves.append([_distance(step.state, patient.truths["liver"]) for step in episode.steps])
+            curves.append([distance(episode, step.state, patient.truths["liver"]) for step in episode.steps])
     return np.mean(curves, axis=0)
-
-
-def _distance(state, truth):
-    """dist(V, G) of Eq. 4."""
-    vertices = torch.from_numpy(state.points)
-    gap = gaps(vertices, topology(3, vertices.device), truth.distance.interpolate, truth.surface[:2000])
-    return float((gap.areas * gap.at_faces.abs()).mean() + gap.from_truth.mean()) / 2

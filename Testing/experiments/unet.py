@@ -1,6 +1,7 @@
 """The baseline: MONAI's 3D U-Net. As in the paper, it is given a region around the true liver."""
 
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,21 +9,20 @@ from monai.losses import DiceCELoss
 from monai.networks.nets import UNet
 from scipy import ndimage
 
-from deepaction.agent.block import Block
+from deepaction.agent.block import CPU, Block
 from deepaction.agent.networks import fast_precision
 from deepaction.agent.observation import windowed
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
-from deepaction.training.appearance import vary_scanner
+from deepaction.training.appearance import vary_organ, vary_scanner
 from deepaction.training.distortion import random_linear, tensor
 from deepaction.training.run import log
 from deepaction.training.segment_recipe import Augmentation
-from experiments.agents import MINUTES, START_RANGE_MM
+from experiments.agents import START_RANGE_MM
 
 VOXEL_MM, PATCH, BATCH, LEARNING_RATE = 3.0, 64, 2, 5e-3
 _MULTIPLE = 16  # of voxels, as the network halves its input four times
-_CPU = torch.device("cpu")
 
 
 def network():
@@ -38,14 +38,12 @@ def region(patient):
     return Block(torch.empty(*size[::-1]), affine(VOXEL_MM * np.eye(3), (low + high - VOXEL_MM * (size - 1)) / 2))
 
 
-def unet_dice(laboratory, split, minutes=MINUTES):
-    """Trained on the patients that an agent was, and scored on each of those that it was not."""
-    unet, window = network(), split.model.spec.window
-    basis = [patient.name for patient in split.patients], window, minutes, VOXEL_MM, PATCH, LEARNING_RATE
-    unet.load_state_dict(
-        laboratory.run().cached("unet", basis, lambda rng: _train(split.patients, window, minutes, rng))
-    )
-    return np.array([dice(_segment(unet.eval(), one, window), one.masks["liver"]) for one in split.held_out])
+def unet_dice(laboratory, agent):
+    """Trained on the patients that an agent was and for as long, and scored on each of those that it was not."""
+    unet, window = network(), agent.model.spec.window
+    basis = [patient.name for patient in agent.patients], window, agent.minutes, VOXEL_MM, PATCH, LEARNING_RATE
+    unet.load_state_dict(laboratory.run().cached("unet", basis, partial(_train, agent.patients, window, agent.minutes)))
+    return np.array([dice(_segment(unet.eval(), one, window), one.masks["liver"]) for one in agent.held_out])
 
 
 def _image(patient):
@@ -53,17 +51,17 @@ def _image(patient):
 
 
 def _train(patients, window, minutes, rng):
-    cases = [(_image(patient), _label(patient), region(patient).positions().flatten(0, 2)) for patient in patients]
-    offsets = (Block(torch.empty(PATCH, PATCH, PATCH), np.eye(4)).positions() - PATCH / 2) * VOXEL_MM
+    cases = [(_image(one), _label(one), one.truths["liver"], region(one).positions().flatten(0, 2)) for one in patients]
+    grid = affine(VOXEL_MM * np.eye(3), [-VOXEL_MM * PATCH / 2] * 3)
+    offsets, amount = Block(torch.empty(PATCH, PATCH, PATCH), grid).positions(), Augmentation(thick_slices=0)
 
     def example():
-        image, label, places = cases[rng.integers(len(cases))]
+        """With the agent's diseases, contrasts and noise."""
+        image, label, truth, places = cases[rng.integers(len(cases))]
         centre = places[rng.integers(len(places))].lerp(places[[0, -1]].mean(0), 0.4)
         points = centre + offsets @ tensor(random_linear(rng, 7, 0.09, 0.07))
-        patch = vary_scanner(
-            Block(image.interpolate(points), VOXEL_MM * np.eye(4)), rng, Augmentation(thick_slices=0), window
-        )
-        return windowed(patch.values, window)[None], label.interpolate(points)[None]
+        patch = vary_organ(Block(image.interpolate(points), grid), truth.distance.interpolate(points), rng, amount)
+        return windowed(vary_scanner(patch, rng, amount, window).values, window)[None], label.interpolate(points)[None]
 
     unet, loss, start, steps = network(), DiceCELoss(sigmoid=True, batch=True), time.process_time(), 0
     optimiser = torch.optim.AdamW(unet.parameters(), fused=True)
@@ -71,13 +69,13 @@ def _train(patients, window, minutes, rng):
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, done / 0.02, (1 - done) / 0.8)
         images, labels = map(torch.stack, zip(*(example() for _ in range(BATCH)), strict=True))
         optimiser.zero_grad()
-        with fast_precision(_CPU):
+        with fast_precision(CPU):
             logits = unet(images)
         loss(logits.float(), labels).backward()
         torch.nn.utils.clip_grad_norm_(unet.parameters(), 2.0, foreach=True)
         optimiser.step()
         steps += 1
-    log.info("U-Net: %d steps in %g minutes", steps, minutes)
+    log.info("U-Net: %d steps in %.1f minutes", steps, minutes)
     return unet.state_dict()
 
 

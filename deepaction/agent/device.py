@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -9,6 +10,8 @@ from functools import cache
 import torch
 
 from deepaction.errors import InputError
+
+_SPARING = threading.Lock()
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -26,12 +29,16 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 @contextmanager
 def sparing_a_core() -> Iterator[None]:
     """torch's threads spin while they wait, so they and any other thread on their cores slow each other down."""
+    if not _SPARING.acquire(blocking=False):  # another call has lowered the count, and will restore it
+        yield
+        return
     threads = torch.get_num_threads()
-    torch.set_num_threads(max(threads - 1, 1))
     try:
+        torch.set_num_threads(max(threads - 1, 1))
         yield
     finally:
         torch.set_num_threads(threads)
+        _SPARING.release()
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

@@ -127,5 +127,5 @@ def _pin_features(vertices: Tensor, normals: Tensor, pins: Tensor) -> Tensor:
     if not len(pins):
         return vertices.new_zeros(len(vertices), _PIN_FEATURES)
     distance, nearest = (pins - vertices[:, None]).norm(dim=2).min(dim=1)
-    pinned, near, around = (torch.exp(-0.5 * (distance / mm) ** 2) for mm in (3, 10, 25))
-    return 2 * torch.stack([pinned, near, around, around * dot(pins[nearest] - vertices, normals) / 10], dim=1)
+    pinned, near, wide = (torch.exp(-0.5 * (distance / mm) ** 2) for mm in (3, 10, 25))
+    return 2 * torch.stack([pinned, near, wide, wide * dot(pins[nearest] - vertices, normals) / 10], dim=1)

@@ -37,7 +37,7 @@ class ScanAgent(MeshAgent):
         return super().correct(state, position, vertex, beta)
 
     def start(self, placement: np.ndarray | None) -> State:
-        # Where a block was cut affects rounding, so an episode that is to repeat exactly starts without any.
+        # Where a block was cut affects the samples a little, so each episode starts without any.
         self.view = ScanView(self.survey)
         if placement is not None:
             self.survey.require_usable_values()

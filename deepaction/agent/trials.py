@@ -6,16 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from deepaction.agent.mesh_agent import MeshAgent
-from deepaction.agent.survey import CERTAIN, LIKELY, Survey
+from deepaction.agent.survey import LIKELY, Survey
 from deepaction.agent.uncertainty import Doubt
 from deepaction.geometry.transform import affine
 
 _POSSIBLE = 0.2  # the chance that the organ is there
 _STEPS, _LAST_STEPS = 5, 9
 _AXES, _DIAGONALS = np.vstack([np.eye(3), -np.eye(3)]), np.array([*product((1, -1), repeat=3)]) / 3**0.5
-_ASIDE_MM = 30 * _AXES, 60 * _AXES, 60 * _DIAGONALS  # the starts of each round
 _SAME_PLACE_MM, _MOSTLY_IN_VIEW = 30, 0.75
 _USUAL_LOSS, _HOPELESS_LOSS = 15, 40  # Dice
+# Each round's starts, in mm from the locator's place, and its worst loss: a longer search finds more look-alikes.
+_ROUNDS = (
+    (30 * _AXES, _HOPELESS_LOSS),
+    (60 * _AXES, _HOPELESS_LOSS),
+    (60 * _DIAGONALS, _USUAL_LOSS),
+    (None, _USUAL_LOSS),
+)
 
 
 class Trial(NamedTuple):
@@ -33,7 +39,7 @@ def best_trial(agent: MeshAgent, survey: Survey) -> Trial | None:
         return first if min(first.chance, chance) > LIKELY and first.loss < _USUAL_LOSS else None
     trials = [first._replace(chance=max(first.chance, chance))]
     credible = trials.copy()
-    for offsets in (*_ASIDE_MM, None):
+    for offsets, worst_loss in _ROUNDS:
         if min(trial.loss for trial in credible) < _USUAL_LOSS:
             break
         if offsets is not None:
@@ -41,7 +47,7 @@ def best_trial(agent: MeshAgent, survey: Survey) -> Trial | None:
         else:  # a trial that had far to go is unsure even on the organ, so at last each place gets a fair start
             others = [_trial(agent, survey, place, _LAST_STEPS) for place in _places_reached(trials)]
         trials += [trial for trial in others if trial.is_whole]
-        credible += [trial for trial in others if trial.is_whole and trial.chance > LIKELY]
+        credible += [one for one in others if one.is_whole and one.chance > LIKELY and one.loss < worst_loss]
     possible = [trial for trial in credible if trial.chance > _POSSIBLE and trial.loss < _HOPELESS_LOSS]
     return min(possible, key=lambda trial: trial.loss, default=None)
 
@@ -54,7 +60,7 @@ def _trial(agent: MeshAgent, survey: Survey, start: np.ndarray, steps: int = _ST
     mesh, errors = state.mesh, proposal.expected_error_mm
     centre, is_whole = mesh.centre, bool(np.mean(survey.scan.mm_outside(mesh.vertices) < 0) > _MOSTLY_IN_VIEW)
     others = (survey.sighting(organ) for organ in survey.model.spec.located if organ != agent.organ)
-    if any(chance > CERTAIN and np.linalg.norm(at - centre) < _SAME_PLACE_MM for at, chance in others):
+    if any(chance > LIKELY and np.linalg.norm(at - centre) < _SAME_PLACE_MM for at, chance in others):
         return Trial(centre, 0.0, np.inf, is_whole)  # a kidney makes a fine spleen
     loss = Doubt.of(errors, errors, mesh, np.ones(len(errors), bool), mesh.volume_ml).dice_loss
     return Trial(centre, survey.chance_at(agent.organ, centre), agent.model.spec.calibration.dice_loss(loss), is_whole)

@@ -1,7 +1,6 @@
 """From folders of labelled scans to patients who are ready to be trained on."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -18,8 +17,6 @@ from deepaction.training.run import Run, log
 from deepaction.training.segment_recipe import SegmentRecipe
 from deepaction.training.truth import Truth, truth_of
 
-_MOST_AT_ONCE = 2  # a fine scan's distance map takes gigabytes to compute
-
 
 def read_patients(folders: Sequence[Path], recipe: SegmentRecipe, run: Run) -> list[Patient]:
     found: dict[str, tuple[Case, Labels]] = {}
@@ -30,8 +27,7 @@ def read_patients(folders: Sequence[Path], recipe: SegmentRecipe, run: Run) -> l
             if case.name in found:
                 raise InputError(f"Two training scans are both named {case.name}: give each its own name.")
             found[case.name] = case, labels
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_AT_ONCE)) as pool:
-        return list(pool.map(lambda one: _read(one[0], one[1], recipe, run), found.values()))
+    return [_read(case, labels, recipe, run) for case, labels in found.values()]
 
 
 def _read(case: Case, labels: Labels, recipe: SegmentRecipe, run: Run) -> Patient:

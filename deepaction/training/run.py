@@ -1,6 +1,5 @@
 """A training run: seeded stages with progress, a validation curve, and checkpoints to resume from."""
 
-import csv
 import hashlib
 import logging
 import time
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 from deepaction.errors import InputError
 from deepaction.files.output import whole_file
 from deepaction.training import processes
+from deepaction.training.curve import write_curve
 
 log = logging.getLogger("deepaction")
 
@@ -84,31 +84,12 @@ class Run:
             figures = ", ".join(f"{key} {value:.4g}" for key, value in scores.items())
             left = seconds / len(shares) * (steps - stop) / 60
             log.info("%s: step %d of %d, %s; %.1f min left", name, stop, steps, figures, left)
-            self._write_curve(self.curve + curve)
+            write_curve(self.curve + curve, self.folder)
         self.curve += curve
 
     def _path(self, name: str, depends_on: object) -> Path:
         digest = hashlib.sha256(repr((self.seed, depends_on)).encode()).hexdigest()[:12]
         return self.folder / f"{name.replace(' ', '-')}-{digest}.pt"
-
-    def _write_curve(self, rows: list[dict[str, Any]]) -> None:
-        from matplotlib.figure import Figure
-
-        columns = list(dict.fromkeys(key for row in rows for key in row))
-        with whole_file(self.folder / "curve.csv") as scratch, scratch.open("w", newline="") as file:
-            writer = csv.DictWriter(file, columns)
-            writer.writeheader()
-            writer.writerows(rows)
-
-        stages = list(dict.fromkeys(row["stage"] for row in rows))
-        figure = Figure((3.6 * len(stages), 3), layout="constrained")
-        for axes, stage in zip(figure.subplots(1, len(stages), squeeze=False)[0], stages, strict=True):
-            points = [row for row in rows if row["stage"] == stage]
-            score = [*points[0]][:5][-1]  # the first validation score or, without one, the loss
-            axes.plot([row["step"] for row in points], [row[score] for row in points], "o-")
-            axes.set(title=stage, xlabel="step", ylabel=score)
-        with whole_file(self.folder / "curve.png") as scratch:
-            figure.savefig(scratch)
 
 
 def optimisers_for(network: nn.Module, rate: float, decay: float = 0.05) -> list[torch.optim.Optimizer]:

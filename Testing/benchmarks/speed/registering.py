@@ -6,11 +6,11 @@ from functools import partial
 import host
 import numpy as np
 import SimpleITK as sitk
+
+import deepaction
 from benchmarks.brain_shift import niftyreg, real_pairs
 from benchmarks.speed.timing import clicked_steps, command, in_turns, module_open, once, python_steps, size_of
 from benchmarks.tables import table
-
-import deepaction
 from deepaction.files.landmarks import Landmarks, write_landmarks
 
 

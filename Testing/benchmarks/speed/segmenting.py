@@ -8,6 +8,8 @@ from unittest import mock
 import host
 import numpy as np
 import SimpleITK as sitk
+
+import deepaction
 from benchmarks.reference_scan import DATA, reference_scan, resampled
 from benchmarks.speed.timing import (
     clicked_steps,
@@ -21,8 +23,6 @@ from benchmarks.speed.timing import (
     size_of,
 )
 from benchmarks.tables import table
-
-import deepaction
 from deepaction.organs import ORGANS
 
 _CT, _MRI = DATA / "ct/test/images/btcv_12.nii.gz", DATA / "mr/test/images/chaos_13_t2spir.nii.gz"
@@ -72,7 +72,7 @@ def sizes(folder):
         whole = seconds(partial(_labelmap, scan), 5)
         memory = python("-c", _MEMORY, folder / "scan.nrrd").strip()
         rows.append((size_of(scan), f"{mesh:.3f}", f"{mesh / to_mesh[0]:.2f}", f"{whole:.3f}", memory))
-    return table(("", "Seconds to the mesh", "Relative", "To the labelmap", "MB beyond scan and labelmap"), rows)
+    return table(("", "Seconds to the last step", "Relative", "To the labelmap", "MB beyond scan and labelmap"), rows)
 
 
 def segment(folder):

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+
 from benchmarks.patients import read
 from benchmarks.reference_scan import DATA
 from benchmarks.speed.timing import command, once

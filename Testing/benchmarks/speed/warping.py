@@ -5,12 +5,12 @@ from importlib.util import find_spec
 
 import host
 import SimpleITK as sitk
+
+import deepaction
 from benchmarks.reference_scan import reference_scan
 from benchmarks.speed.timing import command, in_turns, module_open, once, size_of
 from benchmarks.tables import table
 from benchmarks.warp import ORGANS, STRUCTURES, labels_of, pairs, scan_of, with_elastix
-
-import deepaction
 
 
 def warp(folder):
