@@ -36,6 +36,7 @@ from deepaction.training.segment_recipe import Augmentation, SegmentRecipe
 from deepaction.training.segment_training import train_segmentation
 from deepaction.training.shape_model import build_shape_model, fit_template
 from deepaction.training.truth import truth_of
+from experiments.agents import Laboratory, agent_dice
 
 SHIPPED = ["ct_liver", "ct_spleen_kidneys", "multimodal"]
 GRID = Volume(np.zeros((36, 44, 48)), affine(np.diag([3, 3, 4]), (-70, -65, -70)))
@@ -243,3 +244,15 @@ def test_the_q_target_is_bounded_by_the_distance_left():
         )
 
     assert loss(1.0) < loss(20.0) == loss(25.0)
+
+
+def test_an_experiment_scores_on_patients_that_it_did_not_learn_from_and_trains_once(data, tmp_path):
+    laboratory = Laboratory(data, tmp_path)
+    assert sorted(name for fold in laboratory.folds for name in fold) == ["p0", "p1", "p2", "p3"]
+    recipe = replace(
+        shortened(load_recipe("ct_liver_quick"), 2), organs=("liver",), labels={"liver": (5,), "bean": (5,)}
+    )
+    first, again = (laboratory.train(recipe, laboratory.folds[0]) for _ in range(2))
+    assert [[one.name for one in group] for group in (first.patients, first.held_out)] == [["p1", "p2"], ["p0", "p3"]]
+    assert again.minutes == first.minutes > 0
+    assert agent_dice(again).tolist() == agent_dice(first).tolist()
