@@ -29,6 +29,7 @@ def step_size(laboratory):
         axes.semilogy(curve, label=name)
     axes.set(xlabel="Step", ylabel="Mean symmetric distance, mm", xlim=(0, STEPS))
     axes.set_yticks([2, 3, 5, 10, 20], [2, 3, 5, 10, 20])
+    axes.minorticks_off()
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(laboratory.output / "step_size.png")

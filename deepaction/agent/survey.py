@@ -96,7 +96,7 @@ class Survey:
         number = self.model.spec.located.index(organ)
         return self.findings.centres[number], float(self.findings.present[number])
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def chance_at(self, organ: str, centre: np.ndarray) -> float:
         """That the organ lies around another place than the locator's."""
         inspector, overview = self.model.inspector, self._overview
@@ -160,7 +160,7 @@ class Survey:
         return Findings(*(part.cpu().numpy().astype(float) for part in survey(self.model, overview)))
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def survey(model: Model, overview: Block) -> tuple[Tensor, ...]:
     """The parts of Findings, still on the device."""
     centres = model.locator.search(overview)

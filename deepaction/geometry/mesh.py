@@ -19,13 +19,13 @@ class Mesh:
     @property
     def volume_ml(self) -> float:
         """The volume inside a closed mesh."""
-        corners = (self.vertices - self.vertices.mean(axis=0, dtype=float))[self.faces]
-        return float(np.linalg.det(corners).sum()) / 6000
+        a, b, c = (self.vertices - self.vertices.mean(axis=0, dtype=float)).take(self.faces.T, axis=0)
+        return float(np.einsum("fx,fx", a, np.cross(b, c))) / 6000
 
     @property
     def vertex_areas(self) -> np.ndarray:
         """(N,) mm²: a third of each face goes to each of its corners."""
-        a, b, c = self.vertices[self.faces.T]
+        a, b, c = self.vertices.take(self.faces.T, axis=0)
         areas = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2
         return np.bincount(self.faces.ravel(), areas.repeat(3) / 3, len(self.vertices))
 

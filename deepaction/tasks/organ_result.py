@@ -1,12 +1,14 @@
 """One organ's result: its mesh and mask, and how far to trust them."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from deepaction.agent.episode import Episode, Step
+from deepaction.agent.device import sparing_a_core
+from deepaction.agent.episode import Episode, State, Step
 from deepaction.agent.scan_agent import ScanAgent
 from deepaction.agent.survey import LIKELY
 from deepaction.agent.uncertainty import Doubt
@@ -40,19 +42,18 @@ class OrganResult:
     def of(cls, episode: Episode[ScanAgent], taken: Sequence[Volume] = ()) -> "OrganResult":
         """The episode as it stands, less the voxels that are `taken` by other organs."""
         agent, last = episode.agent, episode.propose()
-        mesh = agent.clean_mesh(last.state)
-        mask = rasterise(mesh, agent.scan)
-        for other in taken:
-            ours, theirs = overlap(mask, other)
-            ours &= ~theirs
+        with ThreadPoolExecutor(1) as pool, sparing_a_core():
+            drawing = pool.submit(_drawn, agent, last.state, taken)
+            coarse_errors = agent.coarse_errors(last)
+            is_on_organ = agent.survey.chance_at(agent.organ, last.state.mesh.centre) >= LIKELY
+        mesh, mask, volume_ml = drawing.result()
 
-        model, volume_ml = agent.model, int(np.count_nonzero(mask.array)) * mask.voxel_ml
-        within = agent.scan.mm_outside(mesh.vertices) < 0
+        model, within = agent.model, agent.scan.mm_outside(mesh.vertices) < 0
         padded = within & at_padding(mesh, agent.scan)
         seen, partial = within & ~padded, is_cut(mask, agent.scan) or bool(mesh.vertex_areas @ padded > 100 * CUT_CM2)
-        doubt = Doubt.of(agent.coarse_errors(last), last.expected_error_mm, mesh, seen, volume_ml)
+        doubt = Doubt.of(coarse_errors, last.expected_error_mm, mesh, seen, volume_ml)
         errors, error, loss = model.spec.calibration.applied(doubt)
-        doubtful = 100 - loss < model.spec.check_below_dice or agent.survey.chance_at(agent.organ, mesh.centre) < LIKELY
+        doubtful = 100 - loss < model.spec.check_below_dice or not is_on_organ
         flags = (PARTIAL,) * partial + (CHECK_THIS,) * doubtful
         label, name = label_of(agent.organ, model.spec.organs), model.card.get("name", "unnamed")
         steps, end_reason = tuple(episode.steps), episode.end_reason
@@ -75,3 +76,13 @@ class OrganResult:
         values = voxels_under(self.mask, self.scan)
         values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
         return float(values.mean(dtype=float)) if len(values) else np.nan
+
+
+def _drawn(agent: ScanAgent, state: State, taken: Sequence[Volume]) -> tuple[Mesh, Volume, float]:
+    """The clean mesh, its mask, and the mask's volume."""
+    mesh = agent.clean_mesh(state)
+    mask = rasterise(mesh, agent.scan)
+    for other in taken:
+        ours, theirs = overlap(mask, other)
+        ours &= ~theirs
+    return mesh, mask, int(np.count_nonzero(mask.array)) * mask.voxel_ml

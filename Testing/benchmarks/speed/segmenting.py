@@ -92,7 +92,7 @@ def steps(folder):
     host.start_with("DeepActionSeg")
     from slicer_modules import scenes
 
-    rows, ways = [], (*np.eye(3), *-np.eye(3))
+    rows, ways = [], (*np.eye(3)[:2], *-np.eye(3)[:2])  # up or down may leave the scan
     for name, scan in _scans().items():
         episode = deepaction.segmentation_episode(scan)
         stepped = python_steps(episode)
