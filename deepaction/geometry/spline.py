@@ -25,8 +25,9 @@ def basis(positions: np.ndarray, knot_count: int, derivative: int = 0) -> np.nda
 def along_axes(values: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
     """Multiply each of the last three axes of `values` by its own matrix."""
     first, second, third = (matrix.astype(values.dtype, copy=False) for matrix in matrices)
+    # Plane by plane. A larger product would wake numpy's BLAS threads, which then fight scipy's for the cores.
     values = second @ (values @ third.T)
-    return (first @ values.reshape(*values.shape[:-2], -1)).reshape(*values.shape[:-3], -1, *values.shape[-2:])
+    return np.ascontiguousarray((first @ values.swapaxes(-3, -2)).swapaxes(-3, -2))
 
 
 @dataclass(frozen=True, eq=False)

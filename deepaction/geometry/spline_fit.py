@@ -126,7 +126,7 @@ class SplineFit:
             forces, bending = np.einsum("nab,nb->na", strengths, misfit), spectrum / field.variances
             squeeze, gradient = field.squeeze(coefficients)
             gradient += (weights.T @ forces).T.reshape(gradient.shape)
-            total = (np.vdot(forces, misfit) + np.vdot(bending, spectrum)) / 2 + squeeze
+            total = ((forces * misfit).sum() + (bending * spectrum).sum()) / 2 + squeeze
             return total, (scale * (field.spectrum(gradient) + bending)).ravel()
 
         options = {"maxiter": self._stiffness.steps, "maxcor": 6}

@@ -5,23 +5,13 @@ import runpy
 from functools import cache, partial
 from unittest import mock
 
-import host
 import numpy as np
 import SimpleITK as sitk
 
 import deepaction
 from benchmarks.reference_scan import DATA, reference_scan, resampled
-from benchmarks.speed.timing import (
-    clicked_steps,
-    command,
-    in_turns,
-    module_open,
-    once,
-    python,
-    python_steps,
-    seconds,
-    size_of,
-)
+from benchmarks.speed import modules
+from benchmarks.speed.timing import command, in_turns, once, python, python_steps, seconds, size_of
 from benchmarks.tables import table
 from deepaction.organs import ORGANS
 
@@ -76,38 +66,32 @@ def sizes(folder):
 
 
 def segment(folder):
-    rows, path, output = [], folder / "scan.nrrd", folder / "organs.nrrd"
+    rows, path, output, choices = [], folder / "scan.nrrd", folder / "organs.nrrd", (["liver"], [*ORGANS])
     for name, scan in _scans().items():
         sitk.WriteImage(scan, path)
-        floor, rvx = partial(once, partial(python, "-c", _FLOOR, path, output)), _peer_seconds("rvx", scan)
-        for organs in ["liver"], [*ORGANS]:
-            cold = partial(once, partial(command, "segment", path, "-o", output, "--organ", *organs))
-            times = *_call_and_click(scan, organs), *in_turns([cold, floor], 3), rvx
-            rows.append((f"{name} {size_of(scan)}", len(organs), *(f"{took:.2f}" for took in times)))
+        calls = in_turns([partial(once, partial(_labelmap, scan, organs)) for organs in choices], 5)
+        clicks = modules.in_module(modules.segment_clicks, scan, choices)
+        commands = [partial(command, "segment", path, "-o", output, "--organ", *organs) for organs in choices]
+        floor = partial(python, "-c", _FLOOR, path, output)
+        *colds, least = in_turns([partial(once, work) for work in (*commands, floor)], 3)
+        rvx = _peer_seconds("rvx", scan)
+        for organs, *times in zip(choices, calls, clicks, colds, strict=True):
+            rows.append((f"{name} {size_of(scan)}", len(organs), *(f"{took:.2f}" for took in (*times, least, rvx))))
     header = "Seconds", "Organs", "Python", "Module", "Command", "Torch, reading and writing alone", "RVesselX"
     return f"{table(header, rows)}\n\n`deepaction --help`: {seconds(partial(command, '--help'), 5):.2f} s"
 
 
 def steps(folder):
-    host.start_with("DeepActionSeg")
-    from slicer_modules import scenes
-
-    rows, ways = [], (*np.eye(3)[:2], *-np.eye(3)[:2])  # up or down may leave the scan
+    rows = []
     for name, scan in _scans().items():
         episode = deepaction.segmentation_episode(scan)
-        stepped = python_steps(episode)
-        pins = [once(partial(episode.pin, scenes.beside_the_surface(episode.state.mesh, way))) for way in ways]
-        scenes.add_volume(deepaction.Volume.from_image(scan))
-        with module_open("DeepActionSeg") as (logic, user):
-            user.click("Segment liver")
-            *clicked, last = clicked_steps(user, logic)
-
-            def correct(point, logic=logic, user=user):
-                logic.points_to_edit().AddControlPoint(*point)
-                user.settle()
-
-            clicks = [once(partial(correct, scenes.beside_the_surface(logic.history.steps[-1].mesh, w))) for w in ways]
-        times = (np.median(one) for one in (stepped, clicked, last, pins, clicks))
+        step = np.median(python_steps(episode))
+        vertices = episode.state.points
+        points = [vertices[np.argmax(vertices @ way)] + 7 * way for way in (*np.eye(3), *-np.eye(3))]
+        points = [point for point in points if episode.agent.scan.mm_outside(point) < 0]
+        pin = np.median([once(partial(episode.pin, point)) for point in points])
+        clicked, last, corrected = modules.in_module(modules.segment_steps, scan, points)
+        times = step, clicked, last, pin, corrected
         rows.append((f"{name} {size_of(scan)}", *(f"{1000 * took:.0f}" for took in times)))
     header = "ms", "Step: Python", "Module", "Its last, with the segment", "Correction: Python", "Module"
     return table(header, rows)
@@ -132,23 +116,6 @@ def _best_and_median(scan, float32):
     with mock.patch.dict(os.environ, DEEPACTION_FLOAT32=float32):
         times = [once(partial(_labelmap, scan)) for _ in range(6)][1:]
     return min(times), np.median(times)
-
-
-def _call_and_click(scan, organs):
-    host.start_with("DeepActionSeg")
-    from slicer_modules import scenes
-
-    scenes.add_volume(deepaction.Volume.from_image(scan))
-    with module_open("DeepActionSeg") as (logic, user):
-        logic.organs = organs
-
-        def click():
-            logic.parameters.remove("Output")
-            logic.discard_episode()
-            user.settle()
-            return once(lambda: user.click("Segment"))
-
-        return in_turns([partial(once, partial(_labelmap, scan, organs)), click], 5)
 
 
 def _peer_seconds(name, scan):

@@ -1,11 +1,9 @@
-"""Stopwatches, and the ways into each interface."""
+"""Stopwatches, and the ways into Python and the command."""
 
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 
-import host
 import numpy as np
 
 
@@ -33,29 +31,6 @@ def python(*arguments):
 
 def command(*arguments):
     return python("-m", "deepaction", *arguments)
-
-
-@contextmanager
-def module_open(name):
-    """A module's logic and a user of its panel. Load the inputs first, so that it finds them."""
-    application = host.start_with(name)
-    import slicer
-    from host.user import User
-
-    module = application.open_module(name)
-    yield module.logic, User(application)
-    application.close_module(module)
-    slicer.mrmlScene.Clear()
-
-
-def clicked_steps(user, logic):
-    """Seconds for each step of the agent, from the start to the end."""
-    for button in "Watch and step", "Reset":
-        user.click(button)
-    times = []
-    while logic.can_step:
-        times.append(once(lambda: user.click("Step")))
-    return times
 
 
 def python_steps(episode):

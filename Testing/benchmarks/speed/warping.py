@@ -3,12 +3,12 @@
 from functools import partial
 from importlib.util import find_spec
 
-import host
 import SimpleITK as sitk
 
 import deepaction
 from benchmarks.reference_scan import reference_scan
-from benchmarks.speed.timing import command, in_turns, module_open, once, size_of
+from benchmarks.speed import modules
+from benchmarks.speed.timing import command, once, seconds, size_of
 from benchmarks.tables import table
 from benchmarks.warp import ORGANS, STRUCTURES, labels_of, pairs, scan_of, with_elastix
 
@@ -25,16 +25,10 @@ def warp(folder):
 
 
 def _times(path, scan, folder):
-    host.start_with("DeepActionReg")
-    from slicer_modules import scenes
-
-    phantom, volume = deepaction.Volume.from_image(sitk.ReadImage(path)), deepaction.Volume.from_image(scan)
-    masks = {name: phantom.array == value for name, value in STRUCTURES.items()}
-    nodes = scenes.add_segmentation(scenes.add_volume(phantom, "Grid"), **masks), scenes.add_volume(volume)
-    with module_open("DeepActionReg") as (logic, _):
-        call = partial(once, lambda: deepaction.warp(phantom, volume, ORGANS).labelmap)
-        times = in_turns([call, partial(once, partial(logic.phantom.warp, *nodes))], 2)
+    phantom = sitk.ReadImage(path)
+    call = seconds(lambda: deepaction.warp(phantom, scan, ORGANS).labelmap, 1)
+    click = modules.in_module(modules.warp_click, phantom, STRUCTURES, scan)
     sitk.WriteImage(scan, folder / "scan.nrrd")
     labels = (f"{name}={value}" for name, value in ORGANS.items())
     cold = once(partial(command, "warp", path, folder / "scan.nrrd", "--label", *labels, "-o", folder / "out.nrrd"))
-    return [f"{took:.1f}" for took in (*times, cold)]
+    return [f"{took:.1f}" for took in (call, click, cold)]
