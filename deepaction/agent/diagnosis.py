@@ -3,7 +3,7 @@
 import numpy as np
 
 from deepaction.errors import InputError
-from deepaction.geometry.volume import FAT_BELOW_HU, UNSTATED, Volume
+from deepaction.geometry.volume import FAT_BELOW_HU, TISSUE_HU, UNSTATED, Volume
 from deepaction.modality import modality_code
 
 _NAMES = {
@@ -49,7 +49,7 @@ def require_hounsfield_units(scan: Volume, is_ct: bool) -> None:
     if (tissue := next((one for one in tissues if one is not None), None)) is None:
         is_wrong = is_ct and values.min() > FAT_BELOW_HU
     else:
-        is_wrong = not -130 < tissue < 200 or values.min() > FAT_BELOW_HU
+        is_wrong = not TISSUE_HU[0] < tissue < TISSUE_HU[1] or values.min() > FAT_BELOW_HU
     if is_wrong:
         cause = f"its values run from {values.min():.5g} to {values.max():.5g}"
         cause = "its values seem to be offset by 1024" if 880 < (tissue or 0) < 1200 else cause

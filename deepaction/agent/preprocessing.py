@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from deepaction.agent.block import CPU, Block, Window
-from deepaction.geometry.volume import Volume
+from deepaction.geometry.volume import TISSUE_HU, Volume
 
 Preprocessing = Literal["window", "normalised", "laplacian"]
 
 _OVERVIEW_MM = 9.0
 _HUGE = 1e30  # stands for NaN and infinity
-_CT_TISSUE = (-130.0, 200.0)
 _PADDING_BELOW = -1500.0  # below air
 _TISSUE_SHARE = 0.44  # of the window: where soft tissue lies in a CT's
 _LOG_SIGMA_MM, _LOG_GAIN = 2.0, 3.0
@@ -43,7 +42,7 @@ class Greys:
         if np.count_nonzero(known > _PADDING_BELOW) > 0.03 * len(known):  # else all values are that low
             known = known[known > _PADDING_BELOW]
         dark, bright, brightest = map(float, np.percentile(known, (2, 90, 99.9))) if len(known) else (0.0,) * 3
-        if dark < window[0] < bright and _CT_TISSUE[0] < np.median(known[known >= (dark + bright) / 2]) < _CT_TISSUE[1]:
+        if dark < window[0] < bright and TISSUE_HU[0] < np.median(known[known >= (dark + bright) / 2]) < TISSUE_HU[1]:
             dark = window[0]  # air is so far below fat in Hounsfield units that it would leave the tissues no contrast
         above, tissue = np.minimum(known[known > dark], brightest) - np.float32(dark), 0.0
         for _ in range(4 if len(above) else 0):  # the mean of what is not background, however much of that there is

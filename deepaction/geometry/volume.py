@@ -11,6 +11,7 @@ from deepaction.errors import InputError
 from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
 
 FAT_BELOW_HU = -30  # a scan with no lower value is no CT in Hounsfield units
+TISSUE_HU = (-130.0, 200.0)  # the middle of a trunk's values lies in between
 UNSTATED = ("", "OT")  # the modalities that converters write when they do not know
 
 
