@@ -11,7 +11,7 @@ import slicer
 import vtk
 from PyQt5 import QtCore, QtWidgets
 
-from host import scripted, views, widgets
+from host import sample_data, scripted, views, widgets
 from host.pythonqt import native, problems, wrap, wrap_class
 
 LOGICS = {
@@ -111,6 +111,8 @@ class Application:
             logic.SetMRMLScene(scene)
             setattr(slicer.modules, name.lower(), types.SimpleNamespace(logic=lambda logic=logic: logic))
         application_logic.SetColorLogic(slicer.modules.colors.logic())
+        self.sequences_toolbar = widgets.SequencesToolBar(scene)
+        slicer.modules.sequences.showSequenceBrowser = self.sequences_toolbar.show
 
     def load_module(self, entry_file):
         """Load a module the way Slicer does at start-up: with its own folder, and no other, added to the path."""
@@ -121,25 +123,48 @@ class Application:
             description.path = str(entry_file)
             self.modules[name] = scripted.load_source(name, entry_file)
             setattr(slicer.modules, f"{name}Instance", getattr(self.modules[name], name)(description))
+            if reader := getattr(self.modules[name], f"{name}FileReader", None):
+                sample_data.register_reader(reader)
             self.qt.startupCompleted.emit()
             self.qt.startupCompleted.disconnect()  # each module hears it once
         return self.modules[name]
 
     def open_module(self, name):
         """Make the module's widget, put it in the panel and enter it."""
-        parent = QtWidgets.QWidget()
-        QtWidgets.QVBoxLayout(parent)
-        widget = getattr(self.modules[name], f"{name}Widget")(wrap(parent))
-        widget.setup()
+        parent = widgets.qSlicerScriptedLoadableModuleWidget()
+        widget = self._set_up(name, parent)
         self.panel.setWidget(parent)
-        widget.enter()
+        self.enter_module(widget)
         self.qt.setActiveWindow(self.window)
         return widget
 
-    def close_module(self, widget):
+    def enter_module(self, widget):
+        native(widget.parent)._entered = True
+        widget.enter()
+
+    def exit_module(self, widget):
+        native(widget.parent)._entered = False
         widget.exit()
+
+    def reload_module(self, widget):
+        """The Reload button: runs the module's file again and returns a new widget, on which it calls only `setup`."""
+        name, parent = type(widget).__module__, native(widget.parent)
+        self.modules[name] = scripted.load_source(name, self.modules[name].__file__)
+        widget.cleanup()
+        while item := parent.layout().takeAt(0):
+            if item.widget():
+                item.widget().setParent(None)  # Slicer only hides it, but then two widgets would have each name
+        return self._set_up(name, parent)
+
+    def close_module(self, widget):
+        self.exit_module(widget)
         widget.cleanup()
         native(widget.parent).hide()
+
+    def _set_up(self, name, parent):
+        widget = getattr(self.modules[name], f"{name}Widget")(wrap(parent))
+        widget.setup()
+        return widget
 
     def open_effect(self, name, editor_logic):
         """Do with a registered effect what a Segment Editor does, and put its options in the panel."""

@@ -1,5 +1,6 @@
 """PyQt5 behind the rules of Slicer's PythonQt: properties are attributes, and unknown names are errors."""
 
+import ctypes
 import inspect
 import sys
 import types
@@ -40,6 +41,14 @@ def pending_timers():
     """The single-shot timers that product code has started and that have not fired yet."""
     timers = (each._native for each in _wrappers.values() if isinstance(each._native, QtCore.QTimer))
     return [timer for timer in timers if not sip.isdeleted(timer) and timer.isSingleShot() and timer.isActive()]
+
+
+def idle(milliseconds):
+    """Run the event loop as Slicer does: without letting go of Python's lock, which PyQt would."""
+    loop = QtCore.QEventLoop()
+    QtCore.QTimer.singleShot(milliseconds, loop.quit)
+    run = ctypes.PyDLL(QtCore.__file__)._ZN10QEventLoop4execE6QFlagsINS_17ProcessEventsFlagEE  # QEventLoop::exec
+    run(ctypes.c_void_p(sip.unwrapinstance(loop)), 0)
 
 
 def wrap_class(qt_class):
@@ -87,7 +96,9 @@ class Wrapper(metaclass=_Statics):
             return wrap(by_getter() if inspect.isbuiltin(by_getter) else target.property(found.name()))
         value = getattr(target, name)
         if isinstance(value, QtCore.pyqtBoundSignal):
-            return types.SimpleNamespace(connect=lambda slot: self._connect(value, slot, None))
+            emit = _method(value.emit)  # calling a signal emits it
+            emit.connect = lambda slot: self._connect(value, slot, None)
+            return emit
         if not callable(value):
             return value
         if name.startswith("set") and (found := self._property(name[3].lower() + name[4:])):

@@ -1,4 +1,4 @@
-"""Stand-ins for the Python that ships with the application: module base classes, Sample Data, editor effects."""
+"""Stand-ins for the Python that ships with the application: module base classes and editor effects."""
 
 import importlib.util
 import sys
@@ -10,6 +10,7 @@ import slicer
 from PyQt5 import QtCore, QtWidgets
 
 from host.pythonqt import module, native, qt, wrap
+from host.sample_data import SampleDataLogic, downloadSample
 from host.widgets import ctkCollapsibleButton, ctkMessageBox, stored
 
 
@@ -53,16 +54,6 @@ class ScriptedLoadableModuleLogic:
 class ScriptedLoadableModuleTest(unittest.TestCase):
     def delayDisplay(self, message):
         slicer.app.processEvents()
-
-
-class SampleDataLogic:
-    sources = {}  # noqa: RUF012
-
-    @classmethod
-    def registerCustomSampleDataSource(
-        cls, *, category, sampleName, uris, fileNames, nodeNames, customDownloader, thumbnailFileName
-    ):
-        cls.sources[sampleName] = types.SimpleNamespace(download=customDownloader, thumbnail=thumbnailFileName)
 
 
 class AbstractScriptedSegmentEditorEffect:
@@ -116,5 +107,5 @@ def install():
     sys.modules[effects] = module(effects, qSlicerSegmentEditorScriptedEffect=qSlicerSegmentEditorScriptedEffect)
     bases = ScriptedLoadableModuleWidget, ScriptedLoadableModuleLogic, ScriptedLoadableModuleTest
     slicer.ScriptedLoadableModule = plain_module("slicer.ScriptedLoadableModule", ScriptedLoadableModule, *bases)
-    plain_module("SampleData", SampleDataLogic)
+    plain_module("SampleData", SampleDataLogic, downloadSample)
     plain_module("SegmentEditorEffects", AbstractScriptedSegmentEditorEffect)

@@ -9,7 +9,7 @@ from PyQt5 import QtCore, QtGui, QtWidgets
 from PyQt5.QtTest import QTest
 
 from deepaction.geometry.transform import affine
-from host.pythonqt import pending_timers
+from host.pythonqt import idle, pending_timers
 from host.widgets import ctkCollapsibleButton
 
 LEFT = QtCore.Qt.LeftButton
@@ -51,12 +51,16 @@ class User:
         QTest.mouseClick(table.viewport(), LEFT, pos=table.visualRect(table.model().index(row, 0)).center())
         self.settle()
 
-    def choose(self, name, text):
-        """Pick an entry of a combo box or node selector from its pop-up list."""
+    def open_list(self, name):
+        """Open the pop-up list of a combo box or node selector. Returns the combo box."""
         widget = self.reach(name)
         box = widget.findChild(QtWidgets.QComboBox) or widget
-        assert box.findText(text) >= 0, f"{name} does not offer {text}"
         box.showPopup()
+        return box
+
+    def choose(self, name, text):
+        box = self.open_list(name)
+        assert box.findText(text) >= 0, f"{name} does not offer {text}"
         box.view().setCurrentIndex(box.model().index(box.findText(text), 0))
         QTest.keyClick(box.view(), QtCore.Qt.Key_Return)
         self.settle()
@@ -168,13 +172,22 @@ class User:
         deadline = time.monotonic() + 120  # only so that a failure does not hang
         while not condition():
             assert time.monotonic() < deadline, "waited in vain"
-            QTest.qWait(20)
+            idle(20)
 
     def look(self, view):
         """The (rows, columns, RGB) picture that a view shows."""
         self.settle()
         self.application.views[view].forceRender()
         return self.application.views[view]._pixels
+
+    def sees(self, switch, view):
+        """Whether a view shows the thing that `switch(False)` hides and `switch(True)` shows again."""
+        before = self.look(view).copy()
+        switch(False)
+        self.application.views[view].forceRender()  # before the module can react
+        after = self.application.views[view]._pixels
+        switch(True)
+        return not np.array_equal(before, after)
 
     def screenshot(self, path):
         for view in self.application.views:

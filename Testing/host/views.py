@@ -37,6 +37,9 @@ class View(QtWidgets.QWidget):
     def renderWindow(self):
         return self._window
 
+    def displayableManagerByClassName(self, name):
+        return self._managers.GetDisplayableManagerByClassName(name)
+
     def scheduleRender(self):
         """Views are drawn only when a test looks or clicks: software rendering is slow."""
 
@@ -86,6 +89,10 @@ class SliceView(View):
         slicer.mrmlScene.AddObserver(slicer.mrmlScene.EndCloseEvent, self._reset)
         self._reset()
 
+    def sliceView(self):
+        """In Slicer the view lies in a widget with a title bar. Here the two are one."""
+        return self
+
     def _reset(self, *_):
         self._node.SetOrientation(self._orientation)
         self._logic.ResizeSliceNode(self.width(), self.height())
@@ -131,6 +138,12 @@ class LayoutManager(QtWidgets.QWidget):
 
     def threeDWidget(self, _index):
         return self._views["3D"]
+
+    def sliceViewNames(self):
+        return [name for name in self._views if name != "3D"]
+
+    def sliceWidget(self, name):
+        return self._views[name]
 
     def mrmlSliceLogics(self):
         return slicer.app.applicationLogic().GetSliceLogics()

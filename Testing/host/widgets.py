@@ -77,7 +77,12 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         return self._current
 
     def setCurrentNode(self, node):
+        """Slicer does this by sending the list an Enter key, which closes it and counts as the user's choice."""
+        before = self._current
+        self._box.hidePopup()
         self._fill(node)
+        if self._current not in (before, None):
+            self._activated.emit(self._current)
 
     def _fill(self, wanted):
         nodes = [node for kind in self.nodeTypes for node in slicer.util.getNodesByClass(kind, self._scene)]
@@ -93,3 +98,30 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
     def _choose(self, index):
         self._current = self._nodes[index]
         self._activated.emit(self._current)
+
+
+class qSlicerScriptedLoadableModuleWidget(QtWidgets.QWidget):
+    """The parent of a module's widget."""
+
+    isEntered = pyqtProperty(bool, lambda self: self._entered)
+
+    def __init__(self):
+        super().__init__()
+        self._entered = False
+        QtWidgets.QVBoxLayout(self)
+
+
+class SequencesToolBar:
+    """`browser` is the one that it shows, and None while it is hidden."""
+
+    def __init__(self, scene):
+        self.browser = None
+        scene.AddObserver(scene.EndImportEvent, self._show_imported)
+        scene.AddObserver(scene.EndCloseEvent, lambda *_: self.show(None))
+
+    def show(self, browser):
+        self.browser = browser
+        return True
+
+    def _show_imported(self, scene, _event):
+        self.show(scene.GetFirstNodeByClass("vtkMRMLSequenceBrowserNode") or self.browser)
