@@ -29,11 +29,16 @@ _load_engine()
 
 
 def __getattr__(name: str) -> Any:
-    if name != "DeepActionRegLogic":
-        raise AttributeError(f"module 'DeepActionReg' has no attribute {name!r}")
-    from DeepActionRegLib.logic import DeepActionRegLogic
+    """The classes that Slicer and scripts look up here by name."""
+    if name == "DeepActionRegLogic":
+        from DeepActionRegLib.logic import DeepActionRegLogic
 
-    return DeepActionRegLogic
+        return DeepActionRegLogic
+    if name == "DeepActionRegFileReader":
+        from DeepActionRegLib.sample import Reader
+
+        return Reader
+    raise AttributeError(f"module 'DeepActionReg' has no attribute {name!r}")
 
 
 class DeepActionReg(ScriptedLoadableModule):
@@ -58,9 +63,9 @@ class DeepActionReg(ScriptedLoadableModule):
     def register_extras(self) -> None:
         from DeepActionRegLib.sample import register_sample
 
-        from deepaction.slicer_support.hiding import keep_out_of_saved_scenes
+        from deepaction.slicer_support.migration import migrate_on_import
 
-        keep_out_of_saved_scenes(self.moduleName)
+        migrate_on_import(self.moduleName)
         register_sample(self.resourcePath("Icons/DeepActionDemoBrain.png"))
 
 
@@ -74,6 +79,8 @@ class DeepActionRegWidget(ScriptedLoadableModuleWidget):
         self.panel = Panel(self.logic)
         self.layout.addWidget(self.panel.widget)
         self.layout.addStretch(1)
+        if getattr(self.parent, "isEntered", False):  # Reload calls no `enter`
+            self.enter()
 
     def enter(self) -> None:
         self.panel.enter()

@@ -29,11 +29,16 @@ _load_engine()
 
 
 def __getattr__(name: str) -> Any:
-    if name != "DeepActionSegLogic":
-        raise AttributeError(f"module 'DeepActionSeg' has no attribute {name!r}")
-    from DeepActionSegLib.logic import DeepActionSegLogic
+    """The classes that Slicer and scripts look up here by name."""
+    if name == "DeepActionSegLogic":
+        from DeepActionSegLib.logic import DeepActionSegLogic
 
-    return DeepActionSegLogic
+        return DeepActionSegLogic
+    if name == "DeepActionSegFileReader":
+        from DeepActionSegLib.sample import Reader
+
+        return Reader
+    raise AttributeError(f"module 'DeepActionSeg' has no attribute {name!r}")
 
 
 class DeepActionSeg(ScriptedLoadableModule):
@@ -58,9 +63,9 @@ class DeepActionSeg(ScriptedLoadableModule):
         import qSlicerSegmentationsEditorEffectsPythonQt as effects
         from DeepActionSegLib.sample import register_sample
 
-        from deepaction.slicer_support.hiding import keep_out_of_saved_scenes
+        from deepaction.slicer_support.migration import migrate_on_import
 
-        keep_out_of_saved_scenes(self.moduleName)
+        migrate_on_import(self.moduleName)
         register_sample(self.resourcePath("Icons/DeepActionDemoCT.png"))
         effect = effects.qSlicerSegmentEditorScriptedEffect(None)
         effect.setPythonSource((FOLDER / "DeepActionSegEffect" / "SegmentEditorEffect.py").as_posix())
@@ -77,6 +82,8 @@ class DeepActionSegWidget(ScriptedLoadableModuleWidget):
         self.panel = Panel(self.logic)
         self.layout.addWidget(self.panel.widget)
         self.layout.addStretch(1)
+        if getattr(self.parent, "isEntered", False):  # Reload calls no `enter`
+            self.enter()
 
     def enter(self) -> None:
         self.panel.enter()

@@ -25,7 +25,6 @@ _FORMATS = {"Markups": "mrk.json", "Markups table": "fcsv", "MNI tag points": "t
 class InputControls:
     def __init__(self, logic: DeepActionRegLogic, activity: Activity) -> None:
         self._logic, self._activity = logic, activity
-        self._guessed_from: list[str] = []
         self.selectors = {
             role: controls.node_selector(role, kind, _NONE[role], partial(self._choose, role))
             for role, kind in ROLES.items()
@@ -58,15 +57,18 @@ class InputControls:
         volumes = [node for node in volumes if node not in results and not node.GetHideFromEditors()]
         if len(volumes) > 2:
             volumes = [node for node in volumes if node in (views.shown_volume(), views.shown_volume("foreground"))]
-        seen, self._guessed_from = self._guessed_from, [node.GetID() for node in volumes if node.GetImageData()]
-        if seen != self._guessed_from and not (inputs["MRI"] or inputs["Ultrasound"]) and (pair := guess_pair(volumes)):
+        # Kept as references, which end with their nodes. IDs come again after the scene is cleared.
+        parameters, volumes = self._logic.parameters, [node for node in volumes if node.GetImageData()]
+        seen = parameters.references("GuessedFrom")
+        parameters.set_references("GuessedFrom", volumes)
+        if seen != volumes and not (inputs["MRI"] or inputs["Ultrasound"]) and (pair := guess_pair(volumes)):
             for role, node in zip(("MRI", "Ultrasound"), pair, strict=True):
                 inputs.choose(role, node)
 
     def show(self) -> None:
         inputs, correction = self._logic.inputs, self._logic.correction
         for role, selector in self.selectors.items():
-            selector.setCurrentNode(inputs[role])
+            controls.select_quietly(selector, inputs[role])
         self._side.currentText = _SIDES[inputs.side]
         self.save.enabled = correction is not None and bool(correction.estimate.labels)
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 import slicer
 import vtk
 
-from deepaction.slicer_support import hiding, markups, views
+from deepaction.slicer_support import markups, views
+from deepaction.slicer_support.hiding import HiddenPointLists
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.module_panel import ModulePanel
@@ -30,7 +31,7 @@ class Panel(ModulePanel[DeepActionRegLogic]):
         activity = self._activity
         self._inputs, self._result = InputControls(logic, activity), ResultDisplay(logic, activity, self._labels)
         self._landmarks, self._apply = LandmarkControls(logic, activity), ApplyControls(logic, activity)
-        self._details, self._drawing = ErrorDetails(logic), ShiftDisplay()
+        self._details, self._drawing, self._hidden = ErrorDetails(logic), ShiftDisplay(), HiddenPointLists()
         self._stepping = SteppingControls(logic, activity, self._details)
         self._settings = SettingsControls(logic, activity, _LEAST_STEP)
         self._phantom = PhantomControls(logic, activity)
@@ -117,9 +118,10 @@ class Panel(ModulePanel[DeepActionRegLogic]):
         self._landmarks.show(estimate, frame, shows_found)
         hide_given = estimate and shows_found and (stepping or found) and not markups.is_placing(given)
         hide_found = stepping or not shows_found
-        hiding.hide_lists(parameters, [given if hide_given else None, found if hide_found else None])
+        self._hidden.set(given if hide_given else None, found if hide_found else None)
 
     def _hide(self) -> None:
         self._stepping.hide()
         self._landmarks.hide()
+        self._hidden.set()
         self._drawing.hide(self._logic.parameters)

@@ -46,7 +46,7 @@ class PhantomControls:
     def show(self) -> None:
         logic = self._logic.phantom
         for selector, node in zip(self.selectors, (logic.phantom, logic.scan), strict=True):
-            selector.setCurrentNode(node)
+            controls.select_quietly(selector, node)
         before, self._listed, segments = self._listed, [(None, "None"), *logic.choices.items()], logic.segments
         for organ, box in self._boxes.items():
             if before != self._listed:

@@ -5,9 +5,16 @@ from typing import Any
 import slicer
 
 import deepaction
-from deepaction.slicer_support.sample_data import register_generated
+from deepaction.slicer_support.sample_data import SampleReader, register_generated
 
 NAME = "DeepActionDemoBrain"
+
+
+class Reader(SampleReader):
+    NAME = NAME
+
+    def generate(self) -> list[Any]:
+        return list(load_sample().values())
 
 
 def register_sample(thumbnail: str) -> None:
@@ -19,11 +26,12 @@ def load_sample() -> dict[str, Any]:
     from deepaction.files.landmarks import Landmarks
     from deepaction.slicer_support.background import background
     from deepaction.slicer_support.scan import Scan
-    from deepaction.slicer_support.torch_setup import ensure_torch
+    from deepaction.slicer_support.torch_setup import ensure_torch, import_torch
     from DeepActionRegLib import landmark_nodes, overlay
     from DeepActionRegLib.logic import DeepActionRegLogic
 
     ensure_torch()
+    background.run(lambda _progress: import_torch(), "Loading PyTorch…")
     pair = background.run(lambda _progress: deepaction.sample_pair(), "Generating an MRI and a sweep…")
     unique, nodes = slicer.mrmlScene.GenerateUniqueName, {}
     for role, name, image in ("MRI", "Demo MRI", pair.mri), ("Ultrasound", "Demo ultrasound", pair.ultrasound):

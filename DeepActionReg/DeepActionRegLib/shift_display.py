@@ -7,7 +7,6 @@ from vtk.util.numpy_support import numpy_to_vtk
 
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
-from deepaction.slicer_support import hiding
 from deepaction.slicer_support.nodes import Node, add_drawing, put_under, share_transform
 from deepaction.slicer_support.parameters import Parameters
 from deepaction.slicer_support.scan import Scan
@@ -58,7 +57,6 @@ class ShiftDisplay:
     def hide(self, parameters: Parameters) -> None:
         for role in _DRAWN:
             parameters.remove(role)
-        hiding.hide_lists(parameters, [])
         self._sources = {}
 
     def _is_new(self, role: str, source: object) -> bool:

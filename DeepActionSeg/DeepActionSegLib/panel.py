@@ -120,8 +120,8 @@ class Panel(ModulePanel[DeepActionSegLogic]):
 
     def _show(self) -> None:
         logic = self._logic
-        self._volume.setCurrentNode(logic.volume)
-        self._output.setCurrentNode(logic.output)
+        controls.select_quietly(self._volume, logic.volume)
+        controls.select_quietly(self._output, logic.output)
         for part in self._corrections.widget, self._placement.widget, self._stepping.widget:
             part.enabled = logic.volume is not None
         results = logic.results

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 import slicer
 import vtk
 
-from deepaction.slicer_support import hiding
+from deepaction.slicer_support.hiding import HiddenSegments
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.panel.result_labels import ResultLabels
 from DeepActionSegLib import alignment, result_text
@@ -21,7 +21,7 @@ _OUTDATED = (
 
 class ResultDisplay:
     def __init__(self, logic: DeepActionSegLogic, labels: ResultLabels) -> None:
-        self._logic, self._labels = logic, labels
+        self._logic, self._labels, self._hidden = logic, labels, HiddenSegments()
         labels.headline.toolTip = "± is the mean distance from the true boundary that the agent expects."
         # Measuring reads every voxel, so it is done only after a change.
         self._measured: dict[OrganSegment, tuple[Hashable, Measurements]] = {}
@@ -50,10 +50,10 @@ class ResultDisplay:
         at_the_end = bool(logic.end_reason) and history.position == len(history) - 1
         in_3d = [result.segment_id for result in (results.values() if watching else coloured)]
         stepping = results.get(logic.organ) if watching and not at_the_end else None
-        hiding.hide_segments(logic.parameters, logic.output, in_3d, [stepping.segment_id] if stepping else [])
+        self._hidden.set(logic.output, in_3d, [stepping.segment_id] if stepping else [])
 
     def hide(self) -> None:
-        hiding.hide_segments(self._logic.parameters)
+        self._hidden.set()
 
     def _remark(self, results: Mapping[str, OrganSegment]) -> str:
         logic = self._logic

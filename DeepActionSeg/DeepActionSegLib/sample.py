@@ -4,9 +4,16 @@ from typing import Any
 
 import slicer
 
-from deepaction.slicer_support.sample_data import register_generated
+from deepaction.slicer_support.sample_data import SampleReader, register_generated
 
 NAME = "DeepActionDemoCT"
+
+
+class Reader(SampleReader):
+    NAME = NAME
+
+    def generate(self) -> list[Any]:
+        return [load_sample()]
 
 
 def register_sample(thumbnail: str) -> None:

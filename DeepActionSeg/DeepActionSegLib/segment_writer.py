@@ -18,7 +18,7 @@ from deepaction.slicer_support.background import Cancelled, Progress, background
 from deepaction.slicer_support.history import surface_of
 from deepaction.slicer_support.nodes import Node, add_node, file_beside, share_transform
 from deepaction.slicer_support.oriented_images import LABELMAP, SURFACE
-from deepaction.slicer_support.parameters import FORMAT_VERSION
+from deepaction.slicer_support.parameters import FORMAT_VERSIONS
 from deepaction.slicer_support.scan import Scan
 from DeepActionSegLib import alignment, labelmaps, overlaps
 from DeepActionSegLib.organ_segment import EARLIER, OrganSegment
@@ -86,7 +86,13 @@ def write_organs(
         for exported in segments_of(found):
             organ, result = exported.id, found.organs[exported.id]
             target = targets[organ] = targets.get(organ) or _new_segment(node, scan, exported.organ, spare_id)
-            target.note(format=FORMAT_VERSION, segment=target.segment_id, organ=organ, label=result.label, **about)
+            target.note(
+                format=FORMAT_VERSIONS["DeepActionSeg"],
+                segment=target.segment_id,
+                organ=organ,
+                label=result.label,
+                **about,
+            )
             target.note(model=result.model_name, error=result.expected_surface_error_mm)
             target.note_origin(Origin.of(result.steps))
             target.note_surface(result.mesh, result.expected_error_mm)

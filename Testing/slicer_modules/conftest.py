@@ -81,3 +81,15 @@ def user(application, module):
     with user.answering(None) as unexpected:
         yield user
     assert not unexpected
+
+
+@pytest.fixture
+def torch_without_numpy(monkeypatch):
+    """As on an Intel Mac, where installing torch replaces the numpy that Slicer has already loaded."""
+    import torch
+
+    def refuse(*_arguments, **_keywords):
+        raise RuntimeError("Numpy is not available")
+
+    monkeypatch.setattr(torch, "from_numpy", refuse)
+    monkeypatch.setattr(torch.Tensor, "numpy", refuse)

@@ -153,3 +153,13 @@ def save_and_reopen(folder):
     assert slicer.mrmlScene.WriteToMRB(str(folder / "scene.mrb"))
     slicer.mrmlScene.Clear()
     assert slicer.mrmlScene.ReadFromMRB(str(folder / "scene.mrb"))
+
+
+def open_without_the_extension(path):
+    """A scene of its own, which no module observes."""
+    scene = slicer.vtkMRMLScene()
+    slicer.mrmlScene.CopyRegisteredNodesToScene(scene)
+    scene.SetDataIOManager(slicer.mrmlScene.GetDataIOManager())
+    scene.SetCacheManager(slicer.mrmlScene.GetCacheManager())
+    assert scene.ReadFromMRB(str(path))
+    return scene

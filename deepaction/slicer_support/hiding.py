@@ -1,59 +1,106 @@
-"""The user's segments and point lists that an open module hides for a while. They are noted in the scene."""
+"""Hides point lists and segments in the views while a module draws in their place.
+
+Slicer saves display nodes as they are and announces no save, so these classes leave the scene alone and act on the
+views' actors.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
-import slicer
+import vtk
 
-from deepaction.slicer_support.nodes import Node
-from deepaction.slicer_support.parameters import Parameters
-
-_LISTS, _SEGMENTATION, _SEGMENT = "Hidden", "HiddenSegmentation", "HiddenSegment"
-
-
-def hide_lists(parameters: Parameters, nodes: list[Node | None]) -> None:
-    """Hide these point lists, and show again those that were hidden before."""
-    hidden = parameters.references(_LISTS)
-    wanted = [node for node in nodes if node is not None and (node in hidden or node.GetDisplayVisibility())]
-    for node in {*hidden} ^ {*wanted}:
-        node.SetDisplayVisibility(node in hidden)
-    parameters.set_references(_LISTS, wanted)
+from deepaction.slicer_support import views
+from deepaction.slicer_support.nodes import Node, Watcher
 
 
-def hide_segments(
-    parameters: Parameters, node: Node | None = None, in_3d: Sequence[str] = (), in_slices: Sequence[str] = ()
-) -> None:
-    """Hide these segments in 3D, some of them in the slices too, and show again those that were hidden before."""
-    node, before = node if in_3d else None, parameters.get(_SEGMENT, [])
-    earlier_node = parameters.reference(_SEGMENTATION)
-    for segment_id in [before] if isinstance(before, str) else before:  # older scenes hold one
-        if earlier_node is not node or segment_id not in in_3d:
-            _show_segment(earlier_node, segment_id, in_3d=True, in_slices=True)
-    parameters.set_reference(_SEGMENTATION, node)
-    parameters.set(_SEGMENT, list(in_3d) or None)
-    for segment_id in in_3d:
-        _show_segment(node, segment_id, in_3d=False, in_slices=segment_id not in in_slices)
+class _HiddenActors:
+    """Turns actors off before every render, because Slicer turns them on whenever their node changes."""
+
+    def __init__(self) -> None:
+        self._windows: list[vtk.vtkRenderWindow] = []
+        self._renders = Watcher(self._turn_off)
+
+    def _is_hidden(self, actor: vtk.vtkProp) -> bool:
+        raise NotImplementedError
+
+    def _watch(self, in_views: Sequence[Any]) -> None:
+        self._windows = [view.renderWindow() for view in in_views]
+        self._renders.watch((window, vtk.vtkCommand.StartEvent) for window in self._windows)
+
+    def _turn_off(self) -> None:
+        for renderer in (renderer for window in self._windows for renderer in window.GetRenderers()):
+            for actor in renderer.GetViewProps():
+                if actor.GetVisibility() and self._is_hidden(actor):
+                    actor.VisibilityOff()
 
 
-def keep_out_of_saved_scenes(module_name: str) -> None:
-    """Make a scene reopen with the results shown and no step over them, whether or not the module is opened."""
+class HiddenPointLists(_HiddenActors):
+    """A hidden point cannot be dragged either."""
 
-    def restore(*_: object) -> None:
-        node = slicer.mrmlScene.GetSingletonNode(module_name, "vtkMRMLScriptedModuleNode")
-        if node is not None and (parameters := Parameters(node)).readable:
-            from deepaction.slicer_support.history import StepHistory  # too slow to import at start-up
+    def __init__(self) -> None:
+        super().__init__()
+        self._nodes: set[Node] = set()
 
-            hide_lists(parameters, [])
-            hide_segments(parameters)
-            if history := StepHistory(parameters):
-                history.model.SetDisplayVisibility(False)
+    def set(self, *nodes: Node | None) -> None:
+        """Hide these, and show again those that were hidden before."""
+        before, self._nodes = self._nodes, {node for node in nodes if node is not None}
+        self._watch([*views.three_d_views(), *views.slice_views().values()] if self._nodes else [])
+        for node in before ^ self._nodes:
+            _redraw(node)
 
-    # Not every way of saving announces itself: the scene's own WriteToMRB does not.
-    for event in slicer.mrmlScene.StartSaveEvent, slicer.mrmlScene.EndImportEvent:
-        slicer.mrmlScene.AddObserver(event, restore)
+    def _is_hidden(self, actor: Any) -> bool:
+        return bool(actor.IsA("vtkSlicerMarkupsWidgetRepresentation")) and actor.GetMarkupsNode() in self._nodes
 
 
-def _show_segment(node: Node | None, segment_id: str, *, in_3d: bool, in_slices: bool) -> None:
-    if node and node.GetSegmentation().GetSegment(segment_id) and (display := node.GetDisplayNode()):
-        display.SetSegmentVisibility3D(segment_id, in_3d)
-        display.SetSegmentVisibility2DFill(segment_id, in_slices)
-        display.SetSegmentVisibility2DOutline(segment_id, in_slices)
+class HiddenSegments(_HiddenActors):
+    def __init__(self) -> None:
+        super().__init__()
+        self._node: Node | None = None
+        self._in_3d: Sequence[str] = ()
+        self._in_slices: dict[tuple[str, str, str], int] = {}  # (view, display node's ID, segment's ID) -> Slicer's tag
+
+    def set(self, node: Node | None = None, in_3d: Sequence[str] = (), in_slices: Sequence[str] = ()) -> None:
+        """Hide these segments of a segmentation, and show again those that were hidden before."""
+        before, node = (self._node, self._in_3d), node if in_3d or in_slices else None
+        self._node, self._in_3d = node, tuple(in_3d) if node else ()
+        self._watch(views.three_d_views() if self._in_3d else [])
+        if self._hide_in_slices(node and node.GetDisplayNode(), in_slices) or before != (node, self._in_3d):
+            for each in {before[0], node}:
+                _redraw(each)
+
+    def _is_hidden(self, actor: Any) -> bool:
+        """A segment's actor does not name its segment, but it shares the points of the segment's surface."""
+        if self._node is None or not actor.IsA("vtkActor") or (points := _source_points(actor.GetMapper())) is None:
+            return False
+        display = self._node.GetDisplayNode()
+        segments = filter(None, map(self._node.GetSegmentation().GetSegment, self._in_3d if display else ()))
+        surfaces = (segment.GetRepresentation(display.GetDisplayRepresentationName3D()) for segment in segments)
+        return any(surface and surface.GetPoints() is points for surface in surfaces)
+
+    def _hide_in_slices(self, display: Node | None, segment_ids: Sequence[str]) -> bool:
+        """Slice views skip a segment that has a custom renderer. Returns whether anything changed."""
+        managers = {
+            name: view.displayableManagerByClassName("vtkMRMLSegmentationsDisplayableManager2D")
+            for name, view in views.slice_views().items()
+        }
+        wanted = {(name, display.GetID(), each) for name in managers for each in segment_ids} if display else set()
+        changed = wanted ^ self._in_slices.keys()
+        for key in changed:
+            if key in wanted:
+                self._in_slices[key] = managers[key[0]].AddCustomSegmentRenderer(*key[1:])
+            elif (tag := self._in_slices.pop(key)) and key[0] in managers:
+                managers[key[0]].RemoveCustomSegmentRenderer(tag)
+        return bool(changed)
+
+
+def _source_points(algorithm: vtk.vtkAlgorithm | None) -> vtk.vtkPoints | None:
+    """The points at the start of a pipeline."""
+    data = None
+    while algorithm and algorithm.GetNumberOfInputPorts() and algorithm.GetNumberOfInputConnections(0):
+        algorithm, data = algorithm.GetInputAlgorithm(0, 0), algorithm.GetInputDataObject(0, 0)
+    return data.GetPoints() if isinstance(data, vtk.vtkPolyData) else None
+
+
+def _redraw(node: Node | None) -> None:
+    if node is not None and node.GetScene() and (display := node.GetDisplayNode()):
+        display.Modified()

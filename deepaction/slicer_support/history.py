@@ -41,7 +41,7 @@ class StepHistory:
 
     @property
     def model(self) -> Node:
-        """Shows the selected step."""
+        """Holds the selected step. It stays hidden: `step_display` draws the step."""
         return self.parameters.reference(_MODEL)
 
     def __len__(self) -> int:

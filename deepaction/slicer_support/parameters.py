@@ -6,9 +6,12 @@ from typing import Any
 from deepaction.errors import InputError
 from deepaction.slicer_support.nodes import Node, remove_node
 
-# Covers the parameters, the step history and the segments' tags. Raise it only when an older release would
-# misread what is saved; every release must go on reading every older format.
-FORMAT_VERSION = 1
+# Each covers all that its module saves. Raise it only when an older release would misread what is saved; every
+# release must go on reading every older format.
+FORMAT_VERSIONS = {
+    "DeepActionReg": 1,
+    "DeepActionSeg": 1,
+}
 NEWER_SCENE = "This scene was saved by a newer DeepAction. Update the extension to work on it."
 
 
@@ -17,10 +20,11 @@ class Parameters:
 
     def __init__(self, node: Node) -> None:
         self.node = node
+        self._format = FORMAT_VERSIONS[node.GetSingletonTag()]
 
     @property
     def readable(self) -> bool:
-        return self.get("FormatVersion", FORMAT_VERSION) <= FORMAT_VERSION
+        return self.get("FormatVersion", 0) <= self._format
 
     def require_readable(self) -> None:
         if not self.readable:
@@ -65,8 +69,8 @@ class Parameters:
 
     def _stamp(self) -> None:
         self.require_readable()
-        if not self.node.GetParameter("FormatVersion"):
-            self.node.SetParameter("FormatVersion", str(FORMAT_VERSION))
+        if self.get("FormatVersion") != self._format:
+            self.node.SetParameter("FormatVersion", str(self._format))
 
 
 def _encode(value: Any) -> str:

@@ -1,17 +1,54 @@
 """Generated data in Slicer's Sample Data module. Imported at every start of Slicer, so it stays light."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar
 
 
-def register_generated(name: str, thumbnail: str, load: Callable[[], object]) -> None:
+def register_generated(name: str, thumbnail: str, on_click: Callable[[], object]) -> None:
+    """The sample's button calls `on_click`. `SampleData.downloadSample` needs a `SampleReader` of the same name."""
     import SampleData
 
     SampleData.SampleDataLogic.registerCustomSampleDataSource(
         category="DeepAction",
         sampleName=name,
-        uris="generated:",  # required, but never fetched
-        fileNames=f"{name}.nrrd",
+        uris=Path(thumbnail).absolute().as_uri(),  # a file must be fetched, but the reader ignores what it holds
+        fileNames=_file_name(name),
         nodeNames=name,
-        customDownloader=lambda _source: load(),
+        loadFileType=name,
+        customDownloader=lambda _source: on_click(),
         thumbnailFileName=thumbnail,
     )
+
+
+class SampleReader:
+    """A scripted file reader that generates a sample. Slicer registers a module's `<module name>FileReader` class."""
+
+    NAME: ClassVar[str]
+
+    def __init__(self, parent: Any) -> None:
+        self.parent = parent
+
+    def generate(self) -> list[Any]:
+        """Add the sample's nodes to the scene. `downloadSample` returns the first."""
+        raise NotImplementedError
+
+    def description(self) -> str:
+        return self.NAME
+
+    def fileType(self) -> str:
+        return self.NAME
+
+    def extensions(self) -> list[str]:
+        return [f"{self.NAME} (*.{self.NAME.lower()})"]
+
+    def canLoadFile(self, path: str) -> bool:
+        return Path(path).name == _file_name(self.NAME)
+
+    def load(self, _properties: dict[str, Any]) -> bool:
+        self.parent.loadedNodes = [node.GetID() for node in self.generate()]
+        return True
+
+
+def _file_name(name: str) -> str:
+    return f"sample.{name.lower()}"

@@ -1,34 +1,37 @@
 """The selected step in the views: its mesh, coloured by how far each vertex moved, and the ghost of a next one."""
 
 import numpy as np
-import slicer
 
 from deepaction.geometry.mesh import Mesh
 from deepaction.slicer_support import colour_scale
 from deepaction.slicer_support.history import MOVED, StepHistory, surface_of
-from deepaction.slicer_support.nodes import add_colour_ramp, add_drawing, share_transform
+from deepaction.slicer_support.nodes import add_colour_ramp, add_drawing, add_node, share_transform
 
-_COLOURS, _GHOST = "StepColours", "Ghost"
+_MESH, _COLOURS, _GHOST = "StepMesh", "StepMeshColours", "Ghost"
 _SCALES_MM = (1, 2, 4, 8, 12, 20, 40, 80, 200)
 
 
 def show_step(history: StepHistory) -> None:
-    display = history.model.GetDisplayNode()
-    if history.parameters.reference(_COLOURS) is None:
+    """In a temporary model: the sequence's own is saved, and would cover the result in a reopened scene."""
+    parameters = history.parameters
+    if (mesh := parameters.reference(_MESH)) is None:
+        mesh = add_node("vtkMRMLModelNode", "DeepAction step mesh", temporary=True)
         colours = add_colour_ramp("DeepAction movement", colour_scale.RAMP)
-        history.parameters.set_reference(_COLOURS, colours)
-        colour_scale.colour_by(history.model, MOVED, colours)
-    if slicer.modules.colors.logic().GetColorLegendDisplayNode(history.model) is None:
-        colour_scale.add_legend(history.model, MOVED)
+        colours.SaveWithSceneOff()
+        parameters.set_reference(_MESH, mesh)
+        parameters.set_reference(_COLOURS, colours)
+        mesh.SetAndObservePolyData(history.model.GetPolyData())
+        colour_scale.colour_by(mesh, MOVED, colours)
+        colour_scale.add_legend(mesh, MOVED)
+    mesh.SetAndObservePolyData(history.model.GetPolyData())
+    share_transform(mesh, history.model)
     longest = history.steps[history.position].moved_mm.max() - 0.01  # a move of β may be a rounding error longer
-    display.SetScalarRange(0, next((scale for scale in _SCALES_MM if scale >= longest), longest))
-    history.model.SetDisplayVisibility(True)
+    mesh.GetDisplayNode().SetScalarRange(0, next((scale for scale in _SCALES_MM if scale >= longest), longest))
 
 
 def hide_step(history: StepHistory) -> None:
-    hide_ghost(history)
-    if history:
-        history.model.SetDisplayVisibility(False)
+    for role in _GHOST, _MESH, _COLOURS:
+        history.parameters.remove(role)
 
 
 def show_ghost(history: StepHistory, mesh: Mesh, colour: tuple[int, int, int]) -> None:
@@ -43,16 +46,14 @@ def show_ghost(history: StepHistory, mesh: Mesh, colour: tuple[int, int, int]) -
     share_transform(ghost, history.model)
     ghost.SetAndObservePolyData(surface_of(mesh))
     ghost.GetDisplayNode().SetColor(*np.divide(colour, 255))
-    history.model.GetDisplayNode().SetOpacity(0.55)  # for where the ghost lies inside it
+    _set_opacity(history, 0.55)  # for where the ghost lies inside the mesh
 
 
 def hide_ghost(history: StepHistory) -> None:
     history.parameters.remove(_GHOST)
-    if history:
-        history.model.GetDisplayNode().SetOpacity(1)
+    _set_opacity(history, 1)
 
 
-def remove_display(history: StepHistory) -> None:
-    """Remove the nodes that were added here. The legend goes with the model."""
-    hide_ghost(history)
-    history.parameters.remove(_COLOURS)
+def _set_opacity(history: StepHistory, opacity: float) -> None:
+    if mesh := history.parameters.reference(_MESH):
+        mesh.GetDisplayNode().SetOpacity(opacity)

@@ -136,7 +136,7 @@ class SteppingLogic(SettingsLogic):
     def discard_episode(self) -> None:
         """Remove the episode's nodes. Results stay."""
         self.history.remove()
-        step_display.remove_display(self.history)
+        step_display.hide_step(self.history)
         for name in "EndReason", "RecordedSettings":
             self.parameters.set(name, None)
         self.runner.release()

@@ -1,10 +1,12 @@
 """Getting torch, through Slicer's PyTorch extension."""
 
+import sys
 from importlib import invalidate_caches
 from importlib.util import find_spec
 from subprocess import CalledProcessError
 from types import ModuleType
 
+import numpy as np
 import slicer
 
 from deepaction.errors import InputError
@@ -14,17 +16,31 @@ OLDEST = "2.2"
 
 
 def torch_installed() -> bool:
-    return find_spec("torch") is not None
+    """An empty folder, as an interrupted installation leaves, is a package to Python, but one without an origin."""
+    specification = find_spec("torch")
+    return specification is not None and specification.origin is not None
 
 
 def import_torch() -> ModuleType:
     """Slow the first time, so call it in the background."""
-    import torch
-
+    try:
+        import torch
+    except (ImportError, OSError) as error:  # OSError is for a library that is missing or damaged
+        raise InputError(
+            f"PyTorch is installed, but cannot be loaded: {error}\n\n"
+            "Restart Slicer. If that does not help, uninstall and install it again in the PyTorch Util module."
+        ) from error
     if torch.__version__ < OLDEST:  # torch compares this text as a version
         raise InputError(
             f"DeepAction needs torch {OLDEST} or newer, not {torch.__version__}. Update it in the PyTorch Util module."
         )
+    try:
+        torch.from_numpy(np.zeros(1))
+    except RuntimeError as error:  # on Intel Macs, installing torch replaces the numpy that is already loaded
+        raise InputError(
+            "Restart Slicer to finish installing PyTorch: it cannot use the numpy that is loaded now.\n\n"
+            'If this message comes again, run slicer.util.pip_install("numpy<2") in the Python console and restart.'
+        ) from error
     return torch
 
 
@@ -51,6 +67,8 @@ def ensure_torch() -> None:
         PyTorchUtils.PyTorchUtilsLogic().installTorch(askConfirmation=False, torchVersionRequirement=f">={OLDEST}")
     except CalledProcessError as error:
         raise failure from error
+    if not hasattr(sys.modules.get("torch"), "__version__"):  # the empty folder may have been imported
+        sys.modules.pop("torch", None)
     invalidate_caches()
     if not torch_installed():
         raise failure

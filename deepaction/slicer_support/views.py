@@ -1,11 +1,25 @@
 """What the slice and 3D views show."""
 
+from typing import Any
+
 import numpy as np
 import slicer
 
 from deepaction.slicer_support.nodes import Node
 
 _MARGIN = 1.35  # room around what the 3D view is centred on, for the legend and the Q-values
+
+
+def three_d_views() -> list[Any]:
+    """The widgets. There are none without a main window."""
+    manager = slicer.app.layoutManager()
+    return [manager.threeDWidget(n).threeDView() for n in range(manager.threeDViewCount)] if manager else []
+
+
+def slice_views() -> dict[str, Any]:
+    """The widgets, by name."""
+    manager = slicer.app.layoutManager()
+    return {name: manager.sliceWidget(name).sliceView() for name in manager.sliceViewNames()} if manager else {}
 
 
 def slice_composites() -> list[Node]:

@@ -106,3 +106,11 @@ def census():
     counts = scenes.census()
     counts["vtkMRMLColorTableNode"] -= named("DeepAction ultrasound") is not None
     return +counts
+
+
+def seen(user, node):
+    """Whether the views draw a point list. The 3D view and the red slice, at the first point, must agree."""
+    user.application.views["Red"]._node.JumpSliceByOffsetting(*world(node)[0])
+    assert node.GetDisplayVisibility()
+    (answer,) = {user.sees(node.SetDisplayVisibility, view) for view in ("3D", "Red")}
+    return answer

@@ -35,7 +35,7 @@ def test_a_correction_its_moves_and_its_steps_survive_an_mrb(user, module, logic
     assert gap(world(logic.results.points), unmoved) < 0.01 and gap(world(tumour), unmoved) < 0.1
     for name in "Advanced", "Remove correction":
         user.click(name)
-    assert tumour.GetParentTransformNode() is brain.named("Own") and brain.named("Marks").GetDisplayVisibility()
+    assert tumour.GetParentTransformNode() is brain.named("Own") and brain.seen(user, brain.named("Marks"))
 
     slicer.mrmlScene.Clear()
     mine = [brain.add_model([(0, 0, 0)]) for _ in range(8)]  # they take the IDs of what was drawn but not saved
@@ -45,14 +45,100 @@ def test_a_correction_its_moves_and_its_steps_survive_an_mrb(user, module, logic
     assert all(node.GetScene() and node.GetPolyData().GetNumberOfPoints() == 1 for node in mine)
 
 
-def test_a_reopened_scene_shows_the_landmarks_without_the_module(user, module, nodes, tmp_path):
-    user.click(CORRECT)
-    assert not nodes["Landmarks"].GetDisplayVisibility()
+@pytest.mark.parametrize("clicks", [[], ["Before"], ["Watch and step", "Back"]])
+def test_point_lists_that_the_module_hides_are_saved_visible(user, logic, nodes, tmp_path, clicks):
+    for name in CORRECT, *clicks:
+        user.click(name)
     assert slicer.mrmlScene.WriteToMRB(str(tmp_path / "scene.mrb"))
+    scene = scenes.open_without_the_extension(tmp_path / "scene.mrb")
+    shown = [node.GetName() for node in scene.GetNodes() if node.IsA("vtkMRMLDisplayableNode")]
+    shown = {name for name in shown if scene.GetFirstNodeByName(name).GetDisplayVisibility() == 1}
+    assert shown >= {"Marks", "Corrected landmarks"} and "Support points step" not in shown
+    assert not (brain.seen(user, nodes["Landmarks"]) and brain.seen(user, logic.results.points))
+
+
+def test_a_hidden_landmark_cannot_be_dragged(user, nodes):
+    user.click(CORRECT)
+    before = world(nodes["Landmarks"])
+    user.drag(before[0], before[0] + (4, 4, 0))
+    assert np.array_equal(world(nodes["Landmarks"]), before)
+
+
+def test_a_list_that_the_user_has_hidden_stays_hidden(user, module, nodes):
+    user.click(CORRECT)
+    nodes["Landmarks"].SetDisplayVisibility(False)
+    user.click("Before")
     module.exit()
+    assert not nodes["Landmarks"].GetDisplayVisibility()
+
+
+def test_reopening_a_scene_keeps_the_corrected_mri_in_the_views(user, logic, nodes, tmp_path):
+    user.click(CORRECT)
+    assert slicer.mrmlScene.WriteToMRB(str(tmp_path / "scene.mrb"))
     slicer.mrmlScene.Clear()
+    user.settle()
     assert slicer.mrmlScene.ReadFromMRB(str(tmp_path / "scene.mrb"))
-    assert brain.named("Marks").GetDisplayVisibility()
+    user.settle()
+    assert brain.layers() == (logic.results.volume, logic.inputs["Ultrasound"])
+
+
+def test_opening_the_module_keeps_the_corrected_mri_in_the_views(application, logic, nodes):
+    from host.user import User
+
+    logic.correct()
+    slicer.util.setSliceViewerLayers(background=logic.results.volume, foreground=None)
+    module = application.open_module("DeepActionReg")
+    User(application).settle()
+    application.close_module(module)
+    assert brain.layers() == (logic.results.volume, None)
+
+
+@pytest.mark.parametrize("name", ["MRI", "Side", "Patient", "Node"])
+def test_an_update_leaves_a_list_open(user, logic, nodes, name):
+    for section in "Warp a phantom", "Apply to other nodes":
+        user.click(section)
+    box = user.open_list(name)
+    logic.getParameterNode().Modified()
+    user.settle()
+    still_open = box.view().isVisible()
+    box.hidePopup()
+    assert still_open
+
+
+@pytest.mark.parametrize("entered", [True, False])
+def test_volumes_loaded_after_clearing_the_scene_are_taken_up(user, module, logic, pair, entered):
+    for _ in range(2):  # the second pair gets the IDs of the first
+        if not entered:
+            module.exit()
+        slicer.mrmlScene.Clear()
+        mri, sweep = brain.add_image(pair.mri, "T1"), brain.add_image(pair.ultrasound, "Sweep")
+        module.enter()
+        user.settle()
+        assert (logic.inputs["MRI"], logic.inputs["Ultrasound"]) == (mri, sweep)
+
+
+def test_the_panel_works_at_once_after_reload(user, application, module, logic, nodes):
+    reloaded = application.reload_module(module)
+    try:
+        user.click(CORRECT)
+        assert user.reads("Result").startswith("Brain shift: ")
+    finally:
+        reloaded.cleanup()
+
+
+def test_watching_shows_the_steps_in_the_sequences_toolbar(user, application, logic, nodes):
+    for name in "Watch and step", "Step":
+        user.click(name)
+    assert application.sequences_toolbar.browser is logic.history.browser
+
+
+def test_a_scene_of_format_1_shows_what_it_had_saved_hidden(application, logic):
+    path = Path(__file__).with_name("format_1_stepping.mrb")
+    as_saved = scenes.open_without_the_extension(path)
+    assert not as_saved.GetFirstNodeByName("Corrected landmarks").GetDisplayVisibility()
+    assert slicer.mrmlScene.ReadFromMRB(str(path))
+    assert brain.named("Marks").GetDisplayVisibility() and logic.results.points.GetDisplayVisibility()
+    assert len(logic.history) > 1 and not logic.history.model.GetDisplayVisibility()
 
 
 def test_a_scene_of_format_1_still_opens(user, logic):

@@ -37,9 +37,9 @@ def test_one_click_moves_the_landmarks_and_shows_them(user, module, logic, nodes
     ):
         act(what)
         assert brain.layers() == (volume, nodes["Ultrasound"])
-        assert [node for node in (nodes["Landmarks"], found) if node.GetDisplayVisibility()] == [visible]
+        assert [node for node in (nodes["Landmarks"], found) if brain.seen(user, node)] == [visible]
     module.exit()
-    assert nodes["Landmarks"].GetDisplayVisibility() and found.GetLocked() and brain.contents(nodes) == before
+    assert brain.seen(user, nodes["Landmarks"]) and found.GetLocked() and brain.contents(nodes) == before
 
 
 def test_slicer_and_itk_apply_the_transforms_the_right_way_round(logic, nodes, pair, engine_result, tmp_path):
@@ -123,7 +123,7 @@ def test_landmarks_on_the_ultrasound_are_carried_back_and_can_be_dragged(user, l
     user.click(CORRECT)
     found = logic.results.points
     assert gap(world(found), engine_result.warp.to_mri(pair.ultrasound_points)) < 0.1
-    assert brain.layers()[0] is nodes["MRI"] and found.GetDisplayVisibility()
+    assert brain.layers()[0] is nodes["MRI"] and brain.seen(user, found)
     target = world(found)[4] + (1, -1.5, 0)
     logic.move_landmark(4, target)
     assert gap(world(found)[4], target) < 0.05 and logic.correction.estimate.by_hand.nonzero()[0].tolist() == [4]
@@ -205,9 +205,7 @@ def test_stepping_shows_each_step_and_ends_at_the_one_click_result(user, module,
     assert len(errors) == count and errors[-1] < errors[0]
 
     user.press("Home", "Timeline")
-    assert (
-        gap(world(brain.named("DeepAction step")), at_first) < 1e-3 and not logic.results.points.GetDisplayVisibility()
-    )
+    assert gap(world(brain.named("DeepAction step")), at_first) < 1e-3 and not brain.seen(user, logic.results.points)
     user.click("Stop here")
     assert gap(world(logic.results.points), at_first) < 1e-3 and "you stopped it" in user.reads("Ending")
 
@@ -266,3 +264,21 @@ def test_the_sample_and_the_self_test_run(user, application, logic, whole_pair, 
     assert user.reads("Details").startswith("15 landmarks") and len(logic.inputs.nodes) == 4
     monkeypatch.setattr(deepaction, "sample_pair", lambda: pair)
     application.modules["DeepActionReg"].DeepActionRegTest().runTest()
+
+
+def test_a_script_gets_the_sample_from_sample_data(logic, pair, monkeypatch):
+    import SampleData
+
+    monkeypatch.setattr(deepaction, "sample_pair", lambda: pair, raising=False)
+    mri = SampleData.downloadSample("DeepActionDemoBrain")
+    assert np.array_equal(slicer.util.arrayFromVolume(mri), pair.mri.array)
+    assert logic.inputs["MRI"] is mri and len(logic.inputs.nodes) == 4
+
+
+def test_the_sample_says_to_restart_when_torch_cannot_use_numpy(user, torch_without_numpy):
+    import SampleData
+
+    source = SampleData.SampleDataLogic.sources["DeepActionDemoBrain"]
+    with user.answering("OK") as messages:
+        source.download(source)
+    assert len(messages) == 1 and "Restart Slicer" in messages[0]

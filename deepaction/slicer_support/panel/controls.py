@@ -103,6 +103,14 @@ def node_selector(
     return made
 
 
+def select_quietly(selector: Widget, node: Node | None) -> None:
+    """Slicer's `setCurrentNode` closes an open list, and reports the node as the user's choice."""
+    if selector.currentNode() is not node:
+        was_blocked = selector.blockSignals(True)
+        selector.setCurrentNode(node)
+        selector.blockSignals(was_blocked)
+
+
 def set_quietly(widget: Widget, name: str, value: object) -> None:
     """Set a property without the widget's signals taking it for the user's doing."""
     if getattr(widget, name) != value:

@@ -75,11 +75,10 @@ class ModulePanel(Generic[LogicT]):
     def _events(self) -> Iterator[tuple[Node | None, int]]:
         """The events that call for an update."""
         scene, logic = slicer.mrmlScene, self._logic
-        yield from (
-            (scene, event) for event in (scene.NodeRemovedEvent, scene.EndBatchProcessEvent, scene.EndSaveEvent)
-        )
+        yield from ((scene, event) for event in (scene.NodeRemovedEvent, scene.EndBatchProcessEvent))
         if self._entered:
-            nodes = logic.parameters.node, logic.history.browser, *views.slice_composites()
+            layout = scene.GetFirstNodeByClass("vtkMRMLLayoutNode")  # another layout brings views to draw and hide in
+            nodes = logic.parameters.node, logic.history.browser, layout, *views.slice_composites()
             yield from ((node, vtk.vtkCommand.ModifiedEvent) for node in nodes)
 
     def _followers(self) -> list[Callable[[], None]]:
@@ -103,7 +102,7 @@ class ModulePanel(Generic[LogicT]):
         if self._activity.busy:
             self._activity.announce_when_idle()
             return
-        if scene.IsBatchProcessing() or scene.GetStates() & scene.SaveState:  # the end of either is watched
+        if scene.IsBatchProcessing():  # its end is watched
             return
         for part in self._activity.locked:
             part.enabled = logic.parameters.readable

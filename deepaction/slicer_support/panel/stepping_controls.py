@@ -5,9 +5,11 @@ from contextlib import suppress
 from typing import Protocol
 
 import qt
+import slicer
 
 from deepaction.errors import DeepActionError
 from deepaction.slicer_support import step_display
+from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from deepaction.slicer_support.panel.controls import Widget
@@ -37,6 +39,7 @@ class SteppingControls:
     def __init__(self, logic: SteppingLogic, activity: Activity, details: StepDetails) -> None:
         self._logic, self._activity, self._details = logic, activity, details
         self._looked_from: Hashable = None
+        self._in_toolbar: Node | None = None  # the browser that was last handed to the Sequences toolbar
         self._timer = qt.QTimer()
         self._timer.setInterval(_PLAY_INTERVAL_MS)
         self._timer.connect("timeout()", self._play_one)
@@ -96,6 +99,9 @@ class SteppingControls:
         title = f"Step {position} of {len(steps) - 1}: {action_title(step.action).lower()}"
         self._position.text = f"{title}, moved up to {step.moved_mm.max():.1f} mm" if position else title
         step_display.show_step(history)
+        if history.browser is not self._in_toolbar:  # once, so that the user can close the toolbar or choose another
+            self._in_toolbar = history.browser
+            slicer.modules.sequences.showSequenceBrowser(history.browser)
         self._details.show(title)
 
     def hide(self) -> None:
@@ -108,7 +114,7 @@ class SteppingControls:
         self._play.text = "Play"
 
     def _clear_views(self) -> None:
-        self._looked_from = None
+        self._looked_from = self._in_toolbar = None
         self._details.clear()
         step_display.hide_step(self._logic.history)
 

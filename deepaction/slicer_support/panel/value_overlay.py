@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import slicer
 import vtk
 
 from deepaction.slicer_support.panel.wording import action_colour, action_title
+from deepaction.slicer_support.views import three_d_views
 
 # In pixels at 72 dots per inch, from the view's top left corner.
 _WIDTH, _LINE, _MARGIN = 236, 18, 8
@@ -20,8 +20,7 @@ class ValueOverlay:
         self._drawn: list[tuple[Any, list[vtk.vtkActor2D]]] = []
 
     def show(self, title: str, q_values: Mapping[str, float], chosen: str | None) -> None:
-        manager = slicer.app.layoutManager()
-        views = [manager.threeDWidget(n).threeDView() for n in range(manager.threeDViewCount)] if manager else []
+        views = three_d_views()
         if (content := (title, dict(q_values), chosen, len(views))) == self._content:
             return
         self.hide()
@@ -39,9 +38,8 @@ class ValueOverlay:
         for renderer, actors in self._drawn:
             for actor in actors:
                 renderer.RemoveViewProp(actor)
-        if self._drawn and (manager := slicer.app.layoutManager()):
-            for n in range(manager.threeDViewCount):
-                manager.threeDWidget(n).threeDView().scheduleRender()
+        for view in three_d_views() if self._drawn else []:
+            view.scheduleRender()
         self._content, self._drawn = None, []
 
 
