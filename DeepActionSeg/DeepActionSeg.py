@@ -61,11 +61,12 @@ class DeepActionSeg(ScriptedLoadableModule):
 
     def register_extras(self) -> None:
         import qSlicerSegmentationsEditorEffectsPythonQt as effects
+        from DeepActionSegLib import records
         from DeepActionSegLib.sample import register_sample
 
         from deepaction.slicer_support.migration import migrate_on_import
 
-        migrate_on_import(self.moduleName)
+        migrate_on_import(self.moduleName, records.migrate)
         register_sample(self.resourcePath("Icons/DeepActionDemoCT.png"))
         effect = effects.qSlicerSegmentEditorScriptedEffect(None)
         effect.setPythonSource((FOLDER / "DeepActionSegEffect" / "SegmentEditorEffect.py").as_posix())

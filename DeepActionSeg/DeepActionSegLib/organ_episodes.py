@@ -13,7 +13,7 @@ from deepaction.slicer_support.markups import placed_points, stop_placing
 from deepaction.slicer_support.nodes import Node, points_between, share_transform
 from deepaction.slicer_support.scan import Scan
 from deepaction.slicer_support.stepping_logic import SteppingLogic
-from DeepActionSegLib import alignment, corrections, segment_writer
+from DeepActionSegLib import alignment, corrections, records, segment_writer
 from DeepActionSegLib.organ_segment import OrganSegment, segmentation_holding
 from DeepActionSegLib.shelf import Shelf, Shelved
 
@@ -144,6 +144,7 @@ class OrganEpisodes(SteppingLogic):
         """End an episode that has lost a node or whose image has changed; keep the rest with their volume."""
         if not self.parameters.readable:
             return
+        records.migrate()
         alignment.follow_volumes()
         if self.volume is None:
             self._shelf.clear()

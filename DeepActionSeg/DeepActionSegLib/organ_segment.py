@@ -1,13 +1,11 @@
-"""A segment that DeepAction has written, and what it remembers in its tags."""
+"""A segment that DeepAction has written, and what is recorded of it."""
 
-import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import slicer
-import vtk
 
 from deepaction.errors import InputError
 from deepaction.geometry.mesh import Mesh
@@ -16,12 +14,10 @@ from deepaction.organs import flag_suffix
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.oriented_images import LABELMAP
 from deepaction.slicer_support.scan import Scan
-from DeepActionSegLib import labelmaps, measuring
+from DeepActionSegLib import labelmaps, measuring, records
 from DeepActionSegLib.origin import Move, Origin
-from DeepActionSegLib.packing import pack_mesh, unpack_mesh
+from DeepActionSegLib.packing import unpack_mesh
 
-TAG = "DeepAction"
-_MESH_TAG, _SURFACE_TAG = "DeepActionMesh", "DeepActionSurface"  # apart from the notes, which are read far more often
 EARLIER = "earlier result"  # the flag of a segment whose organ a later run did not find
 
 
@@ -42,7 +38,7 @@ class OrganSegment:
 
     @classmethod
     def all_in(cls, node: Node) -> list["OrganSegment"]:
-        """A duplicate has the tags of its original, but another ID: it is the user's."""
+        """A duplicate has the record of its original, but another ID: it is the user's."""
         segments = (cls(node, segment_id) for segment_id in node.GetSegmentation().GetSegmentIDs())
         return [each for each in segments if each.notes.get("segment") == each.segment_id]
 
@@ -66,30 +62,27 @@ class OrganSegment:
         return self.node.GetSegmentation().GetSegment(self.segment_id)
 
     @property
-    def notes(self) -> dict[str, Any]:
-        return json.loads(self._tag(TAG) or "{}")
+    def notes(self) -> Mapping[str, Any]:
+        return records.read(self.node, self.segment)
 
     def note(self, **notes: Any) -> None:
-        # In a .seg.nrrd file a bar ends a tag.
-        self.segment.SetTag(TAG, json.dumps(self.notes | notes).replace("|", r"\u007c"))
+        """Each call stores a whole record. Flags go in the name too, and so wherever the segment is exported."""
+        if "flags" in notes:
+            notes["suffix"] = flag_suffix(notes["flags"])
+            self.segment.SetName(self.plain_name + notes["suffix"])
+        records.write(self.node, self.segment, {**self.notes, **notes})
 
     @property
     def origin(self) -> Origin:
         """Kept here, it outlasts the episode."""
-        return Origin(self._tag(_MESH_TAG), self.notes["level"], [Move(*move) for move in self.notes["moves"]])
-
-    def note_origin(self, origin: Origin) -> None:
-        self.segment.SetTag(_MESH_TAG, origin.vertices)
-        self.note(level=origin.level, moves=origin.moves)
+        notes = self.notes
+        return Origin(notes["mesh"], notes["level"], [Move(*move) for move in notes["moves"]])
 
     @property
     def surface(self) -> tuple[Mesh, np.ndarray] | None:
         """The result's mesh in the scan's coordinates, and each vertex's expected error in mm. Old scenes lack it."""
-        text = self._tag(_SURFACE_TAG)
+        text = self.notes.get("surface")
         return unpack_mesh(text) if text else None
-
-    def note_surface(self, mesh: Mesh, expected_error_mm: np.ndarray) -> None:
-        self.segment.SetTag(_SURFACE_TAG, pack_mesh(mesh, expected_error_mm))
 
     @property
     def label(self) -> int:
@@ -107,12 +100,6 @@ class OrganSegment:
     @property
     def plain_name(self) -> str:
         return self.segment.GetName().replace(self.notes.get("suffix", ""), "")
-
-    def set_flags(self, flags: Sequence[str]) -> None:
-        """In the name too, so that they go wherever the segment is exported."""
-        suffix = flag_suffix(flags)
-        self.segment.SetName(self.plain_name + suffix)
-        self.note(flags=flags, suffix=suffix)
 
     @property
     def corrections(self) -> np.ndarray:
@@ -137,8 +124,7 @@ class OrganSegment:
 
     def hand_over(self) -> None:
         """From now on it is the user's, and is never written again."""
-        for tag in TAG, _MESH_TAG, _SURFACE_TAG:
-            self.segment.RemoveTag(tag)
+        records.detach(self.segment)
 
     def measure(self, scan: Scan) -> Measurements:
         """Of the voxels as they are now."""
@@ -148,10 +134,6 @@ class OrganSegment:
         volume, mean = measuring.volume_ml(mask, self.node), measuring.mean_intensity(mask, self.node, scan)
         edited = self.differs_from_written(mask)
         return Measurements(name, volume, mean, flags, edited, None if edited else self.notes.get("error"))
-
-    def _tag(self, name: str) -> str:
-        text = vtk.reference("")
-        return str(text) if self.segment.GetTag(name, text) else ""
 
 
 def is_made_on(segmentation: Node, volume: Node) -> bool:

@@ -1,4 +1,4 @@
-"""Arrays as text, for a segment's tags and the module's parameters."""
+"""Arrays as text, for a segment's record and the module's parameters."""
 
 import base64
 import math

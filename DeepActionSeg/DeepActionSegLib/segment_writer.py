@@ -2,10 +2,11 @@
 
 import re
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from enum import Enum
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import slicer
@@ -23,8 +24,10 @@ from deepaction.slicer_support.scan import Scan
 from DeepActionSegLib import alignment, labelmaps, overlaps
 from DeepActionSegLib.organ_segment import EARLIER, OrganSegment
 from DeepActionSegLib.origin import Origin
+from DeepActionSegLib.packing import pack_mesh
 
 if TYPE_CHECKING:
+    from deepaction.tasks.organ_result import OrganResult
     from deepaction.tasks.segment import Segmentation
 
 
@@ -83,24 +86,17 @@ def write_organs(
     with slicer.util.NodeModify(node):
         for each in kept:
             each.hand_over()
+        notes: dict[str, dict[str, Any]] = defaultdict(dict)
         for exported in segments_of(found):
-            organ, result = exported.id, found.organs[exported.id]
+            organ = exported.id
             target = targets[organ] = targets.get(organ) or _new_segment(node, scan, exported.organ, spare_id)
-            target.note(
-                format=FORMAT_VERSIONS["DeepActionSeg"],
-                segment=target.segment_id,
-                organ=organ,
-                label=result.label,
-                **about,
-            )
-            target.note(model=result.model_name, error=result.expected_surface_error_mm)
-            target.note_origin(Origin.of(result.steps))
-            target.note_surface(result.mesh, result.expected_error_mm)
-            target.set_flags(result.flags)
+            notes[organ] = {"segment": target.segment_id, "organ": organ, **about, **_notes_on(found.organs[organ])}
         for organ, (mask, surface) in changes.items():
             if surfaces is not None:
                 surfaces[targets[organ].segment_id] = surface_of(surface)
-            targets[organ].note(places=places, checksum=labelmaps.checksum(labelmaps.cropped(mask)))
+            notes[organ] |= {"places": places, "checksum": labelmaps.checksum(labelmaps.cropped(mask))}
+        for organ, new in notes.items():
+            targets[organ].note(**new)
         images = {targets[organ]: labelmaps.image_of(mask, node) for organ, (mask, _) in changes.items()}
         _replace(node, images, surfaces or {})
     node.CreateDefaultDisplayNodes()
@@ -115,7 +111,22 @@ def mark_as_earlier(node: Node | None, scan: Scan, organs: Container[str], befor
     for organ, segment in OrganSegment.of_scan(node, scan).items():
         if organ in organs and not segment.is_earlier:
             before_change()
-            segment.set_flags((*segment.flags, EARLIER))
+            segment.note(flags=(*segment.flags, EARLIER))
+
+
+def _notes_on(result: "OrganResult") -> dict[str, Any]:
+    origin = Origin.of(result.steps)
+    return {
+        "format": FORMAT_VERSIONS["DeepActionSeg"],
+        "label": result.label,
+        "model": result.model_name,
+        "error": result.expected_surface_error_mm,
+        "flags": result.flags,
+        "mesh": origin.vertices,
+        "level": origin.level,
+        "moves": origin.moves,
+        "surface": pack_mesh(result.mesh, result.expected_error_mm),
+    }
 
 
 def _prepare(node: Node, scan: Scan) -> None:

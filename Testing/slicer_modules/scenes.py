@@ -1,6 +1,7 @@
 """Building scenes and reading them back, with Slicer's own functions and none of the module's."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import slicer
@@ -8,6 +9,8 @@ import vtk
 
 from deepaction.geometry.masks import overlap
 from deepaction.geometry.volume import Volume
+
+TAGS = "DeepAction", "DeepActionMesh", "DeepActionSurface", "DeepActionRecord"
 
 
 def add_volume(scan, name="CT"):
@@ -163,3 +166,16 @@ def open_without_the_extension(path):
     scene.SetCacheManager(slicer.mrmlScene.GetCacheManager())
     assert scene.ReadFromMRB(str(path))
     return scene
+
+
+def seen(user, result, view="3D"):
+    """Whether a view draws a result's segment."""
+    display = result.node.GetDisplayNode()
+    assert display.GetSegmentVisibility(result.segment_id)
+    return user.sees(partial(display.SetSegmentVisibility, result.segment_id), view)
+
+
+def tags(segment):
+    """DeepAction's, of either format. The Data module's tooltip prints them, and the segment filter searches them."""
+    texts = {name: vtk.reference("") for name in TAGS}
+    return {name: str(text) for name, text in texts.items() if segment.GetTag(name, text)}

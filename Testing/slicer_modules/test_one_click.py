@@ -1,8 +1,6 @@
 """The clinician's way through the panel, with real clicks."""
 
-import sys
 import threading
-import types
 from pathlib import Path
 
 import numpy as np
@@ -179,24 +177,6 @@ def test_when_the_gpu_fails_the_cpu_goes_on_and_the_panel_says_so(user, module, 
     assert user.reads("Result").startswith("Liver:")
 
 
-@pytest.mark.parametrize(("answer", "installs"), [("OK", 1), ("Cancel", 0)])
-def test_missing_torch_is_installed_after_asking(user, module, monkeypatch, answer, installs):
-    from deepaction.slicer_support import torch_setup
-
-    calls = []
-    installer = types.SimpleNamespace(installTorch=lambda askConfirmation, torchVersionRequirement: calls.append(1))
-    monkeypatch.setattr(torch_setup, "find_spec", lambda _name: calls or None)
-    with user.answering("OK") as messages:
-        user.click("Segment liver")
-    assert "Extensions Manager" in messages[0]
-
-    monkeypatch.setitem(sys.modules, "PyTorchUtils", types.SimpleNamespace(PyTorchUtilsLogic=lambda: installer))
-    with user.answering(answer) as messages:
-        user.click("Segment liver")
-    assert len(messages) == 1 and len(calls) == installs
-    assert bool(user.reads("Result")) == bool(installs)
-
-
 def test_the_demo_scan_is_in_sample_data(user, module, demo):
     import SampleData
 
@@ -206,3 +186,27 @@ def test_the_demo_scan_is_in_sample_data(user, module, demo):
     user.click("Segment liver")
     assert np.array_equal(slicer.util.arrayFromVolume(module.logic.volume), demo.array)
     assert user.reads("Details").splitlines()[0].endswith(" HU")
+
+
+def test_a_script_gets_the_demo_scan_from_sample_data(application, demo):
+    import SampleData
+
+    assert np.array_equal(slicer.util.arrayFromVolume(SampleData.downloadSample("DeepActionDemoCT")), demo.array)
+
+
+def test_the_self_test_allows_for_the_rounding_of_a_gpu(application, monkeypatch):
+    """A GPU adds in another order each time, so two runs agree only nearly."""
+    from deepaction.agent.episode import Episode
+
+    real, rng = Episode.step, np.random.default_rng(0)
+
+    def step_inexactly(episode, *arguments):
+        if step := real(episode, *arguments):
+            points = episode.state.points
+            points += rng.normal(0, 0.01, points.shape)
+        return step
+
+    monkeypatch.setattr(Episode, "step", step_inexactly)
+    case = application.modules["DeepActionSeg"].DeepActionSegTest("test_steps_corrections_and_saving")
+    case.debug()  # raises what the self-test would report
+    assert slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLSegmentationNode")

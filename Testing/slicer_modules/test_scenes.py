@@ -11,6 +11,8 @@ from slicer_modules import scenes
 
 import deepaction
 
+SAVED_WHILE_STEPPING = Path(__file__).with_name("format_1_stepping.mrb")
+
 
 def begin_everything(user):
     """An episode with a ghost, handles and a legend."""
@@ -31,7 +33,7 @@ def test_settings_history_and_corrections_survive_an_mrb(user, module, volume, e
 
     scenes.save_and_reopen(tmp_path)
     assert (user.reads("Result"), user.reads("Ending")) == (headline, ending)
-    assert logic.settings.beta == 6.5 and logic.history.position == 2 and logic.parameters.get("FormatVersion") == 1
+    assert logic.settings.beta == 6.5 and logic.history.position == 2 and logic.parameters.get("FormatVersion") == 2
     assert not slicer.mrmlScene.GetFirstNodeByName("DeepAction preview")
     for old, new in zip(steps, logic.history.steps, strict=True):
         assert old is not new and (old.action, old.q_values, old.state.pins) == (
@@ -43,33 +45,72 @@ def test_settings_history_and_corrections_survive_an_mrb(user, module, volume, e
         assert np.array_equal(old.moved_mm, new.moved_mm)
 
     user.click("Watch and step")
-    assert logic.output.GetDisplayNode().GetSegmentVisibility3D(logic.result.segment_id)
+    assert scenes.seen(user, logic.result)
     user.click("Correct")
     user.click("Remove last")
     assert np.array_equal(scenes.voxels(logic.output, logic.volume), uncorrected)
 
 
-def test_a_scene_saved_while_watching_shows_the_segment_without_the_module(user, module, tmp_path):
-    logic, scene = module.logic, slicer.mrmlScene
+def shown_in(scene):
+    """The liver in 3D and in the slices, and then any model."""
+    node = scene.GetFirstNodeByClass("vtkMRMLSegmentationNode")
+    display, liver = node.GetDisplayNode(), scenes.segment_id(node, "Liver")
+    in_slices = display.GetSegmentVisibility2DFill(liver) and display.GetSegmentVisibility2DOutline(liver)
+    models = [each for each in scene.GetNodes() if each.IsA("vtkMRMLModelNode")]
+    return display.GetSegmentVisibility3D(liver), in_slices, any(model.GetDisplayVisibility() for model in models)
 
-    def shown():
-        user.settle()
-        display, segment = logic.output.GetDisplayNode(), logic.result.segment_id
-        of_segment = display.GetSegmentVisibility3D(segment), display.GetSegmentVisibility2DFill(segment)
-        return *of_segment, logic.history.model.GetDisplayVisibility()
 
-    for name in "Segment liver", "Watch and step", "Back":
+@pytest.mark.parametrize("clicks", [["Watch and step", "Back"], ["Show uncertainty"]])
+def test_a_scene_saved_while_the_result_is_covered_shows_it_without_the_extension(user, module, tmp_path, clicks):
+    for name in "Segment liver", *clicks:
         user.click(name)
-    scene.StartState(scene.SaveState)
-    while_saving = shown()
-    scene.EndState(scene.SaveState)
-    assert while_saving == (True, True, False) and shown() == (False, False, True)
+    assert slicer.mrmlScene.WriteToMRB(str(tmp_path / "scene.mrb"))
+    assert shown_in(scenes.open_without_the_extension(tmp_path / "scene.mrb")) == (True, True, False)
+    assert not scenes.seen(user, module.logic.result)
 
-    assert scene.WriteToMRB(str(tmp_path / "scene.mrb"))  # announces nothing
-    module.exit()
-    scene.Clear()
-    assert scene.ReadFromMRB(str(tmp_path / "scene.mrb"))
-    assert shown() == (True, True, False)
+
+def test_a_scene_of_format_1_shows_what_it_had_saved_hidden(application):
+    assert shown_in(scenes.open_without_the_extension(SAVED_WHILE_STEPPING)) == (False, False, True)
+    assert slicer.mrmlScene.ReadFromMRB(str(SAVED_WHILE_STEPPING))
+    assert shown_in(slicer.mrmlScene) == (True, True, False)
+
+
+def test_a_segment_that_the_user_has_hidden_in_3d_stays_hidden(user, module):
+    user.click("Segment liver")
+    display, liver = module.logic.output.GetDisplayNode(), module.logic.result.segment_id
+    display.SetSegmentVisibility3D(liver, False)
+    for _ in range(2):
+        user.click("Watch and step")
+    assert not display.GetSegmentVisibility3D(liver)
+
+
+def test_opening_the_module_leaves_the_views_and_an_open_list_alone(application, logic, volume):
+    from host.user import User
+
+    logic.volume = volume
+    slicer.util.setSliceViewerLayers(background=None)
+    user, module = User(application), application.open_module("DeepActionSeg")
+    try:
+        box = user.open_list("Volume")
+        logic.getParameterNode().Modified()
+        user.settle()
+        still_open = box.view().isVisible()
+        box.hidePopup()
+        assert still_open and box.currentText() == "CT"
+        assert not any(
+            each.GetBackgroundVolumeID() for each in slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode")
+        )
+    finally:
+        application.close_module(module)
+
+
+def test_the_panel_works_at_once_after_reload(user, application, module):
+    reloaded = application.reload_module(module)
+    try:
+        user.click("Segment liver")
+        assert user.reads("Result").startswith("Liver: ")
+    finally:
+        reloaded.cleanup()
 
 
 def test_an_episode_goes_on_after_reopening_a_left_handed_volume(logic, demo, tmp_path):
@@ -114,7 +155,7 @@ def test_a_scene_of_format_1_still_opens(user, module):
 def test_a_scene_of_a_newer_format_is_left_as_it_is(user, module):
     user.click("Segment liver")
     before, parameters = scenes.census(), module.logic.getParameterNode()
-    parameters.SetParameter("FormatVersion", "2")
+    parameters.SetParameter("FormatVersion", "3")
     assert "newer DeepAction" in user.reads("Remark") and not user.find("Segment liver").isEnabled()
     with pytest.raises(deepaction.InputError, match="newer"):
         module.logic.segment()

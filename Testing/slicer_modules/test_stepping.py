@@ -1,6 +1,7 @@
 """Watching and steering the agent, with real clicks."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,10 @@ from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL
 def logic(user, module):
     user.click("Watch and step")
     return module.logic
+
+
+def step_mesh():
+    return slicer.mrmlScene.GetFirstNodeByName("DeepAction step mesh")
 
 
 def overlay_texts(application):
@@ -41,7 +46,7 @@ def test_a_step_shows_its_mesh_and_q_values(user, application, logic):
     empty = {view: user.look(view).copy() for view in ("3D", "Red")}
     user.click("Automatic")
     user.click("Step")
-    step, model = logic.history.steps[1], logic.history.model
+    step, model = logic.history.steps[1], step_mesh()
     assert np.array_equal(slicer.util.arrayFromModelPoints(model), step.state.points)
     assert np.array_equal(
         slicer.util.arrayFromModelPointData(model, model.GetDisplayNode().GetActiveScalarName()), step.moved_mm
@@ -56,27 +61,47 @@ def test_a_step_shows_its_mesh_and_q_values(user, application, logic):
     assert not user.find("Plot").pixmap().isNull()
 
     user.click("Watch and step")
-    assert not overlay_texts(application) and not model.GetDisplayVisibility()
+    assert not overlay_texts(application) and step_mesh() is None
 
 
 def test_the_timeline_table_and_sequence_browser_move_together(user, logic):
     user.click("Segment liver")
     history, count = logic.history, len(logic.history)
-    display, segment_id = logic.output.GetDisplayNode(), logic.result.segment_id
     assert history.sequence.GetNumberOfDataNodes() == count == user.find("Timeline").maximum() + 1
-    assert not display.GetSegmentVisibility3D(segment_id)
+    assert not scenes.seen(user, logic.result)
     user.click("Back")
     assert history.browser.GetSelectedItemNumber() == count - 2
     user.click_row("Steps", 2)
     assert user.find("Timeline").value() == 2
     user.press("Right", "Timeline")
-    assert np.array_equal(slicer.util.arrayFromModelPoints(history.model), history.steps[3].state.points)
+    assert np.array_equal(slicer.util.arrayFromModelPoints(step_mesh()), history.steps[3].state.points)
     history.browser.SetSelectedItemNumber(1)  # as the Sequences toolbar does
     assert user.reads("Position").startswith("Step 1 of")
     user.click("Step")
     assert (history.position, len(history)) == (2, count)
     user.click("Watch and step")
-    assert display.GetSegmentVisibility3D(segment_id)
+    assert scenes.seen(user, logic.result)
+
+
+def test_the_sequences_toolbar_shows_the_steps_and_can_be_closed(user, application, logic):
+    user.click("Step")
+    assert application.sequences_toolbar.browser is logic.history.browser
+    application.sequences_toolbar.show(None)
+    user.click("Step")
+    assert application.sequences_toolbar.browser is None
+
+
+def test_only_the_results_make_way_for_the_steps(user, logic, volume):
+    corner = np.zeros(slicer.util.arrayFromVolume(volume).shape, bool)
+    corner[40:80, 10:40, 60:90] = True
+    logic.output = scenes.add_segmentation(volume, Mine=corner)
+    user.click("Segment liver")
+    assert scenes.seen(user, logic.result, "Red") and not scenes.seen(user, logic.result)
+    user.click("Back")
+    assert not any(scenes.seen(user, logic.result, view) for view in ("Red", "Green", "3D"))
+    assert user.sees(partial(logic.output.GetDisplayNode().SetSegmentVisibility, "Mine"), "3D")
+    user.click("Watch and step")
+    assert all(scenes.seen(user, logic.result, view) for view in ("Red", "Green", "3D"))
 
 
 def test_the_table_keeps_no_values_of_an_earlier_episode(user, logic):

@@ -32,7 +32,7 @@ def test_the_uncertainty_colours_the_result_while_it_is_the_agents(user, module,
     legend = slicer.modules.colors.logic().GetColorLegendDisplayNode(colours())
     errors = slicer.util.arrayFromModelPointData(colours(), legend.GetTitleText())
     assert legend.GetTitleText().endswith("(mm)") and np.array_equal(errors, engine_result.expected_error_mm)
-    assert not logic.output.GetDisplayNode().GetSegmentVisibility3D(logic.result.segment_id)
+    assert not scenes.seen(user, logic.result)
 
     point = scenes.beside_the_surface(engine_result.mesh)
     logic.correct(point)
@@ -43,7 +43,7 @@ def test_the_uncertainty_colours_the_result_while_it_is_the_agents(user, module,
     module.enter()
     scenes.paint(logic.output, "Liver", logic.volume)
     assert "±" not in user.reads("Result") and colours() is None
-    assert logic.output.GetDisplayNode().GetSegmentVisibility3D(logic.result.segment_id)
+    assert scenes.seen(user, logic.result)
 
 
 def test_the_least_certain_spot_is_one_click_from_being_corrected(user, module, volume, engine_result):

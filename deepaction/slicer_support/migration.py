@@ -7,14 +7,16 @@ import slicer
 from deepaction.slicer_support.parameters import Parameters
 
 
-def migrate_on_import(module_name: str, *migrations: Callable[[Parameters], None]) -> None:
-    """Each migration must leave an up-to-date scene as it is."""
+def migrate_on_import(module_name: str, *migrations: Callable[[], None]) -> None:
+    """`migrations` are the module's own. Each must leave an up-to-date scene as it is."""
 
     def migrate(*_: object) -> None:
         node = slicer.mrmlScene.GetSingletonNode(module_name, "vtkMRMLScriptedModuleNode")
         if node is not None and (parameters := Parameters(node)).readable:
-            for migration in _show_what_was_saved_hidden, _hide_saved_step, *migrations:
-                migration(parameters)
+            _show_what_was_saved_hidden(parameters)
+            _hide_saved_step(parameters)
+            for migration in migrations:
+                migration()
 
     slicer.mrmlScene.AddObserver(slicer.mrmlScene.EndImportEvent, migrate)
 
@@ -37,8 +39,8 @@ def _show_what_was_saved_hidden(parameters: Parameters) -> None:
 def _hide_saved_step(parameters: Parameters) -> None:
     """The first release drew the selected step with the sequence's own model and a saved colour table."""
     if parameters.reference("StepColours"):
-        if display := parameters.reference("StepDisplay"):
-            display.VisibilityOff()
+        if (model := parameters.reference("StepModel")) and (display := model.GetDisplayNode()):
+            model.SetDisplayVisibility(False)  # also its legend
             display.ScalarVisibilityOff()
             display.SetOpacity(1)
             display.SetAndObserveColorNodeID("")

@@ -10,7 +10,7 @@ from deepaction.slicer_support.nodes import Node, remove_node
 # release must go on reading every older format.
 FORMAT_VERSIONS = {
     "DeepActionReg": 1,
-    "DeepActionSeg": 1,
+    "DeepActionSeg": 2,
 }
 NEWER_SCENE = "This scene was saved by a newer DeepAction. Update the extension to work on it."
 
@@ -20,7 +20,8 @@ class Parameters:
 
     def __init__(self, node: Node) -> None:
         self.node = node
-        self._format = FORMAT_VERSIONS[node.GetSingletonTag()]
+        # A script's subclass of a logic has a parameter node under its own name.
+        self._format = FORMAT_VERSIONS.get(node.GetSingletonTag(), max(FORMAT_VERSIONS.values()))
 
     @property
     def readable(self) -> bool:

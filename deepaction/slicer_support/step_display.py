@@ -1,6 +1,7 @@
 """The selected step in the views: its mesh, coloured by how far each vertex moved, and the ghost of a next one."""
 
 import numpy as np
+import vtk
 
 from deepaction.geometry.mesh import Mesh
 from deepaction.slicer_support import colour_scale
@@ -20,10 +21,10 @@ def show_step(history: StepHistory) -> None:
         colours.SaveWithSceneOff()
         parameters.set_reference(_MESH, mesh)
         parameters.set_reference(_COLOURS, colours)
-        mesh.SetAndObservePolyData(history.model.GetPolyData())
+        mesh.SetAndObservePolyData(_surface(history))
         colour_scale.colour_by(mesh, MOVED, colours)
         colour_scale.add_legend(mesh, MOVED)
-    mesh.SetAndObservePolyData(history.model.GetPolyData())
+    mesh.SetAndObservePolyData(_surface(history))
     share_transform(mesh, history.model)
     longest = history.steps[history.position].moved_mm.max() - 0.01  # a move of β may be a rounding error longer
     mesh.GetDisplayNode().SetScalarRange(0, next((scale for scale in _SCALES_MM if scale >= longest), longest))
@@ -52,6 +53,13 @@ def show_ghost(history: StepHistory, mesh: Mesh, colour: tuple[int, int, int]) -
 def hide_ghost(history: StepHistory) -> None:
     history.parameters.remove(_GHOST)
     _set_opacity(history, 1)
+
+
+def _surface(history: StepHistory) -> vtk.vtkPolyData:
+    """A copy. With one shared surface, Slicer can crash at the first new step after the temporary model is removed."""
+    surface = vtk.vtkPolyData()
+    surface.DeepCopy(history.model.GetPolyData())
+    return surface
 
 
 def _set_opacity(history: StepHistory, opacity: float) -> None:
