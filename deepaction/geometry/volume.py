@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import permutations, product
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import SimpleITK as sitk
@@ -52,7 +53,10 @@ class Volume:
                 f"with {image.GetNumberOfComponentsPerPixel()} per voxel."
             )
         ijk_to_lps = affine(np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing(), image.GetOrigin())
-        return cls(sitk.GetArrayViewFromImage(image), LPS_TO_RAS @ ijk_to_lps, image)
+        # Before SimpleITK 2.6 a view does not keep its image alive, and the array may outlive this Volume.
+        view = sitk.GetArrayViewFromImage(image)
+        array = np.asarray(SimpleNamespace(__array_interface__=view.__array_interface__, owners=(view, image)))
+        return cls(array, LPS_TO_RAS @ ijk_to_lps, image)
 
     def to_image(self) -> sitk.Image:
         """A copy as a SimpleITK image."""
