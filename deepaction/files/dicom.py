@@ -2,20 +2,19 @@
 
 import tempfile
 import zipfile
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from deepaction.errors import InputError
-from deepaction.files.dicom_slices import REPEAT_TAGS, DamagedFile, Slice, slices_in
+from deepaction.files.dicom_slices import DamagedFile, Slice, slices_in
 from deepaction.files.dicom_stack import read_stack
+from deepaction.files.dicom_volumes import MIN_SLICES, grouped, volumes_in
 from deepaction.files.scan_checks import DAMAGED, MOST_VOXELS, reading
 from deepaction.geometry.volume import Volume
 
-_LEAST_SLICES = 3
 _UNPACK_IT = "the archive is too large or is locked. Unpack it, and give the folder."
 
 
@@ -60,7 +59,7 @@ class Series:
 
 
 def find_series(folder: Path) -> list[Series]:
-    """Every 3D series in a folder and below it. Only headers are read."""
+    """Every 3D series in a folder and below it. Pixels are read only to compare slices at the same place."""
     return series_among(Path(folder).rglob("*"))[0]
 
 
@@ -113,37 +112,16 @@ def series_among(paths: Iterable[Path]) -> tuple[list[Series], list[Path]]:
             slices |= {one.identity: one for one in slices_in(path)}  # a second copy of a file is the same slice
         except DamagedFile:
             damaged.append(path)
-    stacks = _grouped(list(slices.values()), lambda one: (one.tags["SeriesInstanceUID"], one.shape))
-    stacks = [part for stack in stacks for part in _parallel(stack)]
-    for tag in REPEAT_TAGS:
-        stacks = [part for stack in stacks for part in _split_repeats(stack, tag)]
+    series = grouped(list(slices.values()), lambda one: (one.tags["SeriesInstanceUID"], one.shape))
+    stacks = [volume for one in series for stack in _parallel(one) for volume in volumes_in(stack)]
     found = []
-    for number, stack in enumerate((stack for stack in stacks if len(stack) >= _LEAST_SLICES), 1):
+    for number, stack in enumerate((stack for stack in stacks if len(stack) >= MIN_SLICES), 1):
         folders = {one.path.parent for one in stack}
         beside = tuple(path for path in damaged if path.parent in folders)
-        found.append(Series(number, sorted(stack, key=lambda one: one.height), beside))
+        found.append(Series(number, stack, beside))
     return found, damaged
-
-
-def _grouped(slices: list[Slice], key: Callable[[Slice], Hashable]) -> list[list[Slice]]:
-    groups = defaultdict(list)
-    for one in slices:
-        groups[key(one)].append(one)
-    return [groups[name] for name in sorted(groups, key=lambda name: _counting_order(str(name)))]
-
-
-def _counting_order(name: str) -> tuple[float, str]:
-    """Phase 2 comes before phase 10."""
-    return (float(name) if name.replace(".", "", 1).isdecimal() else np.inf), name
 
 
 def _parallel(slices: list[Slice]) -> list[list[Slice]]:
     axes = np.array([one.axes for one in slices])
-    return _grouped(slices, lambda one: int(np.argmax(np.abs(axes - one.axes).max(axis=(1, 2)) < 2e-3)))
-
-
-def _split_repeats(stack: list[Slice], tag: str) -> list[list[Slice]]:
-    """Echoes and phases may share a series. Tags also change within one pass, so split only where places repeat."""
-    repeats = len({round(one.height, 2) for one in stack}) < len(stack)
-    parts = _grouped(stack, lambda one: one.tags[tag])
-    return parts if repeats and min(map(len, parts)) >= _LEAST_SLICES else [stack]
+    return grouped(slices, lambda one: int(np.argmax(np.abs(axes - one.axes).max(axis=(1, 2)) < 2e-3)))

@@ -1,11 +1,12 @@
 """One DICOM file: the slices that its header describes, and their pixels."""
 
+import hashlib
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,17 @@ from pydicom.uid import UID, ImplicitVRLittleEndian
 from deepaction.errors import InputError
 from deepaction.files.scan_checks import is_dicom
 
-# What may tell apart the echoes or phases of one series.
-REPEAT_TAGS = (
+# What may tell apart the passes within one series: by its value, or by the order that it puts the slices in.
+# The order of these tags decides the numbers that --series takes.
+PASS_TAGS = (
     "EchoNumbers", "EchoTime", "EffectiveEchoTime", "TemporalPositionIdentifier", "TemporalPositionIndex",
     "AcquisitionNumber", "ImageType", "FrameType", "StackID", "DiffusionBValue", "TriggerTime", "AcquisitionTime",
+    "FrameAcquisitionNumber", "SeriesNumber", "SeriesDescription", "ConvolutionKernel", "AcquisitionDateTime",
+    "FrameAcquisitionDateTime", "ContentTime",
 )  # fmt: skip
-_TEXT_TAGS = ("SeriesInstanceUID", "SOPInstanceUID", "SeriesDescription", "Modality", *REPEAT_TAGS)
+ORDER_TAGS = ("AcquisitionTime", "AcquisitionDateTime", "FrameAcquisitionDateTime", "InstanceNumber", "ContentTime")
+_GAP_TAGS = ("SpacingBetweenSlices", "SliceThickness")
+_TEXT_TAGS = ("SeriesInstanceUID", "SOPInstanceUID", "Modality", "InstanceNumber", *PASS_TAGS, *_GAP_TAGS)
 _GEOMETRY_TAGS = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "Rows", "Columns")
 _VALUE_TAGS = ("PhotometricInterpretation", "RescaleSlope", "RescaleIntercept")
 _TAGS = {pydicom.tag.Tag(name): name for name in (*_TEXT_TAGS, *_GEOMETRY_TAGS, *_VALUE_TAGS)}
@@ -49,6 +55,20 @@ class Slice:
     def height(self) -> float:
         normal = np.cross(*self.axes)
         return float(self.position @ normal / np.linalg.norm(normal))
+
+    @property
+    def stated_gap(self) -> float:
+        """Millimetres from slice to slice, by the header; 0 if it does not say."""
+        for tag in _GAP_TAGS:
+            with suppress(ValueError):
+                if gap := abs(float(self.tags[tag])):
+                    return gap
+        return 0.0
+
+    @property
+    def acquisition(self) -> tuple[object, ...]:
+        """All that may tell it from another slice at its place."""
+        return self.frame, *(self.tags[tag] for tag in (*PASS_TAGS, *ORDER_TAGS))
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -91,6 +111,23 @@ def pixels_of(slices: list[Slice]) -> Iterator[np.ndarray]:
         yield values if is_rescaled else _rescaled(values, *one.rescale)
 
 
+def same_pixels(one: Slice, other: Slice) -> bool:
+    """False if either is damaged: reading it will say so."""
+    try:
+        first, second = (_checksums(s.path, s.path.stat().st_mtime_ns)[s.frame] for s in (one, other))
+    except InputError:
+        return False
+    return first == second and np.allclose(one.position, other.position, atol=0.1)
+
+
+@lru_cache(maxsize=64)
+def _checksums(path: Path, modified: int) -> dict[int | None, bytes]:
+    """Of each frame, so that a multi-frame file is decoded once."""
+    slices = slices_in(path)
+    pixels = (np.ascontiguousarray(values, np.float32) for values in pixels_of(slices))
+    return {one.frame: hashlib.sha256(values.data).digest() for one, values in zip(slices, pixels, strict=True)}
+
+
 def _decode(one: Slice) -> tuple[np.ndarray, bool]:
     """All the pixels of a slice's file, and whether they are rescaled already."""
     content = pydicom.dcmread(one.path, force=True)
@@ -118,7 +155,7 @@ def _parsing(path: Path) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # pydicom objects to much that scanners write
             yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # pydicom has no one error for a damaged file
         raise DamagedFile(path) from error

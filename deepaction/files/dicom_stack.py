@@ -10,16 +10,13 @@ from deepaction.geometry.transform import LPS_TO_RAS, affine
 from deepaction.geometry.volume import Volume
 
 _JITTER = 0.2  # of the gap between slices: positions are often rounded
-_SAME_PLACE_MM = 0.02
+SAME_PLACE_MM = 0.02
 _WIDEST_BRIDGE_MM = 12.0  # or one missing slice, however thick
 
 
 def read_stack(stack: list[Slice]) -> Volume:
     """`stack` is in the order of its heights."""
-    first, last = stack[0], stack[-1]
-    heights = np.array([one.height for one in stack])
-    count = _slice_count(heights)
-    _require_one_line(stack, heights)
+    first, last, heights, count = stack[0], stack[-1], heights_of(stack), even_count(stack)
     require_room_for((*first.shape[::-1], max(count or 0, len(stack))))
     voxels, notices = _voxels(stack), []
     if count:
@@ -33,13 +30,22 @@ def read_stack(stack: list[Slice]) -> Volume:
     return Volume(voxels, LPS_TO_RAS @ ijk_to_lps, notices=tuple(notices))
 
 
-def _slice_count(heights: np.ndarray) -> int | None:
-    """How many even slices to resample to; None if they are even as they are."""
+def heights_of(slices: list[Slice]) -> np.ndarray:
+    return np.array([one.height for one in slices])
+
+
+def even_count(stack: list[Slice]) -> int | None:
+    """How many even slices to resample to; None if they are even as they are. Refuses what makes no volume."""
+    heights = heights_of(stack)
     gaps = np.diff(heights)
-    if gaps.min() < _SAME_PLACE_MM:
+    if gaps.min() < SAME_PLACE_MM:
         raise InputError("several slices lie at the same place, and nothing tells them apart. Export one phase alone.")
+    _require_one_line(stack, heights)
     if np.abs(heights - np.linspace(heights[0], heights[-1], len(heights))).max() < _JITTER * gaps.mean():
         return None
+    in_pairs = gaps[1:-1] < np.minimum(0.7 * np.minimum(gaps[:-2], gaps[2:]), 0.6 * (stack[0].stated_gap or np.inf))
+    if in_pairs.sum() >= max(3, len(gaps) / 10):
+        raise InputError("two sets of slices lie between each other, and nothing tells them apart. Export one alone.")
     usual, fine = np.percentile(gaps, [75, 25], method="lower")
     if gaps.max() > max(_WIDEST_BRIDGE_MM, 2.2 * usual):
         raise InputError(f"too many slices are missing: there is a gap of {gaps.max():.3g} mm. Export it again.")

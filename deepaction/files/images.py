@@ -1,6 +1,7 @@
 """Scans and labelmaps on disk: which reader takes which, and writing NIfTI, NRRD and MetaImage."""
 
 import os
+import re
 from pathlib import Path
 
 import SimpleITK as sitk
@@ -88,11 +89,17 @@ def image_stem(path: Path) -> str | None:
 
 def data_files(scan: Path) -> list[Path]:
     """All that a scan is read from, and that no output may replace."""
+    scan = _folder_if_index(scan)
     if os.path.isdir(scan):
         return list(filter(is_dicom, scan.rglob("*")))
     if _ending(scan) in DETACHED and os.access(scan, os.R_OK):
         return [scan, *detached_data(scan)]
     return list(filter(is_dicom, scan.parent.glob("*"))) if is_dicom(scan) else [scan]
+
+
+def _folder_if_index(path: Path) -> Path:
+    """A DICOMDIR lists the files of its folder and below. On a disc its name may end in ";1"."""
+    return path.parent if re.fullmatch(r"(?i)dicomdir[.;1]*", path.name) and is_dicom(path) else path
 
 
 def _ending(path: Path) -> str | None:
@@ -112,5 +119,5 @@ def _read_path(path: Path, series: str | int | None) -> Volume:
     if path.is_dir() or path.suffix.lower() in (".zip", ".dcm") or is_dicom(path):
         from deepaction.files.dicom import read_dicom  # pydicom is slow to import
 
-        return read_dicom(path, series)
+        return read_dicom(_folder_if_index(path), series)
     raise InputError(f"give a 3D scan as DICOM, or as a file ending in one of {', '.join(_FORMATS)}.")

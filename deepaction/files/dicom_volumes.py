@@ -1,0 +1,186 @@
+"""Sorting the parallel slices of one DICOM series into volumes.
+
+A pass is one sweep of the scanner along the patient. Passes that cover the same stretch (phases, echoes, b-values) are
+separate volumes. Passes that continue one another (stations) are one. A slice that was saved twice counts once.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from itertools import chain, groupby, pairwise, takewhile
+
+import numpy as np
+
+from deepaction.errors import InputError
+from deepaction.files.dicom_slices import ORDER_TAGS, PASS_TAGS, Slice, same_pixels
+from deepaction.files.dicom_stack import SAME_PLACE_MM, even_count, heights_of
+
+Stack = list[Slice]
+
+MIN_SLICES = 3
+_MAX_SEAM_MM = 100.0  # stations overlap by less; passes that share more may each hold a whole organ
+
+
+def volumes_in(slices: Stack) -> list[Stack]:
+    """In the order of their tags, and else of their acquisition. Each one's slices are in the order of height."""
+    stack = _without_copies(_by_height(slices))
+    if not _is_3d(stack) or _is_single_layer(stack):
+        return [stack]
+    for passes in _possible_passes(stack):
+        # A tag may also change from slice to slice, or be shuffled by an anonymiser.
+        if _any_overlap(passes) and sum(len(one) for one in passes if _is_3d(one)) >= 0.75 * len(stack):
+            volumes = list(filter(_is_3d, _joined(_chained([part for one in passes for part in volumes_in(one)]))))
+            # Slices that are even as they are can only be made up of volumes that are even too.
+            if not _is_even(stack) or (len(volumes) > 1 and all(map(_is_even, volumes))):
+                return volumes
+    return [stack]
+
+
+def grouped(slices: Stack, key: Callable[[Slice], Hashable]) -> list[Stack]:
+    groups = defaultdict(list)
+    for one in slices:
+        groups[key(one)].append(one)
+    return [groups[name] for name in sorted(groups, key=lambda name: _counting_order(str(name)))]
+
+
+def _counting_order(name: str) -> tuple[float, str]:
+    """Phase 2 comes before phase 10."""
+    return (float(name) if name.replace(".", "", 1).isdecimal() else np.inf), name
+
+
+def _by_height(slices: Stack) -> Stack:
+    return sorted(slices, key=lambda one: one.height)
+
+
+def _places(stack: Stack) -> list[Stack]:
+    """The slices at each height."""
+    starts = np.flatnonzero(np.diff(heights_of(stack), prepend=-np.inf) >= SAME_PLACE_MM)
+    return [stack[start:stop] for start, stop in pairwise([*starts, len(stack)])]
+
+
+def _is_3d(slices: Stack) -> bool:
+    return len(_places(_by_height(slices))) >= MIN_SLICES
+
+
+def _without_copies(stack: Stack) -> Stack:
+    """Blank slices of different volumes are equal too, so equal pixels alone count only if no place has others."""
+    places = [sorted(place, key=lambda one: _order(one, "InstanceNumber")) for place in _places(stack)]
+    if all(same_pixels(place[0], other) for place in places for other in place[1:]):
+        return [place[0] for place in places]
+    alike = [group for place in places for group in grouped(place, lambda one: one.acquisition)]
+    return [one for first, *rest in alike for one in (first, *(s for s in rest if not same_pixels(first, s)))]
+
+
+def _is_even(stack: Stack) -> bool:
+    """Each slice has a place of its own, and nearly all gaps are alike."""
+    gaps = np.diff(heights_of(stack))
+    return bool(gaps.min() >= SAME_PLACE_MM and np.isclose(gaps, np.median(gaps), rtol=0.2).mean() > 0.85)
+
+
+def _is_single_layer(stack: Stack) -> bool:
+    """Even, and no closer than the header says. An MRI takes such slices in several interleaved passes."""
+    return bool(0 < 0.9 * stack[0].stated_gap <= np.diff(heights_of(stack)).min()) and _is_even(stack)
+
+
+def _possible_passes(stack: Stack) -> Iterator[list[Stack]]:
+    for tag in PASS_TAGS:
+        yield grouped(stack, lambda one: one.tags[tag])  # noqa: B023
+    for tag in ORDER_TAGS:
+        order = {one: _order(one, tag) for one in stack}
+        places = [sorted(place, key=order.__getitem__) for place in _places(stack)]
+        if len(set(order.values())) > 1 and all(order[a] != order[b] for at in places for a, b in pairwise(at)):
+            sequence = sorted(stack, key=order.__getitem__)
+            yield _repetitions(sequence, places) or _runs([[*tied] for _, tied in groupby(sequence, order.get)])
+
+
+def _order(one: Slice, tag: str) -> tuple[object, ...]:
+    return _counting_order(one.tags[tag]), _counting_order(one.tags["InstanceNumber"]), one.frame or 0
+
+
+def _repetitions(sequence: Stack, places: list[Stack]) -> list[Stack]:
+    """The first slices of all places, the second and so on, if each stretch was repeated before the next was begun."""
+    count = len(places[0])
+    if count == 1 or any(len(place) != count for place in places):
+        return []
+    index = {one: (at, rank) for at, place in enumerate(places) for rank, one in enumerate(place)}
+    stretches = [{index[one][0] for one in run} for _, run in groupby(sequence, lambda one: index[one][1])]
+    is_ordered = all(stretch == stretches[n - n % count] for n, stretch in enumerate(stretches))
+    return [list(volume) for volume in zip(*places, strict=True)] if is_ordered else []
+
+
+def _runs(moments: list[Stack]) -> list[Stack]:
+    """Stretches over which the table advances by equal steps. Several slices may have the same time."""
+    steps = np.diff([heights_of(slices).mean() for slices in moments])
+    starts, pace = [0], 0.0
+    for k, step in enumerate(steps):
+        pace = pace or min(steps[k : k + 2], key=abs)
+        if not any(abs(step - count * pace) < 0.3 * abs(pace) for count in (1, 2, 3)):  # slices may be missing
+            starts.append(k + 1)
+            pace = 0.0
+    return [list(chain(*moments[start:stop])) for start, stop in pairwise([*starts, len(moments)])]
+
+
+def _any_overlap(passes: list[Stack]) -> bool:
+    ranges = sorted((heights.min(), heights.max()) for heights in map(heights_of, passes))
+    return any(low < high + SAME_PLACE_MM for (_, high), (low, _) in pairwise(ranges))
+
+
+def _chained(passes: list[Stack]) -> list[Stack]:
+    """Join each pass that goes on where the last one ended, as the rotations of a CT do."""
+    chains = passes[:1]
+    for n, (before, one) in enumerate(pairwise(passes), 1):
+        # Where each station is repeated before the table moves on, the last pass and this one are of different volumes.
+        is_between_repeats = n > 1 and _repeat_count(passes[n - 2 : n]) > 1 and _repeat_count(passes[n : n + 2]) > 1
+        if not is_between_repeats and _adjoins(before, one) and (both := _continued(chains[-1], one)):
+            chains[-1] = both
+        else:
+            chains.append(one)
+    return chains
+
+
+def _adjoins(before: Stack, after: Stack) -> bool:
+    """With one missing slice between them at most."""
+    both = _continued(before, after)
+    return both is not None and bool((gaps := np.diff(heights_of(both))).max() < 2.2 * np.median(gaps))
+
+
+def _joined(passes: list[Stack]) -> list[Stack]:
+    """A pass continues the latest volume that it can. N passes over one station continue the latest N, in order."""
+    volumes: list[Stack] = []
+    for n, one in enumerate(passes):
+        options = [(at, both) for at, volume in enumerate(volumes) if (both := _continued(volume, one))]
+        if options:
+            at, both = options[-_repeat_count(passes[n:]) :][0]
+            volumes[at] = both
+        else:
+            volumes.append(one)
+    return volumes
+
+
+def _repeat_count(passes: list[Stack]) -> int:
+    """How many passes in a row cover the first one's stretch, itself included."""
+    return len(list(takewhile(lambda later: _covered(later, passes[0]).mean() > 0.5, passes)))
+
+
+def _continued(volume: Stack, addition: Stack) -> Stack | None:
+    """Both as one volume, if they make one. Where they overlap, the earlier slices stay."""
+    covered = _covered(addition, volume)
+    if covered.mean() > 0.5 or _covered(volume, addition).mean() > 0.5:
+        both = _by_height(volume + addition)
+        if not _is_single_layer(both):
+            return None
+    elif covered.any() and np.ptp(heights_of(addition)[covered]) > _MAX_SEAM_MM:
+        return None
+    else:
+        both = _by_height(volume + [one for one, is_covered in zip(addition, covered, strict=True) if not is_covered])
+    try:
+        even_count(both)
+    except InputError:  # far apart, or side by side
+        return None
+    return both
+
+
+def _covered(slices: Stack, by: Stack) -> np.ndarray:
+    """Whether each of `slices` lies among those of `by`, and not beyond them or where one is missing."""
+    heights = heights_of(by)
+    reach = max(0.6 * np.median(np.diff(heights)) if len(by) > 1 else 0, SAME_PLACE_MM)
+    return np.abs(heights_of(slices)[:, None] - heights).min(axis=1) < reach
