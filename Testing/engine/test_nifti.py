@@ -9,9 +9,10 @@ import pytest
 import SimpleITK as sitk
 import vtk
 from engine.shapes import oblique_grid, voxel_centres
-from vtk.util.numpy_support import vtk_to_numpy
+from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from deepaction import InputError, Volume
+from deepaction.files.frames import count_frames
 from deepaction.files.images import read_volume, write_image
 from deepaction.geometry.masks import labelmap_of
 from deepaction.geometry.transform import affine
@@ -142,3 +143,32 @@ def test_random_damage_to_a_header_is_read_or_refused_and_never_crashes(tmp_path
         except InputError:
             refused += 1
     assert 0 < refused < 400
+
+
+@pytest.mark.parametrize("ending", [".nii", ".nii.gz"])
+@pytest.mark.parametrize("form", ["SetQFormMatrix", "SetSFormMatrix"])
+def test_nifti_2_is_read_as_nifti_1_is(tmp_path, ending, form):
+    image, turn = vtk.vtkImageData(), vtk.vtkTransform()
+    image.SetDimensions(4, 5, 6)
+    image.SetSpacing(1, 2, 3)
+    image.GetPointData().SetScalars(numpy_to_vtk(np.column_stack([VOXELS.ravel(), VOXELS.ravel() + 1]), deep=True))
+    turn.Translate(7, 8, 9)
+    turn.RotateWXYZ(30, 1, 2, 3)
+    for version in (1, 2):
+        writer = vtk.vtkNIFTIImageWriter()
+        writer.SetInputData(image)
+        writer.SetNIFTIVersion(version)
+        writer.SetTimeDimension(2)
+        writer.SetRescaleSlope(0.5)
+        writer.SetRescaleIntercept(-3)
+        getattr(writer, form)(turn.GetMatrix())
+        writer.SetFileName(str(tmp_path / f"{version}{ending}"))
+        writer.Write()
+    old, new = (read_volume(tmp_path / f"{version}{ending}", 2) for version in (1, 2))
+    assert np.array_equal(new.array, (VOXELS + 1) / 2 - 3)
+    assert new.ijk_to_ras == pytest.approx(old.ijk_to_ras, abs=1e-5) and new.notices == old.notices
+    path = tmp_path / f"2{ending}"
+    assert count_frames(path) == 2
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(InputError, match="damaged"):
+        read_volume(path, 2)

@@ -8,7 +8,7 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from deepaction.errors import InputError
-from deepaction.files.itk_images import read_size
+from deepaction.files.itk_images import is_colour, read_size
 from deepaction.files.nifti import read_header
 from deepaction.files.scan_checks import name_for_itk, require_room_for
 
@@ -34,5 +34,5 @@ def _itk_frames(path: Path) -> int:
     reader.SetFileName(name_for_itk(path))
     reader.SetImageIO("NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO")
     read_size(reader, path)
-    is_colour = reader.GetPixelID() == sitk.sitkVectorUInt8 and reader.GetNumberOfComponents() in (3, 4)
-    return 1 if is_colour else math.prod(reader.GetSize()[3:]) * reader.GetNumberOfComponents()
+    components = reader.GetNumberOfComponents()
+    return 1 if is_colour(reader, components, path) else math.prod(reader.GetSize()[3:]) * components

@@ -25,6 +25,7 @@ from deepaction.geometry.volume import Volume
 
 DETACHED = (".nhdr", ".mhd")  # headers whose voxels are in a second file
 _LONGEST_HEADER = 1 << 16
+_LIST_AXIS = re.compile(rb"^kinds:.* (list|time)\b", re.MULTILINE)
 
 
 def read_itk_file(path: Path, image_io: str, series: str | int | None) -> Volume:
@@ -36,7 +37,7 @@ def read_itk_file(path: Path, image_io: str, series: str | int | None) -> Volume
         read_size(reader, path)
         if re.search(rb"^CompressedData *= *true", header, re.MULTILINE | re.IGNORECASE):
             _require_intact_metaimage(path, header)
-        volume = volume_of(reader.Execute(), series)
+        volume = volume_of(reader.Execute(), series, path)
     unit = re.search(rb'^space ?units: *"([^"]+)"', header, re.MULTILINE | re.IGNORECASE)  # which ITK ignores
     return in_millimetres(volume, unit[1].decode(errors="replace")) if unit else volume
 
@@ -48,10 +49,17 @@ def read_size(reader: sitk.ImageFileReader, path: Path) -> None:
     require_room_for([*reader.GetSize(), *components], None if path.suffix.lower() in DETACHED else path)
 
 
-def volume_of(image: sitk.Image, series: str | int | None) -> Volume:
+def is_colour(image: sitk.Image | sitk.ImageFileReader, components: int, path: Path | None) -> bool:
+    """ITK presents the layers of a segmentation, and the frames of a sequence, just as it does colours."""
+    if image.GetPixelID() != sitk.sitkVectorUInt8 or components not in (3, 4) or image.HasMetaDataKey("Segment0_ID"):
+        return False
+    return path is None or not (path.name.lower().endswith(".seg.nrrd") or _LIST_AXIS.search(_header(path)))
+
+
+def volume_of(image: sitk.Image, series: str | int | None, path: Path | None = None) -> Volume:
     """A view on a 3D image, or a copy of one frame of a 4D one."""
     size, components = image.GetSize(), image.GetNumberOfComponentsPerPixel()
-    if image.GetPixelID() == sitk.sitkVectorUInt8 and components in (3, 4):
+    if is_colour(image, components, path):
         raise InputError(COLOUR)
     require_3d(size)
     if "complex" in image.GetPixelIDTypeAsString():

@@ -1,4 +1,4 @@
-"""Reading NIfTI-1, with the voxels where Slicer shows them.
+"""Reading NIfTI-1 and NIfTI-2, with the voxels where Slicer shows them.
 
 Not through ITK, which makes up the voxels that a file lacks, overlooks damage in a .nii.gz, reads X.nii in the place
 of X.nii.gz, turns NaN into 0, and refuses axes that are a hair off right angles.
@@ -7,9 +7,11 @@ of X.nii.gz, turns NaN into 0, and refuses axes that are a hair off right angles
 import gzip
 import io
 import math
+import struct
 import zlib
+from itertools import product
 from pathlib import Path
-from typing import Final
+from typing import Literal
 
 import numpy as np
 
@@ -19,22 +21,29 @@ from deepaction.geometry.regrid import skew
 from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
 from deepaction.geometry.volume import Volume
 
-_HEADER_BYTES, _NIFTI_2_HEADER_BYTES = 348, 540
-_FIELDS = {
-    "sizeof_hdr": ("i4", 0), "dim": ("8i2", 40), "datatype": ("i2", 70), "pixdim": ("8f4", 76),
-    "vox_offset": ("f4", 108), "scl_slope": ("f4", 112), "scl_inter": ("f4", 116), "xyzt_units": ("u1", 123),
-    "qform_code": ("i2", 252), "sform_code": ("i2", 254), "quatern": ("3f4", 256), "qoffset": ("3f4", 268),
-    "srow": ("12f4", 280), "magic": ("S4", 344),
-}  # fmt: skip
-_KINDS, _OFFSETS = zip(*_FIELDS.values(), strict=True)
-_HEADER = np.dtype({"names": list(_FIELDS), "formats": _KINDS, "offsets": _OFFSETS})
+_VERSIONS = {348: b"n+1", 540: b"n+2"}  # the header's length, which is its first field, and its magic
+_FIELDS = {  # type and offset in each version
+    "dim": (("8i2", 40), ("8i8", 16)),
+    "datatype": (("i2", 70), ("i2", 12)),
+    "pixdim": (("8f4", 76), ("8f8", 104)),
+    "vox_offset": (("f4", 108), ("i8", 168)),
+    "scl_slope": (("f4", 112), ("f8", 176)),
+    "scl_inter": (("f4", 116), ("f8", 184)),
+    "xyzt_units": (("u1", 123), ("i4", 500)),
+    "qform_code": (("i2", 252), ("i4", 344)),
+    "sform_code": (("i2", 254), ("i4", 348)),
+    "quatern": (("3f4", 256), ("3f8", 352)),
+    "qoffset": (("3f4", 268), ("3f8", 376)),
+    "srow": (("12f4", 280), ("12f8", 400)),
+    "magic": (("S4", 344), ("S4", 4)),
+}
 _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 _COLOUR_TYPES = (128, 2304)
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres, micrometres
 _SCANNER = 1  # the code of a form in the scanner's own coordinates
 _ITK_SKEW, _ROUNDING_SKEW = 1e-4, 0.01
 _CHUNK_BYTES = 1 << 20
-_BYTE_ORDERS: Final = "<", ">"
+_BYTE_ORDERS: tuple[Literal["<", ">"], ...] = "<", ">"
 
 
 @np.errstate(all="ignore")  # a damaged header may hold any number
@@ -49,7 +58,7 @@ def read_nifti(path: Path, series: str | int | None) -> Volume:
             require_room_for(size, path)
             frame = choose_frame(math.prod(size[3:]), series)
             voxels = np.empty(size[2::-1], byte_order + _TYPES[header["datatype"]])
-            file.seek(max(int(header["vox_offset"]), _HEADER_BYTES) + frame * voxels.nbytes)
+            file.seek(max(int(header["vox_offset"]), file.tell()) + frame * voxels.nbytes)
             _fill(voxels, file)
             while packed and file.read(_CHUNK_BYTES):  # reading to the end checks the CRC
                 pass
@@ -63,20 +72,27 @@ def read_nifti(path: Path, series: str | int | None) -> Volume:
 
 
 def read_header(file: io.BufferedIOBase) -> tuple[np.void, str]:
-    content = file.read(_HEADER_BYTES)
-    for byte_order in _BYTE_ORDERS if len(content) == _HEADER_BYTES else ():
-        header = np.frombuffer(content, _HEADER.newbyteorder(byte_order))[0]
-        if header["sizeof_hdr"] == _NIFTI_2_HEADER_BYTES:
-            raise InputError("it is NIfTI-2. Save it as NIfTI-1 or NRRD.")
-        if header["sizeof_hdr"] == _HEADER_BYTES and header["magic"] == b"n+1":
-            count, *size = header["dim"].tolist()
-            if not (1 <= count <= 7 and min(size[:count]) > 0 and 0 <= header["vox_offset"] < 2**31):
-                break
-            if header["datatype"] in _COLOUR_TYPES:
-                raise InputError(COLOUR)
-            if header["datatype"] not in _TYPES:
-                raise InputError(f"its voxels are of NIfTI type {header['datatype']}, not integers or floats.")
-            return header, byte_order
+    """The fields, and the byte order."""
+    header, byte_order = _parsed_header(file)
+    count, *size = header["dim"].tolist()
+    if not (1 <= count <= 7 and min(size[:count]) > 0 and 0 <= header["vox_offset"] < 2**31):
+        raise InputError(DAMAGED)
+    if header["datatype"] in _COLOUR_TYPES:
+        raise InputError(COLOUR)
+    if header["datatype"] not in _TYPES:
+        raise InputError(f"its voxels are of NIfTI type {header['datatype']}, not integers or floats.")
+    return header, byte_order
+
+
+def _parsed_header(file: io.BufferedIOBase) -> tuple[np.void, str]:
+    start = file.read(4)
+    for byte_order, (version, (length, magic)) in product(_BYTE_ORDERS, enumerate(_VERSIONS.items())):
+        if start == struct.pack(byte_order + "i", length) and len(content := start + file.read(length - 4)) == length:
+            kinds, offsets = zip(*(field[version] for field in _FIELDS.values()), strict=True)
+            layout = np.dtype({"names": list(_FIELDS), "formats": kinds, "offsets": offsets, "itemsize": length})
+            header = np.frombuffer(content, layout.newbyteorder(byte_order))[0]
+            if header["magic"] == magic:
+                return header, byte_order
     raise InputError(DAMAGED)
 
 
