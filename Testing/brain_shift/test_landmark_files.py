@@ -143,3 +143,102 @@ def test_labels_stay_text_in_a_spreadsheet_and_markups_are_lps(tmp_path):
     write_landmarks(tmp_path / "a.mrk.json", landmarks)
     markup = json.loads((tmp_path / "a.mrk.json").read_text())["markups"][0]
     assert (markup["coordinateSystem"], markup["controlPoints"][0]["position"]) == ("LPS", [-1.5, 2.25, 3])
+
+
+TABLE = "A,1.5,-2.25,3{0}\nB,-40,5,6.125{0}\n"
+POINTS, WITH_CELL = TABLE.format(""), TABLE.format
+TAG = "MNI Tag Point File\nVolumes = 1;\n{}\nPoints =\n1.5 -2.25 3 {}\n-40 5 6.125 {}\n;\n".format
+IN_RAS = FCSV.format("RAS", "", "-", "-", "")
+SLICER_3 = "# Fiducial List file /data/lps/a.fcsv\n# name = LPS cm\n# numPoints = 2\n# color = 0.4,1,1\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *[("a.fcsv", IN_RAS.replace(",2,0\n", f"{end},2,0\n")) for end in ("\r", "\r\n", "\r,2,0\r")],
+        ("a.fcsv", SLICER_3 + "# columns = label,x,y,z,sel,vis\n" + WITH_CELL(",1,1")),
+        ("a.fcsv", SLICER_3 + WITH_CELL(",1,1")),
+        ("a.tsv", "label\tr\ta\ts\n" + POINTS.replace(",", "\t")),
+        *[("a.csv", f"label,r,a,s,{other}\n" + WITH_CELL(",1")) for other in ("S.No", "S/N", "s_no", "A-scan", "R2")],
+        ("a.csv", "S.No,label,r,a,s\n1,A,1.5,-2.25,3\n2,B,-40,5,6.125\n"),
+        ("a.csv", "label,r,a,s\n,mm,mm,mm\n" + POINTS),
+        ("a.csv", "label,r,a,s\nA,1.5 mm,-2.25 mm,3 mm\nB,-40mm,5mm,6.125mm\n"),
+        ("a.csv", "Landmarks (LPS)\nlabel,x,y,z\nA,-1.5,2.25,3\nB,40,-5,6.125\n"),
+        ("a.csv", "label,x,y,z,space\n" + WITH_CELL(",RAS")),
+    ],
+)
+def test_other_programs_habits_give_the_same_landmarks(tmp_path, name, text):
+    found = read(tmp_path, name, text)
+    assert (found.points.tolist(), found.labels) == (RAS, ["A", "B"])
+
+
+@pytest.mark.parametrize("labels", [("1 7 1 7", "1 8 1 8"), ("7", "8")])
+def test_a_tag_files_labels_may_be_numbers(tmp_path, labels):
+    found = read(tmp_path, "a.tag", TAG("", *labels))
+    assert (found.points.tolist(), found.labels) == (RAS, ["7", "8"])
+
+
+def test_a_tsv_is_written_with_tabs(tmp_path):
+    write_landmarks(tmp_path / "a.tsv", Landmarks(np.array(RAS), ["A, left", "B"]))
+    assert (tmp_path / "a.tsv").read_text().splitlines()[:2] == ["label\tr\ta\ts", "A, left\t1.5\t-2.25\t3.0"]
+    assert read_landmarks(tmp_path / "a.tsv").points.tolist() == RAS
+
+
+def test_a_point_whose_status_follows_a_carriage_return_must_be_placed_too(tmp_path):
+    with pytest.raises(InputError, match="has not been placed"):
+        read(tmp_path, "a.fcsv", IN_RAS.replace("B,,,2,0", "B,,\r,0,0"))
+
+
+@pytest.mark.parametrize("unit", ["cm", "m", "µm", "inches", "Voxels"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "label,r/{0},a/{0},s/{0}\n" + POINTS),
+        ("a.csv", "label,r,a,s [{}]\n" + POINTS),
+        ("a.csv", "Point ({}),r,a,s\n" + POINTS),
+        ("a.csv", "label,r,a,s,unit\n" + WITH_CELL(",{0}")),
+        ("a.csv", "label,r,a,s,Units\nA,1,2,3,mm\nB,1,2,3,{}\n"),
+        ("a.csv", "label,r,a,s,Unit: {}\n" + POINTS),
+        ("a.csv", "Coordinates, {}\nlabel,r,a,s\n" + POINTS),
+        ("a.csv", "Landmarks of case,7,12,2024,{}\nlabel,r,a,s\n" + POINTS),
+        ("a.csv", ",Position / {},,\nlabel,r,a,s\n" + POINTS),
+        ("a.csv", "label,r,a,s\n" + POINTS + "# Coordinates: {}\n"),
+        ("a.fcsv", "# Coordinates: {}\n" + IN_RAS),
+        ("a.tag", TAG("% Units: {}", "A", "B")),
+    ],
+)
+def test_another_unit_is_refused_wherever_it_is_named(tmp_path, name, text, unit):
+    with pytest.raises(InputError, match=f"must be mm, got {unit}"):
+        read(tmp_path, name, text.format(unit))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *[("a.csv", f"{title}\nlabel,x,y,z\n" + POINTS) for title in ("Landmarks (LPS)", "# space: lps", "Frame,LPS")],
+        ("a.csv", "Landmarks in LPS\n" + POINTS),
+        ("a.csv", "Landmarks (LPS)\nlabel,r,a,s\n" + POINTS),
+        ("a.csv", "label (LPS),x,y,z\n" + POINTS),
+        ("a.csv", "label,x,y,z,system\n" + WITH_CELL(",LPS")),
+        ("a.csv", "label,x,y,z\n" + POINTS + "# LPS\n"),
+        ("a.tag", TAG("% LPS", "A", "B")),
+    ],
+)
+def test_a_conflict_with_the_system_asked_for_is_refused_wherever_it_is_named(tmp_path, name, text):
+    with pytest.raises(InputError, match=r"LPS.*RAS"):
+        read(tmp_path, name, text, coordinates="RAS")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *[
+            ("a.csv", f"{title}\nlabel,r,a,s\n" + POINTS)
+            for title in ("A 3 cm tumour", "Voxel size 0.5 mm", "Converted from LPS to RAS", "Points of M. Smith")
+        ],
+        ("a.csv", "label,r,a,s,depth (cm),rater,sex,unit\n" + WITH_CELL(",4,CM,m,mm")),
+        ("a.tag", TAG("% Volume: /data/cm/t1_lps.mnc", "A", "B")),
+    ],
+)
+def test_words_that_are_not_about_the_coordinates_change_nothing(tmp_path, name, text):
+    assert read(tmp_path, name, text).points.tolist() == RAS

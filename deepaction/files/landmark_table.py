@@ -3,16 +3,18 @@
 import csv
 import io
 import re
+from itertools import islice, product
 
 from deepaction.errors import InputError
+from deepaction.files.landmark_notes import check_notes
 
+FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
+_SLICER_3_COLUMNS = "label,x,y,z,sel,vis"
 _AXES = {"RAS": ("r", "a", "s"), "LPS": ("l", "p", "s"), None: ("x", "y", "z")}
 _LABEL_HEADINGS = ("label", "name", "landmark", "point", "id")
 _SUMMARY_LABELS = ("total", "sum", "mean", "average")
-_OLD_SYSTEMS = {"0": "RAS", "1": "LPS", "2": "IJK"}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_OTHER_UNITS = r"cm|um|µm|px|pixels?|vox(?:els?)?|inch(?:es)?|(?:centi|micro)?met(?:er|re)s?"
-_UNIT_IN_TITLE = re.compile(rf"(?:\bunits?\W+(?=m\b)|(?:\bunits?\W+|\bin\s+|[(\[])(?!m\b))(m|{_OTHER_UNITS})\b", re.I)
+_NO_AXIS = re.compile(r"\W*[a-z][\W_]+(n|no|nr|num|number|id|value)\b", re.IGNORECASE)  # S.No, S/N, p-value
 _BOTH_ENDS = re.compile(r"\W*(r\W+l|l\W+r|a\W+p|p\W+a|s\W+i)(?![a-z])", re.IGNORECASE)  # an axis, but no direction
 _DATE_OR_TRUTH = re.compile(r"true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d[\d\W]*", re.I)
 _FCSV_STATUS_AT, _FCSV_UNPLACED = 14, ("0", "1", "3")  # undefined, preview, missing; no header names this cell
@@ -29,47 +31,68 @@ def as_text(label: str) -> str:
     return label if not label or (label[0].isalpha() and not _DATE_OR_TRUTH.fullmatch(label)) else "'" + label
 
 
-def read_table(text: str, default_header: str | None) -> tuple[list[list[float]], list[str], str | None]:
-    """Coordinates, labels, and the coordinate system if the file names one. `default_header` is for .fcsv."""
-    named = re.findall(r"^\W*coordinate[ _]?system[\s=:,;\"]*(\w+)", text, re.IGNORECASE | re.MULTILINE)
-    systems = {_OLD_SYSTEMS.get(name, name.upper()) for name in named}
+def read_table(text: str, is_fcsv: bool) -> tuple[list[list[float]], list[str], set[str]]:
+    """Coordinates, labels, and the coordinate systems that the file names."""
+    is_slicer_3 = is_fcsv and bool(re.search(r"(?im)^\W*(fiducial list file|columns\W+label\W+x\W+y\W+z\W+sel)", text))
     text = re.sub(r"^(\"?)#\s*columns\s*=\s*", r"\1", text, flags=re.IGNORECASE | re.MULTILINE)
     # The right separator is the one that yields the most numbers; a comma may also be a decimal mark.
     splits = [_rows(text, separator) for separator in ";\t,|"]
     rows = max(splits, key=lambda rows: (_rows_with_a_point(rows), max((len(row[1]) for row in rows), default=0)))
-    titles = [" ".join(row[1]) for row in rows if not _rows_with_a_point([row]) and not _axis_columns(row[1])]
-    header = next((row for row in rows if _axis_columns(row[1])), None)
-    if header:
-        headings, rows = header[1], rows[rows.index(header) + 1 :]
-    else:
-        rows = [row for row in rows if not row[1][0].startswith("#") or (not default_header and _is_numbered(row))]
-        headings, rows = (default_header.split(","), rows) if default_header else _without_header(rows)
+    headings, body = _headings_and_body(rows, is_fcsv, is_slicer_3)
     system, axes = _axis_columns(headings) or (None, [])
-    systems |= {system} - {None} | {word.upper() for n in axes for word in re.findall("(?i)ras|lps", headings[n])}
-    if len(systems) > 1:
-        raise InputError("it names two different coordinate systems.")
-    in_heading = re.search(rf"(?i)[\s(\[_](m|{_OTHER_UNITS})\b", headings[axes[0]])
-    if unit := in_heading or next(filter(None, map(_UNIT_IN_TITLE.search, titles)), None):
-        raise InputError(f"its unit must be mm, got {unit[1]}.")
     names = [_plain(heading) for heading in headings]
     label_at = next((names.index(name) for name in _LABEL_HEADINGS if name in names), None if 0 in axes else 0)
+    body = [row for row in (_unbroken(body) if is_fcsv else body) if not _is_note(row, headings, axes)]
+
+    lines = {line for line, _ in body}
+    notes = [", ".join(filter(None, cells)) for line, cells in rows if line not in lines and cells != headings]
+    if is_slicer_3:  # always RAS mm, whatever its list is named
+        systems = {"RAS"}
+    else:
+        others = [] if is_fcsv else [n for n in range(len(headings)) if n not in axes and n != label_at]
+        columns = [(headings[n], ["".join(cells[n : n + 1]) for _, cells in body]) for n in others]
+        own_headings = [heading for n, heading in enumerate(headings) if n not in others]
+        systems = check_notes(notes, own_headings, columns) | ({system} if system else set())
 
     points, labels = [], []
-    for line, cells in rows:
-        if cells == headings or (cells[0].startswith("#") and not _rows_with_a_point([(line, cells)])):
-            continue
-        if not default_header and any(cells[len(headings) :]):
+    for line, cells in body:
+        if not is_fcsv and any(cells[len(headings) :]):
             raise InputError(f"line {line} has more cells than the header: is a comma in a label or number unquoted?")
         cells = cells + [""] * len(headings)
         undefined = "defined" in names and cells[names.index("defined")] == "0"
-        if undefined or (default_header and "".join(cells[_FCSV_STATUS_AT:][:1]) in _FCSV_UNPLACED):
+        if undefined or (is_fcsv and "".join(cells[_FCSV_STATUS_AT:][:1]) in _FCSV_UNPLACED):
             raise InputError(f"the point in line {line} has not been placed: place it or delete it.")
         points.append([_number(cells[n], line, names[n]) for n in axes])
         label = "" if label_at is None else cells[label_at]
         if summary := next((cell for cell in (label, cells[0]) if cell.lower() in _SUMMARY_LABELS), None):
             raise InputError(f"line {line} looks like a {summary} row and not a landmark: delete or rename it.")
-        labels.append(label if default_header else label.removeprefix("'"))
-    return points, labels, next(iter(systems), None)
+        labels.append(label if is_fcsv else label.removeprefix("'"))
+    return points, labels, systems
+
+
+def _headings_and_body(rows: list[Row], is_fcsv: bool, is_slicer_3: bool) -> tuple[list[str], list[Row]]:
+    if header := next((row for row in rows if _axis_columns(row[1])), None):
+        return header[1], rows[rows.index(header) + 1 :]
+    rows = [row for row in rows if not row[1][0].startswith("#") or (not is_fcsv and _is_numbered(row))]
+    return ((_SLICER_3_COLUMNS if is_slicer_3 else FCSV_COLUMNS).split(","), rows) if is_fcsv else _without_header(rows)
+
+
+def _unbroken(rows: list[Row]) -> list[Row]:
+    """Slicer keeps the carriage return of a Windows file in a point's last text, and writes the status after it."""
+    whole: list[Row] = []
+    for line, cells in rows:
+        if whole and len(whole[-1][1]) >= _FCSV_STATUS_AT and re.fullmatch(r"(,\d,\d)+,*", ",".join(cells)):
+            whole[-1] = whole[-1][0], whole[-1][1][:_FCSV_STATUS_AT] + cells[1:]
+        else:
+            whole.append((line, cells))
+    return whole
+
+
+def _is_note(row: Row, headings: list[str], axes: list[int]) -> bool:
+    """A comment, the header once more, or a row of units."""
+    cells = row[1]
+    is_units = all(re.fullmatch(r"\W*mm\W*", "".join(cells[n : n + 1]), re.IGNORECASE) for n in axes)
+    return cells == headings or is_units or (cells[0].startswith("#") and not _rows_with_a_point([row]))
 
 
 def _rows(text: str, separator: str) -> list[Row]:
@@ -82,7 +105,7 @@ def _rows(text: str, separator: str) -> list[Row]:
 
 
 def _rows_with_a_point(rows: list[Row]) -> int:
-    return sum(sum(bool(_NUMBER.fullmatch(cell.replace("−", "-"))) for cell in cells) >= 3 for _, cells in rows)
+    return sum(sum(bool(_NUMBER.fullmatch(_bare(cell))) for cell in cells) >= 3 for _, cells in rows)
 
 
 def _is_numbered(row: Row) -> bool:
@@ -96,12 +119,16 @@ def _plain(heading: str) -> str:
 
 
 def _axis_columns(cells: list[str]) -> tuple[str | None, list[int]] | None:
-    names = [_plain(cell) for cell in cells]
+    names = ["" if _NO_AXIS.match(cell) else _plain(cell) for cell in cells]
     for system, axes in _AXES.items():
         if all(axis in names for axis in axes):
-            if any(names.count(axis) > 1 for axis in axes):
+            candidates = product(*([n for n, name in enumerate(names) if name == axis] for axis in axes))
+            sets = [list(one) for one in islice(candidates, 1000)]
+            if len(sets) > 1:  # `x, y, z` beside `X-ray`: the headings of one set differ by their letter alone
+                sets = [one for one in sets if len({re.sub("[a-z]", "", cells[n].lower(), count=1) for n in one}) == 1]
+            if len(sets) != 1:
                 raise InputError("it has several sets of coordinate columns: keep one.")
-            columns = [names.index(axis) for axis in axes]
+            columns = sets[0]
             return None if any(_BOTH_ENDS.match(cells[n]) for n in columns) else system, columns
     return None
 
@@ -109,7 +136,7 @@ def _axis_columns(cells: list[str]) -> tuple[str | None, list[int]] | None:
 def _without_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
     """Only three numbers, alone or after a label that is no number, are unambiguous."""
     first = next((row for row in rows if _rows_with_a_point([row])), None)
-    shape = [bool(_NUMBER.fullmatch(cell)) for cell in first[1]] if first else []
+    shape = [bool(_NUMBER.fullmatch(_bare(cell))) for cell in first[1]] if first else []
     before = rows[: rows.index(first)] if first else []
     if shape not in ([True] * 3, [False, True, True, True]) or any(sum(map(bool, cells)) > 2 for _, cells in before):
         raise InputError(
@@ -118,8 +145,12 @@ def _without_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
     return ["label", "x", "y", "z"][-len(shape) :], rows[len(before) :]
 
 
+def _bare(cell: str) -> str:
+    return cell.replace("−", "-").removesuffix("mm").rstrip()
+
+
 def _number(cell: str, line: int, name: str) -> float:
-    plain = cell.replace("−", "-")
+    plain = _bare(cell)
     if not _NUMBER.fullmatch(plain):
         raise InputError(f"line {line} should have a number for {name}, got {cell!r}.")
     return float(plain.replace(",", "."))

@@ -1,4 +1,4 @@
-"""Landmark files: Slicer's .mrk.json and .fcsv, MNI .tag, and CSV. In memory landmarks are always RAS mm."""
+"""Landmark files: Slicer's .mrk.json and .fcsv, MNI .tag, CSV and TSV. In memory landmarks are always RAS mm."""
 
 import csv
 import io
@@ -11,19 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from deepaction.errors import InputError
-from deepaction.files.landmark_table import UnknownCoordinateSystem, as_text, read_table
+from deepaction.files.landmark_notes import check_notes
+from deepaction.files.landmark_table import FCSV_COLUMNS, UnknownCoordinateSystem, as_text, read_table
 from deepaction.files.output import PathLike, whole_file
 from deepaction.geometry.transform import LPS_TO_RAS, transform_points
 
 __all__ = ["Landmarks", "UnknownCoordinateSystem", "landmark_ending", "read_landmarks", "write_landmarks"]
 
-_ENDINGS = (".json", ".fcsv", ".tag", ".csv")
+_ENDINGS = (".json", ".fcsv", ".tag", ".csv", ".tsv")
 # Slicer recognises its format by this address. Nothing is fetched.
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/"
     "Modules/Loadable/Markups/Resources/Schema/markups-schema-v1.0.3.json#"
 )
-_FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Landmarks:
 def landmark_ending(path: PathLike) -> str:
     ending = Path(path).suffix.lower()
     if ending not in _ENDINGS:
-        raise InputError(f"{path} is no landmark file: its name must end in .mrk.json, .fcsv, .tag or .csv.")
+        raise InputError(f"{path} is no landmark file: its name must end in .mrk.json, .fcsv, .tag, .csv or .tsv.")
     return ending
 
 
@@ -52,7 +52,7 @@ def read_landmarks(path: PathLike, coordinates: str | None = None, *, second_vol
         elif ending == ".tag":
             rows, labels, stated = _read_tag(text, second_volume)
         else:
-            rows, labels, stated = read_table(text, _FCSV_COLUMNS if ending == ".fcsv" else None)
+            rows, labels, stated = read_table(text, is_fcsv=ending == ".fcsv")
         points = np.array(rows, dtype=float).reshape(-1, 3)
         if not len(points):
             raise InputError("it holds no landmarks.")
@@ -78,7 +78,7 @@ def write_landmarks(
     lps = transform_points(LPS_TO_RAS, landmarks.points).round(6).tolist()
     notes = ["; ".join(f"{name} {values[n]}" for name, values in columns.items()) for n in range(len(ras))]
     text = io.StringIO()
-    table = csv.writer(text, lineterminator="\n")
+    table = csv.writer(text, delimiter="\t" if ending == ".tsv" else ",", lineterminator="\n")
     if ending == ".json":
         points = [
             {"id": str(n), "label": label, "description": note, "position": point, "positionStatus": "defined"}
@@ -87,7 +87,7 @@ def write_landmarks(
         markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm", "controlPoints": points}
         text.write(json.dumps({"@schema": _SCHEMA, "markups": [markup]}, indent=2, ensure_ascii=False) + "\n")
     elif ending == ".fcsv":
-        text.write(f"# Markups fiducial file version = 5.0\n# CoordinateSystem = LPS\n# columns = {_FCSV_COLUMNS}\n")
+        text.write(f"# Markups fiducial file version = 5.0\n# CoordinateSystem = LPS\n# columns = {FCSV_COLUMNS}\n")
         for n, (label, note, point) in enumerate(zip(labels, notes, lps, strict=True), 1):
             table.writerow([n, *point, 0, 0, 0, 1, 1, 1, 0, label, note, ""])
     elif ending == ".tag":
@@ -105,8 +105,10 @@ def write_landmarks(
         scratch.write_text(text.getvalue(), encoding="utf-8", newline="")
 
 
-def _coordinate_system(stated: str | None, asked: str | None) -> str:
-    stated, asked = (name and name.upper() for name in (stated, asked))
+def _coordinate_system(named: set[str], asked: str | None) -> str:
+    if len(named) > 1:
+        raise InputError(f"it names two different coordinate systems, {' and '.join(sorted(named))}.")
+    stated, asked = next(iter(named), None), asked and asked.upper()
     if stated and asked and stated != asked:
         raise InputError(f"it says that it is in {stated}, but {asked} was asked for.")
     system = stated or asked
@@ -119,7 +121,7 @@ def _coordinate_system(stated: str | None, asked: str | None) -> str:
     return system
 
 
-def _read_markups(text: str) -> tuple[list[list[float]], list[str], str | None]:
+def _read_markups(text: str) -> tuple[list[list[float]], list[str], set[str]]:
     try:
         rows, labels, systems = [], [], set()
         for markup in json.loads(text)["markups"]:
@@ -139,12 +141,12 @@ def _read_markups(text: str) -> tuple[list[list[float]], list[str], str | None]:
         raise InputError(f"it is not valid JSON at line {error.lineno}.") from error
     except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         raise InputError("expected Slicer's markups, each control point with a position of three numbers.") from error
-    if len(systems) > 1:
-        raise InputError("its point lists are in different coordinate systems.")
-    return rows, labels, next(iter(systems), None)
+    return rows, labels, systems
 
 
-def _read_tag(text: str, second_volume: bool) -> tuple[list[list[float]], list[str], str]:
+def _read_tag(text: str, second_volume: bool) -> tuple[list[list[float]], list[str], set[str]]:
+    comments = [found[1] for found in re.finditer(r'"[^"\n]*"|[%#](.*)', text) if found[1]]
+    systems = {"RAS"} | check_notes(comments)
     text = re.sub(r'("[^"\n]*")|[%#].*', lambda found: found[1] or "", text)
     head = re.search(r"Volumes\s*=\s*([12])\s*;.*?Points\s*=", text, re.IGNORECASE | re.DOTALL)
     if not head:
@@ -158,7 +160,7 @@ def _read_tag(text: str, second_volume: bool) -> tuple[list[list[float]], list[s
         words = figures.split()
         if not words:
             continue
-        if not label and len(words) in (count + 1, count + 4) and words[-1][0].isalpha():
+        if not label and len(words) in (count + 1, count + 4) and not re.fullmatch(r"[+-]?\d*[.,]\d.*", words[-1]):
             label = words.pop()
         try:
             values = [float(word) for word in words]
@@ -168,4 +170,4 @@ def _read_tag(text: str, second_volume: bool) -> tuple[list[list[float]], list[s
             raise InputError(f"line {number} should hold {count} coordinates, got {line.strip()!r}.")
         rows.append(values[count - 3 : count] if second_volume else values[:3])
         labels.append(label.partition('"')[0])
-    return rows, labels, "RAS"
+    return rows, labels, systems
