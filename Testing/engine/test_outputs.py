@@ -10,6 +10,8 @@ import pytest
 from engine.shapes import ellipsoid
 
 from deepaction import InputError, Volume
+from deepaction.cohorts.row import Row
+from deepaction.cohorts.store import RESULTS, Store
 from deepaction.files.images import write_image
 from deepaction.files.landmarks import Landmarks, write_landmarks
 from deepaction.files.meshes import write_mesh
@@ -95,3 +97,28 @@ def test_a_target_that_cannot_be_replaced_brings_the_others_back(tmp_path):
         write_three(tmp_path)
     (tmp_path / "c").rmdir()
     assert contents(tmp_path) == {"a": b"old"}
+
+
+def test_a_checkpoint_that_meets_a_full_disk_gets_one_line(tmp_path):
+    import torch
+
+    for room in (0, 100, 20_000):
+        with pytest.raises(InputError, match="Cannot write"), room_for(room), whole_file(tmp_path / "a.pt") as scratch:
+            torch.save(torch.zeros(10_000), scratch)
+        assert contents(tmp_path) == {}
+
+
+def test_a_writers_own_fault_is_not_blamed_on_the_disk(tmp_path):
+    with pytest.raises(RuntimeError, match="a fault"), whole_file(tmp_path / "a"):
+        raise RuntimeError("a fault")
+    assert contents(tmp_path) == {}
+
+
+def test_no_output_is_made_in_a_private_folder(tmp_path, monkeypatch):
+    """For mode 0o700 Windows gives a folder permissions of its own, which its files keep when they are moved."""
+    modes, make = [], os.mkdir
+    monkeypatch.setattr(os, "mkdir", lambda path, mode=0o777: (modes.append(mode), make(path, mode)))
+    write_three(tmp_path / RESULTS)
+    (tmp_path / RESULTS / "a").rename(tmp_path / RESULTS / "a.nii")
+    Store(tmp_path).set_aside(Row("a", None, "a", ""))
+    assert set(modes) == {0o777} and len(list(tmp_path.glob("superseded/*/a.nii"))) == 1

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from deepaction.cohorts.row import Row
 from deepaction.errors import InputError
-from deepaction.files.output import write_json
+from deepaction.files.output import new_folder, write_json
 from deepaction.schema import build
 
 SETTINGS_FILE = "deepaction-batch.json"  # also marks the folder, so that no batch takes its labelmaps for scans
@@ -71,11 +70,9 @@ class Store:
         try:
             self._record(row).unlink(missing_ok=True)
             if old := list((self.folder / RESULTS).glob(f"{row.name}[._]*")):
-                (self.folder / _SUPERSEDED).mkdir(exist_ok=True)
-                place = tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=self.folder / _SUPERSEDED)
-                shutil.copymode(self.folder / _SUPERSEDED, place)
+                place = new_folder(self.folder / _SUPERSEDED, time.strftime("%Y-%m-%d-"))
                 for path in old:
-                    path.rename(Path(place, path.name))
+                    path.rename(place / path.name)
         except OSError as error:
             raise InputError(f"Cannot move the earlier results to {_SUPERSEDED}: {error.strerror}.") from error
 

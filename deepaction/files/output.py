@@ -2,7 +2,8 @@
 
 import json
 import os
-import tempfile
+import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -45,12 +46,24 @@ def whole_file(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path of the same name; what is written there moves to `path` if the block succeeds."""
     target = Path(os.path.realpath(path))  # a link stays a link
     with all_or_nothing() as pending, _write_errors(path):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        folder = pending.folders.enter_context(tempfile.TemporaryDirectory(prefix=".deepaction-", dir=target.parent))
-        scratch = Path(folder, Path(path).name)
-        yield scratch
+        folder = new_folder(target.parent, ".deepaction-")
+        pending.folders.callback(shutil.rmtree, folder, ignore_errors=True)
+        scratch = folder / Path(path).name
+        try:
+            yield scratch
+        except RuntimeError:  # all that torch.save says of a full disk
+            scratch.touch()
+            _require_room_to_spare(scratch)
+            raise
         _require_room_to_spare(scratch)
         pending.moves.append((scratch, target))
+
+
+def new_folder(parent: Path, prefix: str) -> Path:
+    """With its parent's permissions. On Windows, files made in a folder of `tempfile` stay private when moved out."""
+    folder = parent / (prefix + secrets.token_hex(6))
+    folder.mkdir(parents=True)
+    return folder
 
 
 def write_json(path: PathLike, data: dict[str, Any]) -> None:
