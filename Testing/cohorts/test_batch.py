@@ -153,3 +153,28 @@ def test_no_file_of_the_users_is_replaced(scans, tmp_path, capsys):
     errors = capsys.readouterr().err
     assert "already holds volumes.csv" in errors and "among the scans" in errors
     assert (tmp_path / "volumes.csv").read_text() == "mine" and os.listdir(folder) == ["ct0.nii"]
+
+
+def test_headers_that_allow_no_seg_cost_the_row_nothing_else(tmp_path):
+    write_series(tmp_path / "scans", small_scan(), SOPClassUID="1.2.3.4.5.6")
+    assert batch(tmp_path / "scans", tmp_path / "out", "--format", "dcm") == 0
+    (row,) = table(tmp_path / "out")
+    assert row["status"] == "done" and float(row["liver_ml"]) > 1000 and "No DICOM SEG" in row["message"]
+    assert nrrd.read(str(tmp_path / "out" / row["segmentation"]))[0].any()
+
+
+@pytest.mark.parametrize("writer", ["write_segmentation", "write_mesh", "write_picture", "Store.record"])
+def test_a_failed_export_keeps_the_rows_figures_and_is_tried_again(scans, tmp_path, monkeypatch, writer):
+    def full_disk(*arguments):
+        raise deepaction.InputError("No space left on device.")
+
+    folder, output = scans(1), tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr(f"deepaction.cohorts.one_scan.{writer}", full_disk)
+        batch(folder, output, "--mesh", "stl")
+    (failed,), page = table(output), (output / "index.html").read_text()
+    assert (failed["status"], failed["message"]) == ("failed", "No space left on device.")
+    assert batch(folder, output, "--mesh", "stl") == 0
+    (done,) = table(output)
+    assert failed["liver_ml"] == done["liver_ml"] and f"liver: {float(done['liver_ml']):.0f} ml" in page
+    assert failed["segmentation"] == ("" if writer == "write_segmentation" else done["segmentation"])

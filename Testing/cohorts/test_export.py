@@ -6,6 +6,7 @@ import numpy as np
 import pydicom
 import pytest
 from cohorts.generated import PATIENT, small_scan, write_series
+from engine.test_dicom import change
 
 from deepaction import InputError, Volume
 from deepaction.cli import main
@@ -135,3 +136,63 @@ def test_the_ending_chooses_the_format(tmp_path):
     write_segmentation(result_on(Volume(LABELS, STRAIGHT)), tmp_path / "plain.nrrd")
     labels, header = nrrd.read(str(tmp_path / "plain.nrrd"), index_order="C")
     assert np.array_equal(labels, LABELS) and "Segment0_Name" not in header
+
+
+def seg_of(folder, paths):
+    write_segmentation(result_on(read_volume(folder)), folder / "organs.dcm")
+    seg = pydicom.dcmread(folder / "organs.dcm")
+    assert np.array_equal(frames_by_source(seg, paths) > 0, LABELS > 0)
+    return seg
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("keyword", "value"),
+    [
+        *[("PatientSex", sex) for sex in ("U", "male")],
+        *[("PatientBirthDate", date) for date in ("00000000", "19700230", "1970-01-02", "ANON")],
+        *[("StudyTime", time) for time in ("12:00:00", "250000")],
+        ("StudyDate", "2020"),
+        ("StudyDate", "20200101-20200102"),
+        ("PatientAge", "54"),
+        ("StudyDescription", "long" * 20),
+        ("StudyID", "longer than sixteen letters"),
+        ("AccessionNumber", "longer than sixteen letters"),
+    ],
+)
+def test_a_dicom_seg_leaves_empty_what_is_invalid_in_its_source(tmp_path, keyword, value):
+    seg = seg_of(
+        tmp_path, write_series(tmp_path, Volume(LABELS, STRAIGHT), PatientComments="Bäuch", **{keyword: value})
+    )
+    assert seg[keyword].is_empty
+    assert (seg.PatientName, seg.PatientID, seg.PatientComments) == (*PATIENT.values(), "Bäuch")
+
+
+@pytest.mark.parametrize(
+    ("keyword", "value"),
+    [
+        ("ImageOrientationPatient", lambda k: [1, 0, 0, 0, 1, 1e-5 * (k % 2)]),
+        ("ImageOrientationPatient", lambda k: [1, 0, 0, 0, 0.9995, 0]),
+        ("PixelSpacing", lambda k: [0.7, round(0.9 + 1e-5 * k, 5)]),
+        ("SliceThickness", lambda k: [2.5, 5, None][k % 3]),
+        ("SpacingBetweenSlices", lambda k: -2.5),
+        ("FrameOfReferenceUID", lambda k: "1.2.3" if k % 2 else ""),
+    ],
+)
+def test_a_dicom_seg_is_written_for_headers_that_differ_from_slice_to_slice(tmp_path, keyword, value):
+    paths = write_series(tmp_path, Volume(LABELS, STRAIGHT))
+    for k, path in enumerate(paths):
+        change(path, **{keyword: value(k)})
+    seg_of(tmp_path, paths)
+
+
+@pytest.mark.parametrize(("character_set", "name"), [("ISO_IR 144", "Иванов^Пётр"), ("ISO_IR 192", "山田^太郎")])
+def test_a_dicom_seg_keeps_the_letters_of_a_name(tmp_path, character_set, name):
+    paths = write_series(tmp_path, Volume(LABELS, STRAIGHT), SpecificCharacterSet=character_set, PatientName=name)
+    assert seg_of(tmp_path, paths).PatientName == name
+
+
+def test_a_private_class_of_image_gets_one_line(tmp_path):
+    write_series(tmp_path, Volume(LABELS, STRAIGHT), SOPClassUID="1.2.3.4.5.6")
+    with pytest.raises(InputError, match=r"do not allow a SEG \(.*1\.2\.3\.4\.5\.6.*\)\. Use \.seg\.nrrd"):
+        write_segmentation(result_on(read_volume(tmp_path)), tmp_path / "organs.dcm")

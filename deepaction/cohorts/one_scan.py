@@ -1,6 +1,8 @@
 """A worker's job: from one scan to its files and its row."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +20,7 @@ from deepaction.files.meshes import write_mesh
 from deepaction.files.model_file import CT_MODELS
 from deepaction.files.output import whole_file
 from deepaction.files.picture import write_picture
-from deepaction.files.segments import segments_of
+from deepaction.files.segments import NoDicomSeg, segments_of
 from deepaction.geometry.volume import Volume
 
 if TYPE_CHECKING:
@@ -37,14 +39,24 @@ def process(plan: Plan, settings: dict[str, Any], scan: FoundScan) -> Row:
     _check_options(plan)
     if recorded := store.finished(scan.row):  # by a worker that died before it could say so
         return recorded
+    row, faults = scan.row, list[str]()
+    with _noting_fault(faults):
+        store.set_aside(row)
+        row = _segment_and_write(plan, scan, faults)
+        if not faults:  # else the next run tries again
+            store.record(row)
+    if not faults:
+        return row
+    why = without_root(without_root(faults[0], plan.output), plan.scans)
+    return replace(row, status="failed", message=f"{why} {row.message}".strip())
+
+
+@contextmanager
+def _noting_fault(faults: list[str]) -> Iterator[None]:
     try:
-        store.set_aside(scan.row)
-        row = _segment_and_write(plan, scan)
-        store.record(row)
-    except Exception as error:  # not recorded, so that the next run tries again
-        why = error if isinstance(error, InputError) else f"Unexpected {type(error).__name__}: {error}"
-        return scan.ended("failed", without_root(without_root(why, plan.output), plan.scans)).row
-    return row
+        yield
+    except Exception as error:
+        faults.append(str(error) if isinstance(error, InputError) else f"Unexpected {type(error).__name__}: {error}")
 
 
 def _check_options(plan: Plan) -> None:
@@ -62,7 +74,8 @@ def _segment(plan: Plan, volume: Volume) -> "Segmentation":
     )
 
 
-def _segment_and_write(plan: Plan, scan: FoundScan) -> Row:
+def _segment_and_write(plan: Plan, scan: FoundScan, faults: list[str]) -> Row:
+    """An output that cannot be written adds to `faults`. It costs the row neither its figures nor its other files."""
     volume = scan.read()
     try:
         result = _segment(plan, volume)
@@ -74,23 +87,32 @@ def _segment_and_write(plan: Plan, scan: FoundScan) -> Row:
     organs = {name: Measure(o.volume_ml, o.flags, o.expected_surface_error_mm) for name, o in result.organs.items()}
     row = replace(scan.row, status="done", modality=result.modality, model=result.model_name)
     row = replace(row, organs=organs, not_found=result.not_found)
-    segmentations, notices = _write_segmentations(plan, result, row)
-    notices = result.notices + notices
-    others = _write_meshes_and_report(plan, result, row, notices) + _draw(plan, result, row)
-    return replace(row, message=" ".join(notices), segmentations=segmentations, other_files=others)
+    segmentations, others, notices = list[str](), list[str](), list(result.notices)
+    for ending in plan.formats:
+        with _noting_fault(faults):
+            segmentations.append(_write_segmentation(plan, result, f"{RESULTS}/{row.name}", ending, notices))
+    distinct_notices = tuple(dict.fromkeys(notices))
+    with _noting_fault(faults):
+        others += _write_meshes_and_report(plan, result, row, distinct_notices)
+    with _noting_fault(faults):
+        others += _draw(plan, result, row)
+    row = replace(row, segmentations=tuple(dict.fromkeys(segmentations)), other_files=tuple(others))
+    return replace(row, message=" ".join(distinct_notices))
 
 
-def _write_segmentations(plan: Plan, result: "Segmentation", row: Row) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The files' names, and notices."""
-    formats, notices = plan.formats, list[str]()
-    if "dcm" in formats and not result.scan.source_files:
-        formats = tuple(dict.fromkeys("seg.nrrd" if one == "dcm" else one for one in formats))
-        notices.append("No DICOM SEG, as there are no DICOM files to refer to: the result is in .seg.nrrd.")
-    names = tuple(f"{RESULTS}/{row.name}.{ending}" for ending in formats)
-    for name in names:
+def _write_segmentation(plan: Plan, result: "Segmentation", stem: str, ending: str, notices: list[str]) -> str:
+    """The file's name. Adds to `notices`."""
+    name = f"{stem}.{ending}"
+    try:
         write_segmentation(result, plan.output / name)
-        notices += writing_notices(result.labelmap, name)
-    return names, tuple(dict.fromkeys(notices))
+    except NoDicomSeg:  # its message may quote the headers, which the table must not
+        why = (
+            "the DICOM headers do not allow one" if result.scan.source_files else "there are no DICOM files to refer to"
+        )
+        notices.append(f"No DICOM SEG, as {why}: the result is in .seg.nrrd.")
+        return _write_segmentation(plan, result, stem, "seg.nrrd", notices)
+    notices += writing_notices(result.labelmap, name)
+    return name
 
 
 def _write_meshes_and_report(plan: Plan, result: "Segmentation", row: Row, notices: tuple[str, ...]) -> tuple[str, ...]:

@@ -52,7 +52,8 @@ def _parts(rows: Sequence[Row], thumbnail: Callable[[Row], bytes]) -> Iterator[s
     if others:
         yield '<h2 id="others">Without a result</h2>\n<table>\n<tr><th>Scan</th><th>Status</th><th>Why</th></tr>\n'
         for row in others:
-            yield f"<tr><td>{escape(row.title)}</td><td>{row.status}</td><td>{escape(row.message)}</td></tr>\n"
+            why = escape(row.message) + f"<p>{escape(row.summary)}</p>" * bool(row.organs)
+            yield f"<tr><td>{escape(row.title)}</td><td>{row.status}</td><td>{why}</td></tr>\n"
         yield "</table>\n"
     yield "</body>\n</html>\n"
 

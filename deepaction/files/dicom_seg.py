@@ -11,17 +11,21 @@ import pydicom
 import SimpleITK as sitk
 from pydicom.errors import InvalidDicomError
 from pydicom.uid import generate_uid
+from pydicom.valuerep import DA, STR_VR, TM, validate_value
 
 from deepaction import __version__
 from deepaction.errors import InputError
 from deepaction.files.output import PathLike, whole_file
-from deepaction.files.segments import CATEGORY, Result, Segment, segments_of
+from deepaction.files.segments import CATEGORY, NoDicomSeg, Result, Segment, segments_of
 
 # These must be there and may be empty, but anonymisers often remove them.
 _MAY_BE_EMPTY = (
     "PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "StudyDate", "StudyTime"
 )  # fmt: skip
 _REFERRED_TO = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
+_COPIED_GROUPS = (0x08, 0x10, 0x12, 0x32, 0x38)  # with StudyID, these hold the patient's and the study's attributes
+# Slices were read as one grid if these differ by rounding. highdicom demands that they are equal.
+_SAME_IN_ALL = ("ImageOrientationPatient", "PixelSpacing", "SliceThickness", "SpacingBetweenSlices")
 _SERIES_NUMBER = 300  # well after the scanner's own
 _LONGEST_LABEL = 64
 _MAKER = "DeepAction"
@@ -50,15 +54,17 @@ def write_dicom_seg(result: Result, path: PathLike) -> None:
                 software_versions=__version__,
                 device_serial_number="0",
                 content_label="DEEPACTION",
-                specific_character_set="ISO_IR 192",
             )
         except (OSError, InvalidDicomError) as error:
             raise InputError(f"Cannot write {path}: the DICOM files of the scan can no longer be read.") from error
-        except (ValueError, AttributeError, TypeError) as error:
-            raise InputError(
-                f"Cannot write {path}: the scan's DICOM headers do not allow a SEG ({str(error).rstrip('.')}). "
-                "Use .seg.nrrd."
+        except MemoryError:
+            raise
+        except Exception as error:  # highdicom has no one error for headers that it cannot use
+            cause = " ".join(str(error).split()).strip("'.")
+            raise NoDicomSeg(
+                f"Cannot write {path}: the scan's DICOM headers do not allow a SEG ({cause}). Use .seg.nrrd."
             ) from error
+        dataset.SpecificCharacterSet = "ISO_IR 192"  # highdicom 0.27 has no argument for it
         with whole_file(path) as scratch:
             dataset.save_as(scratch, enforce_file_format=True)
 
@@ -73,19 +79,46 @@ def is_own_seg(path: PathLike) -> bool:
 
 def _headers(paths: Sequence[Path], slice_gap: float) -> Sequence[pydicom.Dataset]:
     headers = [pydicom.dcmread(path, stop_before_pixels=True) for path in dict.fromkeys(paths)]
+    first = headers[0]
+    _clear_invalid(first)  # highdicom copies patient and study from the first alone
+    if first.get("PatientSex") not in ("M", "F", "O"):
+        first.PatientSex = None
+    for keyword in _MAY_BE_EMPTY:
+        first.setdefault(keyword, None)
+    if not first.get("SliceThickness"):
+        first.SliceThickness = f"{slice_gap:.6g}"
+    frame = next(filter(None, (header.get("FrameOfReferenceUID") for header in headers)), None)
     for header in headers:
         if missing := [keyword for keyword in _REFERRED_TO if not header.get(keyword)]:
             raise ValueError(f"they lack {' and '.join(missing)}")
-        header.decode()  # the SEG is in UTF-8, whatever the source is in
-        stand_ins = {
-            **dict.fromkeys(_MAY_BE_EMPTY),
-            "FrameOfReferenceUID": generate_uid(entropy_srcs=[header.SeriesInstanceUID]),
-            "SliceThickness": f"{slice_gap:.6g}",
-        }
-        for keyword, value in stand_ins.items():
-            if not header.get(keyword):
-                setattr(header, keyword, value)
+        if not header.get("FrameOfReferenceUID"):
+            header.FrameOfReferenceUID = frame or generate_uid(entropy_srcs=[header.SeriesInstanceUID])
+        for keyword in _SAME_IN_ALL:
+            if keyword in first:
+                header.add(first[keyword])
     return headers
+
+
+def _clear_invalid(header: pydicom.Dataset) -> None:
+    """Decode the text, as the SEG is in UTF-8, and empty the values that scanners and anonymisers got wrong."""
+    header.decode()
+    header.pop("SpecificCharacterSet", None)
+    for element in header.iterall():
+        values = element.value if element.VM > 1 else [element.value] * element.VM
+        is_copied = element.tag.group in _COPIED_GROUPS or element.keyword == "StudyID"
+        if is_copied and not all(_is_valid(element.VR, one) for one in values):
+            element.clear()
+
+
+def _is_valid(vr: str, value: object) -> bool:
+    if vr == "UI" or vr not in STR_VR:  # a reference must stay, even a malformed one
+        return True
+    try:
+        validate_value(vr, str(value), pydicom.config.RAISE)
+        {"DA": DA, "TM": TM}.get(vr, str)(str(value))  # the pattern alone allows 30 February
+    except ValueError:
+        return False
+    return True
 
 
 def _planes(labelmap: sitk.Image, source: pydicom.Dataset) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ from deepaction.errors import InputError
 from deepaction.files.images import data_files, writable_ending, write_image
 from deepaction.files.output import PathLike, write_json
 from deepaction.files.seg_nrrd import write_seg_nrrd
-from deepaction.files.segments import Result
+from deepaction.files.segments import NoDicomSeg, Result
 from deepaction.geometry.volume import Volume
 
 SEG_NRRD, DICOM_SEG = ".seg.nrrd", ".dcm"
@@ -19,7 +19,7 @@ def export_ending(path: PathLike, scan: Volume | None = None) -> str:
     """Refuses a name that stands for no format and, given the `scan`, a DICOM SEG of one that is not DICOM."""
     ending = next((one for one in (SEG_NRRD, DICOM_SEG) if Path(path).name.lower().endswith(one)), None)
     if ending == DICOM_SEG and scan is not None and not scan.source_files:
-        raise InputError(
+        raise NoDicomSeg(
             f"Cannot write {path}: a DICOM SEG refers to its source series, and the scan is not DICOM "
             "or is in a .zip. Give the DICOM folder, or use .seg.nrrd."
         )

@@ -5,11 +5,16 @@ from typing import NamedTuple, Protocol
 
 import SimpleITK as sitk
 
+from deepaction.errors import InputError
 from deepaction.geometry.volume import Volume
 from deepaction.organs import ORGANS, Organ, flag_suffix, title_of
 
 CATEGORY = ("123037004", "Anatomical Structure")
 _SOME_TISSUE, _SOME_COLOUR = ("85756007", "Tissue"), (90, 200, 120)  # for the organs of a user's own model
+
+
+class NoDicomSeg(InputError):
+    """The scan is not DICOM, or its headers allow no SEG. Trying again will not help."""
 
 
 class OrganResult(Protocol):
