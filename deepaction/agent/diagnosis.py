@@ -15,6 +15,7 @@ _NAMES = {
     "RTDOSE": "a dose map",
 }
 _SAMPLES_PER_AXIS = 40
+_PADDING_BELOW_HU = -1500
 _HEAD_CM2 = 260  # a trunk's cross-section is larger
 
 
@@ -44,8 +45,9 @@ def require_hounsfield_units(scan: Volume, is_ct: bool) -> None:
     values = everything[np.isfinite(everything)]
     if not len(values) or values.min() == values.max():
         return
-    field_cm2 = np.prod(np.ptp(scan.corners, axis=0)[:2]) / 100
-    tissues = (_flat_tissue(part, field_cm2 / everything.size) for part in (values, values[values > values.min()]))
+    cm2_each = np.prod(np.ptp(scan.corners, axis=0)[:2]) / 100 / everything.size
+    values = _without_padding(values, cm2_each)
+    tissues = (_flat_tissue(part, cm2_each) for part in (values, values[values > values.min()]))
     if (tissue := next((one for one in tissues if one is not None), None)) is None:
         is_wrong = is_ct and values.min() > FAT_BELOW_HU
     else:
@@ -54,6 +56,15 @@ def require_hounsfield_units(scan: Volume, is_ct: bool) -> None:
         cause = f"its values run from {values.min():.5g} to {values.max():.5g}"
         cause = "its values seem to be offset by 1024" if 880 < (tissue or 0) < 1200 else cause
         raise InputError(f"The CT is not in Hounsfield units: {cause}. Give the scan as the scanner wrote it.")
+
+
+def _without_padding(values: np.ndarray, cm2_each: float) -> np.ndarray:
+    """Padding is a constant far below air. The air of a shifted or scaled CT is as low, but its tissue is off too."""
+    deep, rest = values[values <= _PADDING_BELOW_HU], values[values > _PADDING_BELOW_HU]
+    if not len(deep) or not len(rest) or np.unique(deep.round(), return_counts=True)[1].max() < 0.3 * len(deep):
+        return values
+    is_off = np.percentile(rest, 98) < TISSUE_HU[0] or (_flat_tissue(values, cm2_each) or 0) > TISSUE_HU[1]
+    return values if is_off else rest
 
 
 def _flat_tissue(values: np.ndarray, cm2_each: float) -> float | None:
