@@ -242,3 +242,55 @@ def test_a_conflict_with_the_system_asked_for_is_refused_wherever_it_is_named(tm
 )
 def test_words_that_are_not_about_the_coordinates_change_nothing(tmp_path, name, text):
     assert read(tmp_path, name, text).points.tolist() == RAS
+
+
+@pytest.mark.parametrize(
+    ("text", "unit"),
+    [
+        *[(f"label,r_{unit},a_{unit},s_{unit}\n" + POINTS, unit) for unit in ("in", "cms", "centimètres")],
+        *[(f"{title} m\nlabel,r,a,s\n" + POINTS, "m") for title in ("Einheit:", "Lengths,")],
+        *[(f"Units: {unit}\nlabel,r,a,s\n" + POINTS, unit.split()[-1]) for unit in ("in", "1 cm", "nanometers")],
+        ("Case 3 [m]\nlabel,r,a,s\n" + POINTS, "m"),
+        *[(f"label,r,a,s,{name}\n" + WITH_CELL(",m"), "m") for name in ("length_unit", "CoordinateUnits", "Einheit")],
+        ("label,r,a,s,length unit\n" + WITH_CELL(",CM"), "CM"),
+        ("label,r,a,s,measure\n" + WITH_CELL(",Centimeters"), "Centimeters"),
+        ("label,r,a,s,note\n" + WITH_CELL(",in cm"), "cm"),
+        ("label,r,a,s,(cm)\n" + POINTS, "cm"),
+    ],
+)
+def test_another_unit_is_refused_however_it_is_spelled(tmp_path, text, unit):
+    with pytest.raises(InputError, match=f"must be mm, got {unit}"):
+        read(tmp_path, "a.csv", text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *[
+            f"{title}\nlabel,x,y,z\n" + POINTS
+            for title in ("Left-Posterior-Superior", "left posterior superior coordinates", "L-P-S", "LandmarksLPS")
+        ],
+        *[f"{title}\nlabel,x,y,z\n" + POINTS for title in ("LPS (not RAS)", "Converted from RAS to LPS")],
+        *["label,x,y,z,space\n" + WITH_CELL(f",{cell}") for cell in ("lps", "LPS mm", "left-posterior-superior")],
+        *[f"label,{axes}\n" + POINTS for axes in ("x (L),y (P),z (S)", "x_left,y_posterior,z_superior", "x,y,z,LPS")],
+    ],
+)
+def test_a_coordinate_system_is_heeded_however_it_is_spelled(tmp_path, text):
+    assert read(tmp_path, "a.csv", text).points.tolist() == (np.array(RAS) * [-1, -1, 1]).tolist()
+    with pytest.raises(InputError, match=r"LPS.*RAS"):
+        read(tmp_path, "a.csv", text, coordinates="RAS")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *[
+            f"{title}\nlabel,x,y,z\n" + POINTS
+            for title in ("Converted from LPS", "Left posterior superior iliac spine", "Units in mm", "L. A. S. Smith")
+        ],
+        "label,x,y,z,side,frame\n" + WITH_CELL(",left posterior superior,1"),
+        "label,x (R-L),y (A-P),z (S-I)\n" + POINTS,
+    ],
+)
+def test_words_that_only_resemble_a_coordinate_system_name_none(tmp_path, text):
+    assert read(tmp_path, "a.csv", text, coordinates="RAS").points.tolist() == RAS

@@ -5,17 +5,31 @@ from collections.abc import Sequence
 
 from deepaction.errors import InputError
 
-_UNITS = r"[cµμ]m|microns?|(?:[cz]enti|deci|micro)?met(?:er|re)s?|inch(?:es)?|px|pixels?|vox(?:els?)?"
-# But not as in "a 3 cm tumour", "converted from cm" or "voxel size".
-_UNIT = re.compile(rf"(?i)(?<![a-z\d])(?<!\d )(?<!from )({_UNITS})(?![a-z])(?!\W*(?:size|spacing))")
-# These are units only after a word for coordinates, or "in": "(M)" may be the patient's sex.
-_SHORT_UNIT = re.compile(
-    r"(?i)(?:unit|coord|position|landmark|point).*?(?:[\W_]([dnu]?m)(?![\w'-]|\. \w)|[(\[/](in)\W*$)|\bin ([dnu]?m)\b"
+_FILE_NAME = re.compile(r"(?i)\S+\.(nii|mnc|nrrd|mha|mhd|dcm|csv|fcsv|tag)\b\S*")
+
+_UNITS = r"[cµμ]m|(?-i:cms)|microns?|(?:[cz]enti|deci|micro|nano)?m[eè]t(?:er|re)s?|inch(?:es)?|px|pixels?|vox(?:els?)?"
+_ABOUT = r"unit|einheit|coord|position|landmark|point|length"
+_OTHER_UNIT = re.compile(
+    rf"""(?ix)
+    (?<![a-z\d]) (?<!\d\ ) (?<!from\ ) ({_UNITS}) (?![a-z]) (?!\W*(?:size|spacing))  # not "3 cm tumour" or "voxel size"
+    | units? \W+ 1\ ({_UNITS}) \b                             # "Unit: 1 cm"
+    | (?:{_ABOUT}) .*? [\W_] ([dnu]?m) (?![\w'-]|\.\ \w)      # elsewhere "(M)" may be the patient's sex
+    | (?:{_ABOUT}) .*? [(\[/_:=] \ ? (in) \W* $
+    | (?:\bin\ |\[) ([dnu]?m) \b (?!\.\ \w)                   # "in m", "[m]"
+    """
 )
-_STATED_SYSTEM = re.compile(r"\W*coordinate[ _]?system[\s=:,]*(\w+)", re.IGNORECASE)
-_SYSTEM = re.compile(r"(?<![A-Za-z])((?i:ras|lps|ijk)|[LR][AP][SI])(?![A-Za-z])")
+
+_SYSTEM = re.compile(r"(?:(?<![A-Za-z])(?i:ras|lps|ijk)|(?<![A-Z])[LR][AP][SI])(?![A-Za-z])")
+_BETWEEN_AXES = r"[^\w.]+ (?:[xyz][\W_]+)?"
+_SPELLED_SYSTEM = re.compile(  # "L-P-S" or "x (left), y (posterior), z (superior)", but no part of the body
+    rf"""(?ix)
+    (?<![a-z]) (left|right|(?-i:[LR])) {_BETWEEN_AXES} (anterior|posterior|(?-i:[AP])) {_BETWEEN_AXES}
+    (superior|inferior|(?-i:[SI])) \b (?!\ (?!coord|system|space|frame|in\ )[a-z])
+    """
+)
+_OTHER_SYSTEM = re.compile(r"(?i)\b(from|not) \w+")  # "converted from RAS"
+_STATED_SYSTEM = re.compile(r"(?i)\W*coordinate[ _]?system[\s=:,]*(\w+)")
 _OLD_SYSTEMS = {"0": "RAS", "1": "LPS", "2": "IJK"}
-_FILE_NAME = re.compile(r"\S+\.(nii|mnc|nrrd|mha|mhd|dcm|csv|fcsv|tag)\b\S*", re.IGNORECASE)
 
 
 def check_notes(
@@ -25,37 +39,32 @@ def check_notes(
 
     `headings` are those of the labels and coordinates. `columns` are all the others, each with its cells.
     """
-    headings = [*headings, *(heading for heading, _ in columns if re.match(r"(?i)\W*(unit|coord)", heading))]
-    notes = [_FILE_NAME.sub("", note) for note in (*notes, *(f"position {heading}" for heading in headings))]
-    _require_mm_in(notes)
-    for heading, cells in columns:
-        _require_mm_in_column(heading, cells)
-    return _systems_in(notes) | {cell for _, cells in columns for cell in cells if cell in ("RAS", "LPS")}
-
-
-def _require_mm_in(notes: list[str]) -> None:
+    xyz = ", ".join(heading for heading in headings if re.match(r"(?i)\W*[xyz]", heading))
+    in_table = [*headings, xyz, *(text for column in columns for text in _notes_in_column(*column))]
+    notes = [_FILE_NAME.sub("", note) for note in (*notes, *(f"position ({text})" for text in in_table))]
     for note in notes:
-        if unit := _UNIT.search(note) or _SHORT_UNIT.search(note):
+        if unit := _OTHER_UNIT.search(note):
             raise InputError(f"its unit must be mm, got {unit[unit.lastindex or 0]}.")
+    return set(filter(None, map(_system_in, notes)))
 
 
-def _require_mm_in_column(heading: str, cells: list[str]) -> None:
-    """A column that is headed as the unit may hold mm alone. Any other must not hold the name of a unit."""
-    for cell in filter(None, cells):
-        if re.match(r"(?i)\W*(units?|uom)\b", heading):
-            is_wrong = not re.fullmatch(r"(?i)\W*(mm|millimet(er|re)s?)\W*", cell)
-        else:
-            is_wrong = bool(re.fullmatch(_UNITS, cell))  # in capitals, CM are someone's initials
-        if is_wrong:
-            raise InputError(f"its unit must be mm, got {cell}.")
+def _notes_in_column(heading: str, cells: list[str]) -> list[str]:
+    """Those of its texts that are about the coordinates. A column that is headed as the unit may hold mm alone."""
+    texts = [*dict.fromkeys(filter(None, cells))]
+    if re.match(r"(?i)\W*(units?|uom)\b", heading):
+        for text in texts:
+            if not re.fullmatch(r"(?i)\W*(mm|millimet(er|re)s?)\W*", text):
+                raise InputError(f"its unit must be mm, got {text}.")
+    if re.search(r"(?i)unit|einheit|coord|system|space|frame", heading):
+        return [heading, *texts] if re.match(r"(?i)\W*(unit|coord)", heading) else texts
+    name_alone = rf"(?!CM$)\W*(in )?((?i:{_UNITS})|RAS|LPS)\W*"  # CM are someone's initials
+    return [text for text in texts or [heading] if re.fullmatch(name_alone, text)]
 
 
-def _systems_in(notes: list[str]) -> set[str]:
-    """A note that names several, as in "converted from LPS to RAS", counts for none."""
-    systems = set()
-    for note in notes:
-        named = {name.upper() for name in _SYSTEM.findall(note)}
-        if not named and (stated := _STATED_SYSTEM.match(note)):
-            named = {_OLD_SYSTEMS.get(stated[1], stated[1].upper())}
-        systems |= named if len(named) == 1 else set()
-    return systems
+def _system_in(note: str) -> str | None:
+    """None if it names several."""
+    note = _SPELLED_SYSTEM.sub(lambda found: "".join(word[0] for word in found.groups()).upper(), note)
+    named = {name.upper() for name in _SYSTEM.findall(_OTHER_SYSTEM.sub("", note))}
+    if not named and (stated := _STATED_SYSTEM.match(note)):
+        return _OLD_SYSTEMS.get(stated[1], stated[1].upper())
+    return named.pop() if len(named) == 1 else None
