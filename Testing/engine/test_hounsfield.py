@@ -39,6 +39,12 @@ def test_air_that_is_too_low_is_not_taken_for_padding(demo, change):
         require_hounsfield_units(replace(demo[0], array=change(demo[0].array.astype(np.int32))), is_ct=True)
 
 
+def test_a_scaled_ct_of_a_fat_patient_is_not_taken_for_a_padded_one(demo):
+    fat = (demo[0].array.astype(np.int32) - 100).clip(-1000)
+    with pytest.raises(InputError, match="not in Hounsfield units"):
+        require_hounsfield_units(replace(demo[0], array=fat * 10), is_ct=True)
+
+
 def test_deep_padding_gives_the_same_liver_as_air(demo):
     with_air, *others = (deepaction.segment(padded(demo[0], padding, 40)) for padding in (-1000, -8192, -32768))
     assert [one.organs["liver"].volume_ml for one in others] == [with_air.organs["liver"].volume_ml] * 2

@@ -15,7 +15,7 @@ _NAMES = {
     "RTDOSE": "a dose map",
 }
 _SAMPLES_PER_AXIS = 40
-_PADDING_BELOW_HU = -1500
+_PADDING_BELOW_HU, _AIR_BELOW_HU = -1500, -500
 _HEAD_CM2 = 260  # a trunk's cross-section is larger
 
 
@@ -47,8 +47,7 @@ def require_hounsfield_units(scan: Volume, is_ct: bool) -> None:
         return
     cm2_each = np.prod(np.ptp(scan.corners, axis=0)[:2]) / 100 / everything.size
     values = _without_padding(values, cm2_each)
-    tissues = (_flat_tissue(part, cm2_each) for part in (values, values[values > values.min()]))
-    if (tissue := next((one for one in tissues if one is not None), None)) is None:
+    if (tissue := _tissue(values, cm2_each)) is None:
         is_wrong = is_ct and values.min() > FAT_BELOW_HU
     else:
         is_wrong = not TISSUE_HU[0] < tissue < TISSUE_HU[1] or values.min() > FAT_BELOW_HU
@@ -63,8 +62,17 @@ def _without_padding(values: np.ndarray, cm2_each: float) -> np.ndarray:
     deep, rest = values[values <= _PADDING_BELOW_HU], values[values > _PADDING_BELOW_HU]
     if not len(deep) or not len(rest) or np.unique(deep.round(), return_counts=True)[1].max() < 0.3 * len(deep):
         return values
-    is_off = np.percentile(rest, 98) < TISSUE_HU[0] or (_flat_tissue(values, cm2_each) or 0) > TISSUE_HU[1]
-    return values if is_off else rest
+    body, tissue = rest[rest > _AIR_BELOW_HU], _tissue(values, cm2_each) or 0
+    # Beside deep padding, air passes for tissue. That is no fault if most of the body has the values of soft tissue.
+    is_soft = np.count_nonzero(np.abs(body) < TISSUE_HU[1]) > len(body) / 2
+    is_lowered = np.percentile(rest, 98) < TISSUE_HU[0]
+    return rest if not is_lowered and (is_soft or TISSUE_HU[0] < tissue < TISSUE_HU[1]) else values
+
+
+def _tissue(values: np.ndarray, cm2_each: float) -> float | None:
+    """With the lowest value, or else without it."""
+    tissues = (_flat_tissue(part, cm2_each) for part in (values, values[values > values.min()]))
+    return next((one for one in tissues if one is not None), None)
 
 
 def _flat_tissue(values: np.ndarray, cm2_each: float) -> float | None:
