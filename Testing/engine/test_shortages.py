@@ -9,6 +9,7 @@ import torch
 from engine.test_dicom import write_series
 
 from deepaction.cli import main
+from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, read_model
 
 TOO_MANY = 2**60
 
@@ -51,3 +52,9 @@ def test_a_dicom_file_is_not_called_damaged_for_lack_of_memory(tmp_path, monkeyp
     monkeypatch.setattr("pydicom.Dataset.pixel_array", property(raising(MemoryError())))
     assert main(["segment", str(tmp_path), "-o", str(tmp_path / "a.nii")]) == 2
     assert "not enough memory" in capsys.readouterr().err
+
+
+def test_a_model_is_not_called_damaged_for_lack_of_memory(monkeypatch):
+    monkeypatch.setattr("numpy.lib.npyio.NpzFile.__getitem__", raising(MemoryError()))
+    with pytest.raises(MemoryError):
+        read_model(DEFAULT_SEGMENTATION_MODEL, "segment")

@@ -48,6 +48,9 @@ def read_model(path: PathLike, task: str) -> tuple[dict[str, Any], dict[str, np.
     except InputError:
         raise
     except Exception as error:  # zipfile, zlib, numpy and json have a dozen errors for a damaged file
+        # numpy's MemoryError has the shape that the file claims, and only a damaged file claims more than it may hold.
+        if isinstance(error, MemoryError) and math.prod(getattr(error, "shape", ())) <= _LARGEST_BYTES:
+            raise
         raise InputError(f"Cannot read the model {path}: it is damaged or not a DeepAction model.") from error
     if newer:
         raise InputError(f"The model {path} has the newer format {header['format_version']}: update DeepAction.")
