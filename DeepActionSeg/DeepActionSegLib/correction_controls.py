@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from deepaction.organs import spoken
 from deepaction.slicer_support import markups, views
+from deepaction.slicer_support.hiding import HiddenPointLists
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
 from DeepActionSegLib.logic import DeepActionSegLogic
+
+_HIDDEN = HiddenPointLists()  # outlives a panel, so that after Reload the new one can show the points again
 
 
 class CorrectionControls:
@@ -63,10 +66,12 @@ class CorrectionControls:
         markups.start_placing(node, many=True)
 
     def _set_visible(self, visible: bool) -> None:
+        points = self._logic.points
+        _HIDDEN.set(None if visible else points)
         if not visible:
-            markups.stop_placing(self._logic.points)
-        if self._logic.points is not None:
-            self._logic.points.SetDisplayVisibility(visible)
+            markups.stop_placing(points)
+        elif points is not None:
+            points.SetDisplayVisibility(True)  # the first release saved them hidden
 
     def _toggle_adding(self) -> None:
         if markups.is_placing(self._logic.points):

@@ -100,13 +100,29 @@ def test_redoing_later_corrections_can_be_cancelled_between_them(logic, volume, 
     assert np.array_equal(slicer.util.arrayFromMarkupsControlPoints(logic.points), points)
 
 
-def test_leaving_the_module_ends_place_mode_and_hides_the_points(user, module):
+def test_leaving_the_module_ends_place_mode_and_hides_the_points(user, module, engine_result, tmp_path):
     user.click("Correct")
     user.click("Add points")
+    user.click_at(scenes.beside_the_surface(engine_result.mesh))
+    points = module.logic.points
     module.exit()
     interaction = slicer.app.applicationLogic().GetInteractionNode()
     assert interaction.GetCurrentInteractionMode() == interaction.ViewTransform
-    assert not module.logic.points.GetDisplayVisibility()
+    assert slicer.mrmlScene.WriteToMRB(str(tmp_path / "scene.mrb"))
+    saved = scenes.open_without_the_extension(tmp_path / "scene.mrb")
+    assert saved.GetFirstNodeByName(points.GetName()).GetDisplayVisibility()
+    assert not user.sees(points.SetDisplayVisibility, "Red")
     module.enter()
     user.settle()
-    assert module.logic.points.GetDisplayVisibility()
+    assert points.GetDisplayVisibility() and user.sees(points.SetDisplayVisibility, "Red")
+
+
+def test_the_points_are_shown_after_reload(user, application, module, engine_result):
+    user.click("Correct")
+    user.click("Add points")
+    user.click_at(scenes.beside_the_surface(engine_result.mesh))
+    reloaded = application.reload_module(module)
+    try:
+        assert user.sees(reloaded.logic.points.SetDisplayVisibility, "Red")
+    finally:
+        reloaded.cleanup()

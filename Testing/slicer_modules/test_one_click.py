@@ -111,9 +111,12 @@ def test_the_frame_shown_is_segmented_and_corrections_stay_with_it(user, module,
     point = scenes.beside_the_surface(engine_result.mesh)
     logic.correct(point)
     on_its_frame = logic.history.steps[-1].state.points
-    logic.points.RemoveAllControlPoints()
+    user.application.views["Red"]._node.JumpSliceByOffsetting(*point)
+    assert user.sees(logic.points.SetDisplayVisibility, "Red")
     browser.SetSelectedItemNumber(0)
-    assert "time 30 s" in user.reads("Remark") and not logic.points.GetDisplayVisibility()
+    assert logic.points.GetDisplayVisibility() and not user.sees(logic.points.SetDisplayVisibility, "Red")
+    logic.points.RemoveAllControlPoints()
+    assert "time 30 s" in user.reads("Remark")
     logic.correct(point)
     assert np.allclose(logic.history.steps[-1].state.points, on_its_frame, atol=0.2)
 
