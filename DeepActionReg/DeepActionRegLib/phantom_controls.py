@@ -8,6 +8,7 @@ import slicer
 
 from deepaction.organs import ORGANS, spoken
 from deepaction.slicer_support import views
+from deepaction.slicer_support.hiding import HiddenSegmentations
 from deepaction.slicer_support.nodes import Node, points_between
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity
@@ -18,6 +19,7 @@ from DeepActionRegLib.logic import DeepActionRegLogic
 class PhantomControls:
     def __init__(self, logic: DeepActionRegLogic, activity: Activity) -> None:
         self._logic, self._activity = logic, activity
+        self._hidden = HiddenSegmentations()
         self._listed: list[tuple[str | None, str]] = []  # the segments' IDs and names
         self.selectors = [
             controls.node_selector("Phantom", "vtkMRMLSegmentationNode", "Choose a segmentation", self._choose_phantom),
@@ -73,8 +75,7 @@ class PhantomControls:
         logic = self._logic.phantom
         earlier, result = logic.warped, logic.warp()
         for node in logic.phantom, earlier:  # they would cover the result
-            if node is not None:
-                node.SetDisplayVisibility(False)
+            self._hidden.add(node)
         views.show_volume(logic.scan)
         first = next(iter(result.organs.values())).found
         views.centre_slices(points_between(first.mesh.vertices, logic.scan))

@@ -7,6 +7,7 @@ views' actors.
 from collections.abc import Sequence
 from typing import Any
 
+import slicer
 import vtk
 
 from deepaction.slicer_support import views
@@ -91,6 +92,29 @@ class HiddenSegments(_HiddenActors):
             elif (tag := self._in_slices.pop(key)) and key[0] in managers:
                 managers[key[0]].RemoveCustomSegmentRenderer(tag)
         return bool(changed)
+
+
+class HiddenSegmentations:
+    """Hides whole segmentations, each until the user clicks its eye or it leaves the scene."""
+
+    def __init__(self) -> None:
+        self._hidden: dict[Node, HiddenSegments] = {}
+        self._watcher = Watcher(self._update)
+
+    def add(self, node: Node | None) -> None:
+        if node is not None and node.GetDisplayNode():
+            segment_ids = node.GetSegmentation().GetSegmentIDs()
+            self._hidden.setdefault(node, HiddenSegments()).set(node, segment_ids, segment_ids)
+            self._update()
+
+    def _update(self) -> None:
+        scene, before = slicer.mrmlScene, self._hidden
+        present = [] if scene.IsClosing() else filter(scene.IsNodePresent, before)
+        self._hidden = {node: before[node] for node in present if node.GetDisplayVisibility()}
+        for node in before.keys() - self._hidden.keys():
+            before[node].set()
+        events = [(scene, scene.StartCloseEvent), (scene, scene.NodeRemovedEvent)] if self._hidden else []
+        self._watcher.watch(events + [(node.GetDisplayNode(), vtk.vtkCommand.ModifiedEvent) for node in self._hidden])
 
 
 def _source_points(algorithm: vtk.vtkAlgorithm | None) -> vtk.vtkPoints | None:

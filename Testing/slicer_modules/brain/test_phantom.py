@@ -1,9 +1,11 @@
 """The section that warps a phantom."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
+import slicer
 from phantoms.generated import AORTA, NAMES, patient, phantom
 from phantoms.scene import COLOURS, add_phantom
 from slicer_modules import scenes
@@ -46,6 +48,7 @@ def test_one_click_gives_a_transform_and_the_named_segments_and_both_survive_an_
     scenes.save_and_reopen(tmp_path)
     warped, scan, source = logic.phantom.warped, logic.phantom.scan, logic.phantom.phantom
     assert user.reads("Phantom result") == text and user.find(boxes[3]).currentText() == "Niere links"
+    assert source.GetDisplayVisibility() and seen(user, source)
     assert looks(warped) == before and np.array_equal(scenes.voxels(warped, scan), liver)
     for value in 1, 4, AORTA:
         assert scenes.dice(scenes.voxels(warped, scan, NAMES[value]), patient().array == value) > 0.7
@@ -57,6 +60,32 @@ def test_one_click_gives_a_transform_and_the_named_segments_and_both_survive_an_
         brain.through(logic.phantom.transform, inside) @ demo.ras_to_ijk[:3, :3].T + demo.ras_to_ijk[:3, 3]
     )
     assert scenes.voxels(warped, scan, NAMES[4])[tuple(indices.astype(int).T[::-1])].mean() > 0.95
+
+
+def seen(user, node):
+    """Whether the red slice, through the liver, draws it."""
+    user.application.views["Red"]._node.JumpSliceByCentering(*node.GetSegmentCenterRAS("ID Liver"))
+    return user.sees(partial(node.GetDisplayNode().SetSegmentVisibility, "ID Liver"), "Red")
+
+
+def test_the_phantom_and_earlier_results_make_way_in_the_views_alone(user, logic, demo):
+    source, _ = choose(user, demo)
+    assert seen(user, source)
+    user.click(WARP)
+    earlier = logic.phantom.warped
+    user.click(WARP)
+    assert source.GetDisplayVisibility() and earlier.GetDisplayVisibility()
+    assert [seen(user, node) for node in (source, earlier, logic.phantom.warped)] == [False, False, True]
+
+    for visible in False, True:  # its eye in the Data module
+        source.SetDisplayVisibility(visible)
+    assert [seen(user, node) for node in (source, earlier)] == [True, False]
+
+    slicer.mrmlScene.Clear()
+    for _ in range(3):  # they take the IDs of the hidden ones
+        node = add_phantom()
+        assert seen(user, node)
+        node.SetDisplayVisibility(False)
 
 
 def test_the_organs_flags_go_into_the_names_and_a_results_tags_do_not(logic, demo, monkeypatch):
