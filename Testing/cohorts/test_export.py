@@ -6,7 +6,7 @@ import numpy as np
 import pydicom
 import pytest
 from cohorts.generated import PATIENT, small_scan, write_series
-from engine.test_dicom import change
+from engine.test_dicom import change, groups
 
 from deepaction import InputError, Volume
 from deepaction.cli import main
@@ -155,6 +155,8 @@ def seg_of(folder, paths):
         ("StudyDate", "2020"),
         ("StudyDate", "20200101-20200102"),
         ("PatientAge", "54"),
+        ("StudyDate", "20200101\\20200102"),
+        ("ReferringPhysicianName", "One\\Another"),
         ("StudyDescription", "long" * 20),
         ("StudyID", "longer than sixteen letters"),
         ("AccessionNumber", "longer than sixteen letters"),
@@ -177,6 +179,7 @@ def test_a_dicom_seg_leaves_empty_what_is_invalid_in_its_source(tmp_path, keywor
         ("SliceThickness", lambda k: [2.5, 5, None][k % 3]),
         ("SpacingBetweenSlices", lambda k: -2.5),
         ("FrameOfReferenceUID", lambda k: "1.2.3" if k % 2 else ""),
+        ("FrameOfReferenceUID", lambda k: f"1.2.{k}"),
     ],
 )
 def test_a_dicom_seg_is_written_for_headers_that_differ_from_slice_to_slice(tmp_path, keyword, value):
@@ -196,3 +199,33 @@ def test_a_private_class_of_image_gets_one_line(tmp_path):
     write_series(tmp_path, Volume(LABELS, STRAIGHT), SOPClassUID="1.2.3.4.5.6")
     with pytest.raises(InputError, match=r"do not allow a SEG \(.*1\.2\.3\.4\.5\.6.*\)\. Use \.seg\.nrrd"):
         write_segmentation(result_on(read_volume(tmp_path)), tmp_path / "organs.dcm")
+
+
+@pytest.mark.parametrize("offset", [0, 0.5])
+@pytest.mark.parametrize("phase", [1, 2])
+def test_a_dicom_seg_of_one_phase_refers_to_that_phases_frames_alone(tmp_path, phase, offset):
+    frames = [(k, n) for k in range(len(LABELS))[::-1] for n in (1, 2)]
+    header = pydicom.Dataset()
+    header.update({"SOPClassUID": pydicom.uid.EnhancedCTImageStorage, "Modality": "CT", **PATIENT})
+    header.update({"StudyInstanceUID": "1.2", "SeriesInstanceUID": "1.2.3", "FrameOfReferenceUID": "1.2.4"})
+    measures = {"PixelSpacing": [0.7, 0.9], "SliceThickness": 2.5}
+    header.SharedFunctionalGroupsSequence = [
+        groups(PlaneOrientation={"ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}, PixelMeasures=measures)
+    ]
+    header.PerFrameFunctionalGroupsSequence = [
+        groups(
+            PlanePosition={"ImagePositionPatient": [10, 20, 2.5 * (k + n * offset)]},
+            FrameContent={"TemporalPositionIndex": n},
+        )
+        for k, n in frames
+    ]
+    header.set_pixel_data(np.array([LABELS[k] + n for k, n in frames], np.uint16), "MONOCHROME2", 16)
+    header.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    write_segmentation(result_on(read_volume(tmp_path, phase)), tmp_path / "organs.dcm")
+
+    seg, drawn = pydicom.dcmread(tmp_path / "organs.dcm"), np.zeros(LABELS.shape, bool)
+    for pixels, about in zip(seg.pixel_array, seg.PerFrameFunctionalGroupsSequence, strict=True):
+        k, n = frames[about.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber - 1]
+        assert n == phase and about.PlanePositionSequence[0].ImagePositionPatient[2] == 2.5 * (k + n * offset)
+        drawn[k] |= pixels > 0
+    assert np.array_equal(drawn, LABELS > 0)

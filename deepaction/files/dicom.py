@@ -19,6 +19,11 @@ _UNPACK_IT = "the archive is too large or is locked. Unpack it, and give the fol
 
 
 @dataclass(frozen=True, eq=False)
+class DicomScan(Volume):
+    source_frames: frozenset[tuple[Path, int | None]] = frozenset()  # a multi-frame file may hold other volumes too
+
+
+@dataclass(frozen=True, eq=False)
 class Series:
     """One 3D stack of slices. Echoes and phases that share a `uid` are separate, each with its own `number`."""
 
@@ -55,7 +60,14 @@ class Series:
         # Notices end up in reports, so they name no file.
         lost = (f"Damaged DICOM files were left out, {len(self.damaged)} in all: the scan may lack slices.",)
         notices = lost * bool(self.damaged) + volume.notices
-        return replace(volume, modality=self.modality, notices=notices, source_files=self.paths)
+        return DicomScan(
+            volume.array,
+            volume.ijk_to_ras,
+            modality=self.modality,
+            notices=notices,
+            source_files=self.paths,
+            source_frames=frozenset((one.path, one.frame) for one in self.slices),
+        )
 
 
 def find_series(folder: Path) -> list[Series]:

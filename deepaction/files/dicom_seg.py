@@ -9,14 +9,17 @@ import highdicom as hd
 import numpy as np
 import pydicom
 import SimpleITK as sitk
+from pydicom.datadict import dictionary_VM
 from pydicom.errors import InvalidDicomError
 from pydicom.uid import generate_uid
 from pydicom.valuerep import DA, STR_VR, TM, validate_value
 
 from deepaction import __version__
 from deepaction.errors import InputError
+from deepaction.files.dicom import DicomScan
 from deepaction.files.output import PathLike, whole_file
 from deepaction.files.segments import CATEGORY, NoDicomSeg, Result, Segment, segments_of
+from deepaction.geometry.volume import Volume
 
 # These must be there and may be empty, but anonymisers often remove them.
 _MAY_BE_EMPTY = (
@@ -39,6 +42,7 @@ def write_dicom_seg(result: Result, path: PathLike) -> None:
     with warnings.catch_warnings(action="ignore"):  # pydicom objects to much that scanners write
         try:
             sources = _headers(result.scan.source_files, result.scan.spacing[2])
+            frame_numbers = _keep_own_frames(sources[0], result.scan)
             dataset = hd.seg.Segmentation(
                 source_images=sources,
                 pixel_array=np.stack([numbers[plane] for one in sources for plane in _planes(result.labelmap, one)]),
@@ -55,6 +59,8 @@ def write_dicom_seg(result: Result, path: PathLike) -> None:
                 device_serial_number="0",
                 content_label="DEEPACTION",
             )
+            if frame_numbers:
+                _renumber_references(dataset, frame_numbers)
         except (OSError, InvalidDicomError) as error:
             raise InputError(f"Cannot write {path}: the DICOM files of the scan can no longer be read.") from error
         except MemoryError:
@@ -91,12 +97,28 @@ def _headers(paths: Sequence[Path], slice_gap: float) -> Sequence[pydicom.Datase
     for header in headers:
         if missing := [keyword for keyword in _REFERRED_TO if not header.get(keyword)]:
             raise ValueError(f"they lack {' and '.join(missing)}")
-        if not header.get("FrameOfReferenceUID"):
-            header.FrameOfReferenceUID = frame or generate_uid(entropy_srcs=[header.SeriesInstanceUID])
+        header.FrameOfReferenceUID = frame or generate_uid(entropy_srcs=[header.SeriesInstanceUID])
         for keyword in _SAME_IN_ALL:
             if keyword in first:
                 header.add(first[keyword])
     return headers
+
+
+def _keep_own_frames(header: pydicom.Dataset, scan: Volume) -> list[int]:
+    """Drop the frames of a multi-frame file's other volumes. Returns the numbers that the rest have in the file."""
+    if not isinstance(scan, DicomScan) or "PerFrameFunctionalGroupsSequence" not in header:
+        return []
+    own = sorted(frame for path, frame in scan.source_frames if path == scan.source_files[0] and frame is not None)
+    header.PerFrameFunctionalGroupsSequence = [header.PerFrameFunctionalGroupsSequence[frame] for frame in own]
+    header.NumberOfFrames = len(own)
+    return [frame + 1 for frame in own]
+
+
+def _renumber_references(seg: pydicom.Dataset, frame_numbers: list[int]) -> None:
+    """highdicom may use one element in several places, so all are read before any is changed."""
+    references = [(one, one.value) for one in seg.iterall() if one.keyword == "ReferencedFrameNumber"]
+    for element, numbers in references:
+        element.value = [frame_numbers[n - 1] for n in np.atleast_1d(numbers)]
 
 
 def _clear_invalid(header: pydicom.Dataset) -> None:
@@ -106,7 +128,8 @@ def _clear_invalid(header: pydicom.Dataset) -> None:
     for element in header.iterall():
         values = element.value if element.VM > 1 else [element.value] * element.VM
         is_copied = element.tag.group in _COPIED_GROUPS or element.keyword == "StudyID"
-        if is_copied and not all(_is_valid(element.VR, one) for one in values):
+        is_too_many = element.VM > 1 and element.keyword and dictionary_VM(element.tag) == "1"  # a stray backslash
+        if is_copied and (is_too_many or not all(_is_valid(element.VR, one) for one in values)):
             element.clear()
 
 
