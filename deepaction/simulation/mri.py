@@ -34,7 +34,7 @@ def scan_mri(tissue: Tissue, sequence: str, chance: Chance) -> torch.Tensor:
     grey = (tissue.grey + tissue.nuclei * between(0.5, 1)).clamp(max=1)
     image = 1 + (level["grey"] - 1) * grey * (1 + 0.15 * noise(12)) + between(0, 0.03) * noise(between(2, 6))
     image = _with_tumour(image, tissue, level, sequence == "t1_contrast", chance)
-    slit = (tissue.sulcus * (between(0.05, 0.8) + 0.2 * noise(7))).clamp(0, 1)
+    slit = (tissue.sulcus * (between(0.1, 0.9) ** 2 + 0.2 * noise(7))).clamp(0, 1)
     image = paint(image, torch.maximum(torch.maximum(tissue.fluid, slit), tissue.ventricle), level["fluid"])
     for name in ("plexus", "membrane", "vessel"):
         image = paint(image, getattr(tissue, name), level[name])

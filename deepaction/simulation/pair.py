@@ -38,7 +38,7 @@ class Pair:
 
 def open_skull(anatomy: Anatomy, chance: Chance) -> tuple[Anatomy, Probe]:
     """A head of random size, with a probe somewhere on its brain."""
-    anatomy = anatomy.scaled(chance.rng.uniform(0.92, 1.08, 3) * chance.between(0.8, 1.05))
+    anatomy = anatomy.scaled(chance.rng.uniform(0.92, 1.08, 3) * chance.between(0.85, 1.1))
     window = anatomy.windows[chance.index(len(anatomy.windows))]
     return anatomy, Probe.held_at(window, anatomy.inward(window), chance)
 

@@ -41,7 +41,7 @@ def grow_tissue(
 
     ras = transformed(ijk_to_ras, grid_positions(shape))
     from_tumour = ras - ras.new_tensor(tumour_centre)
-    radius, solid = between(7, 24), chance.happens(0.35)
+    radius, solid = between(7, 30), chance.happens(0.35)
     stretch = ras.new_tensor(chance.rotation() * chance.rng.uniform(0.75, 1.3, 3))
     distance = (from_tumour @ stretch).norm(dim=-1)
     tumour_mm = (
@@ -57,9 +57,11 @@ def grow_tissue(
 
     # The label maps come from old brains with gaping sulci; a tumour patient's are mostly shut.
     shut = (between(0.3, 1.3) + 0.15 * noise(25) + inside(tumour_mm - 8, 16)).clamp(0, 1)
-    thickness = between(2.2, 3.4) + 0.3 * noise(8)
-    cortex_mm = torch.lerp(field["white"], thickness - field["pia"], shut * between(0.4, 0.8))
-    cortex = inside(-field["white"] - 1.5)
+    thickness = between(2.2, 3.8) + 0.3 * noise(8)
+    # A diffuse glioma thickens the cortex that it grows through, and blurs its border with the white matter.
+    infiltrated = inside(tumour_mm, 8) * (0 if solid else between(0, 1))
+    cortex_mm = torch.lerp(field["white"], thickness - field["pia"], shut * between(0.5, 0.95)) + 2.5 * infiltrated
+    cortex = inside(-field["white"] - 1.5 - 3 * infiltrated, 2)
     fluid = inside(thickness + 5 * shut.square() - field["white"])
     skull_mm = surface - between(0.5, 3) + 0.5 * noise(12)
     intact = 1 - inside(tumour_mm, 2) if solid else torch.ones(())
@@ -75,7 +77,7 @@ def grow_tissue(
     ventricle = inside(field["ventricle"] + between(-0.3, 3)) * intact
     return Tissue(
         ijk_to_ras=ijk_to_ras,
-        grey=inside(-cortex_mm, between(1, 2)) * cortex * intact,
+        grey=inside(-cortex_mm / (1 + 2 * infiltrated), between(1, 2)) * cortex * intact,
         nuclei=field["nuclei"] * intact,
         fluid=torch.maximum(fluid * intact, inside(-surface)),
         sulcus=sulcus,

@@ -73,7 +73,8 @@ def scan_ultrasound(
     for _ in range(chance.index(4)):  # calcifications, clots and air: bright, with a shadow
         radial = torch.hypot(across - between(-12, 12), along - between(-12, 12))
         size, depth = between(0.8, 3), between(5, 40)
-        echo = echo + between(0.5, 4) * bell(torch.hypot(radial, (z - depth) * between(0.5, 1)), size)
+        distance = torch.hypot(radial, (z - depth) * between(0.3, 1)) + 0.5 * size * chance.field(shape, 3)
+        echo = echo + between(0.5, 6) * bell(distance.clamp(min=0), size)
         echo = echo * (1 - between(0, 0.6) * bell(radial, size) * inside(depth + 2 * size - z, 3))
     if cavity:
         echo = _with_cavity(echo, x, y, z, across, along, chance)
@@ -85,11 +86,14 @@ def scan_ultrasound(
     grain = between(0.15, 0.45) ** 2 * streaks + between(0.03, 0.14) * chance.field(shape, between(0.6, 1.2))
     echo = echo * torch.exp(gain + grain + between(0, 0.03) * frames) * (1 - between(0.5, 1) * through_bone)
     echo = echo * (1 - between(0.3, 0.95) * inside(contact + between(0.6, 3), 1))
-    top = z + between(0, 0.7) * frames
-    echo = echo + between(0, 6) * bell(top, between(0.6, 1.5))
+    # The probe rocks as it sweeps and presses into the brain, so its bright face is not the MRI's surface.
+    top = z + between(0, 0.7) * frames - between(0, 4) * (1 - (along / probe.face[1]).square()).clamp(min=0)
+    echo = echo + between(0, 3.5) ** 2 * bell(top, between(0.6, 1.5))
     echo = torch.lerp(echo, blur(echo, between(0.3, 0.9)), reach.clamp(0, 1))
     # Where the gain makes up for a weak signal, deep down, the picture turns into even noise.
     fog = between(0.1, 0.4) + between(0, 1.3) ** 2 * reach.clamp(min=0) ** between(1.5, 4)
+    if chance.happens(0.35):  # the gain rises in a step, whose edge is no anatomy
+        fog = fog + between(0.4, 1.7) * inside((between(0.45, 0.8) - reach) * probe.depth, between(4, 14))
     echo = torch.hypot(echo, fog * (1 + between(0.02, 0.1) * chance.white(shape)))
 
     ragged = between(0, 0.6) * frames
@@ -112,11 +116,13 @@ def _echoes(tissue: Tissue, probe: Probe, chance: Chance) -> torch.Tensor:
     )
     texture = between(-0.25, 0.25) * tissue.tumour_texture + between(0.03, 0.22) * noise(between(0.8, 3))
     tumour = inside(border, between(1, 3) if tissue.solid_tumour else between(3, 14))
+    texture += between(-0.4, 0.3) * tissue.grey + between(0, 0.25) * noise(between(5, 10))
     echo = paint(echo, tumour * between(0.6, 1), between(1.1, 3.2) * torch.exp(texture))
     echo = paint(echo, tissue.fluid, between(0.5, 2))
     echo = paint(echo, torch.maximum(tissue.ventricle, tissue.cyst), between(0.1, 0.8))
 
-    patchy = torch.exp(between(0.1, 0.4) * noise(between(2, 5))) * inside(noise(12) - between(0.6, 2.5), 1.5)
+    # Some sweeps show nearly every sulcus, and some fewer than half.
+    patchy = torch.exp(between(0.1, 0.5) * noise(between(2, 5))) * inside(noise(12) - between(-0.3, 2.5), 1.5)
     sheets = between(0.9, 2.2) ** 2 * tissue.sulcus.square() * patchy * (1 - between(0, 0.7) * tumour)
     sheets += between(1, 4) * tissue.membrane + between(0, 3) * tissue.vessel
     sheets += between(0, 7) * tissue.ventricle * (1 - tissue.ventricle) + between(1, 5) * bell(tissue.skull_mm + 0.5, 1)
