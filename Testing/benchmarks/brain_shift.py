@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +23,8 @@ from deepaction.agent.brain_shift.model import load_shift_model
 from deepaction.files.resect import find_pairs
 from deepaction.geometry.transform import transform_points
 from deepaction.simulation.chance import Chance
-from deepaction.training.brain_shift.evaluation import score_pair
-from deepaction.training.brain_shift.impostors import centred_on, mirrored, moved
+from deepaction.training.brain_shift.evaluation import leaving_out, score_pair
+from deepaction.training.brain_shift.impostors import centred_on, halved, mirrored, moved
 from deepaction.training.brain_shift.sources import Simulator, read_pair
 
 BRAIN = DATA / "brain"
@@ -33,20 +34,44 @@ def real_pairs():
     return [read_pair(files) for files in find_pairs(BRAIN / "pairs")]
 
 
+def blind(model, pair):
+    return leaving_out(model, pair.name.split()[0])
+
+
 def accuracy(model, options):
-    """Mean landmark error on the real runs, and after the placement alone."""
-    rows = []
+    """Mean landmark error on the real runs, each with an error scale that left its patient out."""
+    pairs, rows, errors, expected, bounds = real_pairs(), [], [], [], []
+    print(" " * 14, *(f"{name:>7}" for name in ("before", "result", "rigid", "expect", "bound", "conf", "share")))
+    for pair in pairs:
+        result = deepaction.register(pair.mri, pair.ultrasound, pair.mri_points, model=blind(model, pair))
+        errors.append(np.linalg.norm(result.points - pair.ultrasound_points, axis=1))
+        expected.append(result.expected_error_mm)
+        bounds.append(result.error_bound_mm)
+        rigid = pair.error_mm(transform_points(result.rigid, pair.mri_points))
+        rows.append([pair.error_mm(pair.mri_points), errors[-1].mean(), rigid, expected[-1].mean(), bounds[-1].mean()])
+        within = f"{np.sum(errors[-1] <= bounds[-1])} of {len(bounds[-1])} within"
+        print(f"{pair.name:<13}", figures([*rows[-1], result.confidence, result.applied_share]), within)
+    errors, expected, bounds = map(np.concatenate, (errors, expected, bounds))
+    print(f"{'mean':<13}", figures(np.mean(rows, 0)), f"{np.sum(errors <= bounds)} of {len(bounds)} within")
+    correlation = np.corrcoef(errors, expected)[0, 1]
+    print(f"real over expected {errors.mean() / expected.mean():.2f}, correlation {correlation:.2f}")
+    for a, b in pairwise(pairs):
+        if a.name.split()[0] == b.name.split()[0]:
+            both = score_pair(a, blind(model, a), [b.mri])
+            print(f"{a.name} with {b.name}: {both.after:.2f}, bound {both.bound:.2f}", both.refusal)
+
+
+def halves(model, options):
+    """Each real run with half of its sweep set to zero: either half along each axis of the sweep's grid."""
+    scores = []
     for pair in real_pairs():
-        score = score_pair(pair, model)
-        placed = rigid = np.nan
-        if not score.refusal:
-            result = deepaction.register(pair.mri, pair.ultrasound, pair.mri_points, model=model)
-            placed = pair.error_mm(result.steps[0].state.points[: len(pair.mri_points)])
-            rigid = pair.error_mm(transform_points(result.rigid, pair.mri_points))
-        rows.append([score.before, placed, score.after, rigid, score.expected, score.confidence])
-        print(f"{pair.name:<14}", figures(rows[-1]), score.refusal)
-    print(f"{'mean':<14}", figures(np.mean(rows, 0)), "= before, placed, result, its rigid fit, expected, confidence")
-    print(f"most made worse: {max(row[2] - row[0] for row in rows):.2f} mm")
+        scores += [score_pair(replace(pair, ultrasound=half), blind(model, pair)) for half in halved(pair.ultrasound)]
+        after = ("refused" if score.refusal else f"{score.after:7.2f}" for score in scores[-6:])
+        print(f"{pair.name:<14} {scores[-1].before:.2f} ->", *after)
+    done = [score for score in scores if not score.refusal]
+    harm, bound = max(s.after - s.before for s in done), np.mean([s.bound for s in done])
+    print(f"{len(scores) - len(done)} of {len(scores)} refused; most made worse {harm:.2f} mm")
+    print(f"{sum(s.within for s in done)} of {sum(s.landmarks for s in done)} within bounds of {bound:.1f} mm")
 
 
 def offsets(model, options):
@@ -135,7 +160,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path)
     parser.add_argument("--pairs", type=int, default=12, help="simulated pairs of each kind")
-    options = parse_with_studies(parser, accuracy, offsets, refusals, simulated, peer)
+    options = parse_with_studies(parser, accuracy, halves, offsets, refusals, simulated, peer)
     for study in options.studies:
         print(f"\n{study.__name__}: {study.__doc__}", flush=True)
         study(load_shift_model(options.model, torch.device("cpu")), options)

@@ -33,10 +33,11 @@ def run(options: argparse.Namespace) -> None:
         recipe = build(ShiftRecipe, load_recipe(options.recipe or "brain_shift_resect"))
         scores = cross_validate(options.folder, recipe, options.folds, options.models, options.device)
 
-    print(f"{'mean landmark error, mm':<28}{'before':>10}{'after':>10}{'expected':>10}")
+    print(f"{'mean landmark error, mm':<28}{'before':>10}{'after':>10}{'expected':>10}{'bound':>10}{'within it':>12}")
     figures = []
     for score in scores:
-        last = f"  refused: {score.refusal}" if score.refusal else f"{score.expected:10.2f}"
+        errors = f"{score.expected:10.2f}{score.bound:10.2f}{f'{score.within} of {score.landmarks}':>12}"
+        last = f"  refused: {score.refusal}" if score.refusal else errors
         print(f"{score.name:<28}{score.before:10.2f}{score.after:10.2f}{last}", flush=True)
         figures.append((score.before, score.after))
     for name, (before, after) in (

@@ -23,16 +23,28 @@ if TYPE_CHECKING:
 
 def add_parser(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser("register", help="correct brain shift from intra-operative ultrasound")
-    parser.add_argument("--mri", type=Path, required=True, metavar="FILE", help="T1, contrast T1, FLAIR or T2")
-    parser.add_argument("--series", help="which of the MRI's DICOM series or 4D volumes, by its number")
+    parser.add_argument(
+        "--mri",
+        type=Path,
+        required=True,
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="T1, contrast T1, FLAIR or T2; or several, registered to each other",
+    )
+    parser.add_argument(
+        "--series", nargs="+", action="extend", help="for each MRI, which DICOM series or 4D volume, by its number"
+    )
     parser.add_argument("--us", type=Path, required=True, metavar="FILE", help="the tracked 3D sweep, 0 outside it")
     parser.add_argument("--landmarks", type=Path, metavar="FILE", help=".mrk.json, .fcsv, .tag or .csv")
     parser.add_argument("--landmarks-on", choices=("mri", "ultrasound"), default="mri", help="default: mri")
     parser.add_argument("--coordinates", type=str.upper, choices=("RAS", "LPS"), help="for a CSV that does not say")
     parser.add_argument(
-        "-o", "--output", type=Path, required=True, help="the corrected landmarks or, named as an image, the warped MRI"
+        "-o", "--output", type=Path, help="the corrected landmarks or, named as an image, the warped MRI"
     )
-    parser.add_argument("--warped", type=Path, metavar="FILE", help="the warped MRI: .nii.gz, .nii, .nrrd or .mha")
+    parser.add_argument(
+        "--warped", type=Path, metavar="FILE", help="the first MRI, warped: .nii.gz, .nii, .nrrd or .mha"
+    )
     parser.add_argument("--transform", type=Path, metavar="FILE", help="the whole correction: .h5, .nrrd or .mha")
     parser.add_argument("--rigid", type=Path, metavar="FILE", help="its best rigid fit: .tfm, .h5, .txt or .mat")
     add_model_and_device(parser)
@@ -45,15 +57,23 @@ def run(options: argparse.Namespace) -> None:
     from deepaction.files.landmarks import Landmarks, read_landmarks, write_landmarks
     from deepaction.files.transforms import write_field, write_linear
 
-    wants_image = image_stem(options.output) is not None
-    _check_endings(options, wants_image)
     outputs = [options.output, options.warped, options.transform, options.rigid]
-    check_outputs(outputs, [*data_files(options.mri), *data_files(options.us), options.landmarks, options.model])
+    if not any(outputs):
+        raise InputError("Name at least one output: -o, --warped, --transform or --rigid.")
+    series = options.series or [None] * len(options.mri)
+    if len(series) != len(options.mri):
+        raise InputError(f"--series needs one number for each MRI: got {len(series)} for {len(options.mri)}.")
+    image_output, landmark_output = None, options.output
+    if options.output and image_stem(options.output) is not None:
+        image_output, landmark_output = options.output, None
+    _check_endings(options, landmark_output)
+    images = [file for scan in (*options.mri, options.us) for file in data_files(scan)]
+    check_outputs(outputs, [*images, options.landmarks, options.model])
     landmarks = options.landmarks and read_landmarks(
         options.landmarks, options.coordinates, second_volume=options.landmarks_on == "ultrasound"
     )
     with native_output_hidden():
-        mri, ultrasound = read_volume(options.mri, options.series), read_volume(options.us)
+        mris, ultrasound = list(map(read_volume, options.mri, series)), read_volume(options.us)
 
     import_torch_quickly()
     from deepaction.tasks.register import registration_episode
@@ -61,37 +81,36 @@ def run(options: argparse.Namespace) -> None:
 
     points, labels = (landmarks.points, landmarks.labels) if landmarks else (None, [])
     episode = registration_episode(
-        mri, ultrasound, points, points_on=options.landmarks_on, model=options.model, device=options.device
+        mris, ultrasound, points, points_on=options.landmarks_on, model=options.model, device=options.device
     )
     episode.settings = replace(episode.settings, **given_settings(options))
     episode.run()
     result = Registration.from_episode(episode)
 
-    notices = [
-        f"{name}: {notice}" for name, scan in (("MRI", mri), ("Ultrasound", ultrasound)) for notice in scan.notices
-    ]
+    scans = {f"MRI {n}" if len(mris) > 1 else "MRI": mri for n, mri in enumerate(mris, 1)} | {"Ultrasound": ultrasound}
+    notices = [f"{name}: {notice}" for name, scan in scans.items() for notice in scan.notices]
     with native_output_hidden(), all_or_nothing():
-        for path in filter(None, (options.warped, options.output if wants_image else None)):
+        for path in filter(None, (options.warped, image_output)):
             write_image(warped := result.warped_mri(), path)
             notices += writing_notices(warped, path)
         if options.transform:
             write_field(result.displacement_field, options.transform)
         if options.rigid:
             write_linear(result.rigid, options.rigid)
-        if not wants_image:
-            write_landmarks(options.output, Landmarks(result.points, labels), result.columns())
-    say(_summary(result, list(labels)), *notices)
+        if landmark_output:
+            write_landmarks(landmark_output, Landmarks(result.points, labels), result.columns())
+    say(*result.summary(), *_table(result, list(labels)), *notices)
 
 
-def _check_endings(options: argparse.Namespace, wants_image: bool) -> None:
+def _check_endings(options: argparse.Namespace, landmark_output: Path | None) -> None:
     from deepaction.files.images import writable_ending
     from deepaction.files.landmarks import landmark_ending
     from deepaction.files.transforms import FIELD_ENDINGS, LINEAR_ENDINGS, require_ending
 
-    if not wants_image and not options.landmarks:
+    if landmark_output and not options.landmarks:
         raise InputError(f"Without --landmarks the output is the warped MRI: name it .nii.gz, not {options.output}.")
-    if not wants_image:
-        landmark_ending(options.output)
+    if landmark_output:
+        landmark_ending(landmark_output)
     if options.warped:
         writable_ending(options.warped)
     for path, endings in ((options.transform, FIELD_ENDINGS), (options.rigid, LINEAR_ENDINGS)):
@@ -99,16 +118,11 @@ def _check_endings(options: argparse.Namespace, wants_image: bool) -> None:
             require_ending(path, endings)
 
 
-def _summary(result: "Registration", labels: list[str]) -> str:
-    lines = [f"The sweep's mean shift is {result.sweep_shift_mm:.1f} mm (confidence {result.confidence:.1f})."]
-    if labels:
-        lines.append(f"{'landmark':<20}{'shift mm':>10}{'expected error mm':>20}")
-    rows = zip(labels, result.shift_mm, result.expected_error_mm, result.extrapolated, strict=True)
-    for number, (label, shift, error, outside) in enumerate(rows, 1):
-        lines.append(
-            f"{label or number:<20}{shift:10.1f}{error:20.1f}"
-            + "  extrapolated: outside the sweep or the MRI" * int(outside)
-        )
-    if labels:
-        lines.append("Expected errors are calibrated on simulated pairs; on real ones the error has been larger.")
-    return "\n".join(lines)
+def _table(result: "Registration", labels: list[str]) -> list[str]:
+    heading = f"{'landmark':<20}{'error bound mm':>16}{'shift mm':>10}{'expected error mm':>20}"
+    rows = zip(labels, result.error_bound_mm, result.shift_mm, result.expected_error_mm, strict=True)
+    return [heading] * bool(labels) + [
+        f"{label or n + 1:<20}{bound:16.1f}{shift:10.1f}{error:20.1f}"
+        + "  extrapolated: outside the sweep or the MRI" * int(result.extrapolated[n])
+        for n, (label, bound, shift, error) in enumerate(rows)
+    ]

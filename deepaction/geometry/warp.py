@@ -15,6 +15,7 @@ from deepaction.geometry.volume import Volume
 # How a brain deforms beyond a rigid move: a sum of Gaussians, as (width, amplitude) in mm. The landmarks of
 # 18 RESECT patients are likeliest under amplitudes of 0.8 and 0.4; the rest is room for sweeps after resection.
 DEFORMATION = ((40.0, 1.2), (14.0, 0.5))
+DEFORMATION_MM2 = sum(amplitude**2 for _, amplitude in DEFORMATION)  # its variance along each axis
 _GRID_MM, _MARGIN_MM = 3.0, 30
 
 

@@ -1,8 +1,11 @@
 """Brain-shift correction: from an MRI, a tracked ultrasound sweep and landmarks to the landmarks' new places."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from deepaction.agent.brain_shift.evidence import Evidence
 from deepaction.agent.brain_shift.match import Match
 from deepaction.agent.brain_shift.model import ShiftModel, load_shift_model
 from deepaction.agent.brain_shift.trust import trusted_match
@@ -17,7 +20,7 @@ _FARTHEST_LANDMARK_MM = 250  # from the sweep; no head is larger
 
 
 def register(
-    mri: Scan,
+    mri: Scan | Sequence[Scan],
     ultrasound: Scan,
     points: ArrayLike | None = None,
     *,
@@ -28,6 +31,8 @@ def register(
 ) -> Registration:
     """Find where landmarks of the MRI lie in the ultrasound or, with `points_on="ultrasound"`, the reverse.
 
+    `mri` is one image, or a list of several sequences that are registered to each other, such as T1 and FLAIR.
+    `points` is (N, 3) in RAS mm. `model` is a model file, `device` "cpu" or "cuda", and `settings` the episode's.
     Raises InputError for bad input, and NoMatch if the images do not match well enough to be trusted.
     """
     episode = registration_episode(
@@ -38,7 +43,7 @@ def register(
 
 
 def registration_episode(
-    mri: Scan,
+    mri: Scan | Sequence[Scan],
     ultrasound: Scan,
     points: ArrayLike | None = None,
     *,
@@ -53,14 +58,17 @@ def registration_episode(
     `agent.mri_points` are the same points in the MRI. Landmarks given on the ultrasound are not among them.
     """
     given = _checked_points(points, points_on)
-    mri, ultrasound = read_volume(mri), read_volume(ultrasound)
-    if np.array_equal(mri.array, ultrasound.array):
+    mris = [read_volume(scan) for scan in (mri if isinstance(mri, Sequence) and not isinstance(mri, str) else [mri])]
+    if not mris:
+        raise InputError("The list of MRIs is empty: give at least one.")
+    ultrasound = read_volume(ultrasound)
+    if any(np.array_equal(volume.array, ultrasound.array) for volume in mris):
         raise InputError("The MRI and the ultrasound are the same image.")
     if not isinstance(model, ShiftModel):
         model = load_shift_model(model, choose_device(device))
-    match = trusted_match(model, mri, ultrasound)
+    match = trusted_match(model, mris, ultrasound)
     require_near(given, match)
-    return Episode(PairAgent(model, match, mri, given, points_on), settings)
+    return Episode(PairAgent(model, Evidence.of(model, match), mris, given, points_on), settings)
 
 
 def _checked_points(points: ArrayLike | None, points_on: str) -> np.ndarray:

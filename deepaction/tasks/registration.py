@@ -8,14 +8,15 @@ from typing import Literal
 import numpy as np
 import SimpleITK as sitk
 
-from deepaction.agent.brain_shift.match import Match
+from deepaction.agent.brain_shift.evidence import Evidence
 from deepaction.agent.brain_shift.model import ShiftModel
 from deepaction.agent.brain_shift.point_agent import LEAST_JACOBIAN, PointAgent
 from deepaction.agent.episode import Episode, State, Step
-from deepaction.errors import NoMatch
+from deepaction.errors import InputError, NoMatch
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.geometry.warp import Warp
+from deepaction.tasks.shift_report import ShiftReport
 
 Side = Literal["mri", "ultrasound"]
 _HEAD_MM = 190  # from the sweep's middle, along each axis; the written transform's grid adds a margin
@@ -25,23 +26,21 @@ _FIELD_SPACING_MM = 5.0
 class PairAgent(PointAgent):
     """A PointAgent that keeps what the result needs."""
 
-    def __init__(self, model: ShiftModel, match: Match, mri: Volume, given: np.ndarray, points_on: Side) -> None:
-        super().__init__(model, match, given if points_on == "mri" else given[:0])
-        self.mri, self.given, self.points_on = mri, given, points_on
+    def __init__(
+        self, model: ShiftModel, evidence: Evidence, mris: Sequence[Volume], given: np.ndarray, points_on: Side
+    ) -> None:
+        super().__init__(model, evidence, given if points_on == "mri" else given[:0])
+        self.mris, self.given, self.points_on = mris, given, points_on
 
 
 @dataclass(frozen=True, eq=False)
-class Registration:
-    """All points are (N, 3) in RAS mm, in the order in which they were given."""
+class Registration(ShiftReport):
+    """The landmarks and their errors, with the correction that carried them."""
 
-    given: np.ndarray
-    points: np.ndarray  # their places in the other image
-    expected_error_mm: np.ndarray  # (N,)
-    extrapolated: np.ndarray  # (N,) true outside the sweep or the MRI, where no image evidence backs the place
     warp: Warp  # `.to_ultrasound(points)` and `.to_mri(points)` carry any other points
-    confidence: float  # the match's lead over its best rival, as a multiple of the least that is accepted
     steps: Sequence[Step]
-    mri: Volume
+    mri: Volume  # the first one given
+    other_mris: Sequence[Volume] = ()
 
     @classmethod
     def from_episode(cls, episode: Episode[PairAgent], state: State | None = None) -> "Registration":
@@ -53,33 +52,22 @@ class Registration:
         forwards = agent.points_on == "mri"
         points = warp.to_ultrasound(agent.given) if forwards else warp.to_mri(agent.given)
         in_mri, in_ultrasound = (agent.given, points) if forwards else (points, agent.given)
+        errors = agent.expected_error_mm(state, np.concatenate([in_mri, agent.match.anchors]))
         return cls(
             given=agent.given,
             points=points,
-            expected_error_mm=agent.expected_error_mm(state, in_mri),
+            expected_error_mm=errors[: len(points)],
             extrapolated=~agent.match.backs(in_mri, in_ultrasound),
+            confidence=agent.model.spec.calibration.confidence(agent.match.placement.lead),
+            sweep_shift_mm=float(np.linalg.norm(warp.to_mri(warp.knots) - warp.knots, axis=1).mean()),
+            sweep_error_mm=float(errors[len(points) :].mean()),
+            found_shift_mm=float(np.linalg.norm(agent.evidence.shift, axis=1).mean()),
+            applied_share=agent.evidence.share,
             warp=warp,
-            confidence=agent.match.placement.lead / (agent.model.spec.calibration.least_lead or 1),
             steps=tuple(episode.steps),
-            mri=agent.mri,
+            mri=agent.mris[0],
+            other_mris=tuple(agent.mris[1:]),
         )
-
-    @property
-    def shift_mm(self) -> np.ndarray:
-        return np.linalg.norm(self.points - self.given, axis=1)
-
-    @property
-    def sweep_shift_mm(self) -> float:
-        """The mean shift over the whole sweep."""
-        return float(np.linalg.norm(self.warp.to_mri(self.warp.knots) - self.warp.knots, axis=1).mean())
-
-    def columns(self) -> dict[str, list[object]]:
-        """What a landmark file or a table says about each point."""
-        return {
-            "shift_mm": self.shift_mm.round(2).tolist(),
-            "expected_error_mm": self.expected_error_mm.round(2).tolist(),
-            "extrapolated": ["yes" if outside else "no" for outside in self.extrapolated],
-        }
 
     @property
     def rigid(self) -> np.ndarray:
@@ -93,7 +81,8 @@ class Registration:
         Beyond its grid ITK moves nothing.
         """
         head = self.warp.knots.mean(0) + np.array([[-_HEAD_MM], [_HEAD_MM]])
-        held = [head, self.mri.corners, transform_points(self.rigid, self.mri.corners), self.given, self.points]
+        corners = np.concatenate([mri.corners for mri in (self.mri, *self.other_mris)])
+        held = [head, corners, transform_points(self.rigid, corners), self.given, self.points]
         return self.warp.displacement_field(np.concatenate(held), _FIELD_SPACING_MM)
 
     @property
@@ -101,9 +90,12 @@ class Registration:
         """As ITK expects it: LPS, from the ultrasound (fixed) to the MRI (moving); Slicer's "from parent"."""
         return sitk.DisplacementFieldTransform(sitk.Image(self.displacement_field))  # it takes the image over
 
-    def warped_mri(self) -> sitk.Image:
-        """The corrected MRI on its own grid. Away from the sweep the correction fades into `rigid`."""
-        mri = self.mri
+    def warped_mri(self, index: int = 0) -> sitk.Image:
+        """One of the MRIs, corrected, on its own grid. Away from the sweep the correction fades into `rigid`."""
+        mris = [self.mri, *self.other_mris]
+        if not 0 <= index < len(mris):
+            raise InputError(f"There is no MRI of index {index}: the correction was made from {len(mris)}.")
+        mri = mris[index]
         if mri.array.dtype == np.float16:  # ITK has no such type
             mri = Volume(mri.array.astype(np.float32), mri.ijk_to_ras)
         transform = sitk.DisplacementFieldTransform(self.warp.displacement_field(mri.corners))

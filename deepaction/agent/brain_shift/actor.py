@@ -10,7 +10,7 @@ from torch.nn import functional
 from deepaction.agent.brain_shift.descriptors import DESCRIPTOR_MM
 from deepaction.agent.brain_shift.grids import block_offsets
 from deepaction.agent.brain_shift.match import BLOCK_RADIUS
-from deepaction.geometry.warp import DEFORMATION, deformation_covariance
+from deepaction.geometry.warp import DEFORMATION_MM2, deformation_covariance
 
 _MODE_COUNT = 32
 _SHELLS_MM = (0, 2, 3.5, 5, 7, 11)
@@ -38,12 +38,21 @@ class Modes:
     def unexplained(self, points: np.ndarray) -> np.ndarray:
         """(N,) mm² along each axis: the deformation that the modes leave out, which is all of it far from the cloud."""
         explained = np.square(deformation_covariance(points, self._points) @ self._projection).sum(1)
-        return (sum(amplitude**2 for _, amplitude in DEFORMATION) - explained).clip(0)
+        return (DEFORMATION_MM2 - explained).clip(0)
 
 
-class Intent(NamedTuple):
-    way: Tensor  # (N, 3) mm to where the actor believes each point belongs, before β limits it
-    covariance: Tensor  # (modes, modes): how unsure it is
+class Votes(NamedTuple):
+    """Where each point would go, as a Gaussian in information form. Offsets count from the placement."""
+
+    precision: Tensor  # (N, 3, 3) how firm the vote is along each axis
+    pull: Tensor  # (N, 3) the precision times the offset voted for
+
+    def fit(self, modes: Modes, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The modes' amplitudes that agree best with the votes, and their covariance. `weights` is (N,)."""
+        basis = (modes.own if weights is None else modes.own * weights[:, None, None]).flatten(0, 1)
+        information = basis.T @ (self.precision @ modes.own).flatten(0, 1)
+        covariance = torch.linalg.inv((information + torch.eye(len(information), device=basis.device)).double())
+        return (covariance @ (basis.T @ self.pull.flatten()).double()).float(), covariance.float()
 
 
 class Actor(nn.Module):
@@ -61,7 +70,12 @@ class Actor(nn.Module):
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
-    def forward(self, seen: Tensor, neighbours: Tensor, offsets: Tensor, modes: Modes) -> Intent:
+    def forward(
+        self,
+        seen: Tensor,
+        neighbours: Tensor,
+        offsets: Tensor,
+    ) -> Votes:
         """`seen` is (N, 343); `offsets` (N, 3) is how far the points have come since the placement."""
         block = block_offsets(BLOCK_RADIUS, seen.device) * DESCRIPTOR_MM
         squared = block.square().sum(1)
@@ -84,12 +98,7 @@ class Actor(nn.Module):
             gained = (precision - 1 / (window.softmax(1) @ squared[:, None] / 3 + 0.5)).clamp(min=0)
         pull = trust * ((axes * precision[:, None]) @ axes.mT @ mean[..., None])[..., 0]
         firm = (axes * (trust * (firmness * gained + 0.01 * caution))[:, None]) @ axes.mT
-
-        basis = modes.own.flatten(0, 1)
-        information = basis.T @ (firm @ modes.own).flatten(0, 1) + torch.eye(basis.shape[1], device=seen.device)
-        covariance = torch.linalg.inv(information.double())
-        amplitudes = covariance @ (basis.T @ ((firm @ offsets[..., None])[..., 0] + pull).flatten()).double()
-        return Intent(modes.own @ amplitudes.float() - offsets, covariance.float())
+        return Votes(firm, (firm @ offsets[..., None])[..., 0] + pull)
 
 
 def _summary(blocks: Tensor, squared_mm: Tensor) -> Tensor:

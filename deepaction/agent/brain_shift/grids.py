@@ -26,14 +26,9 @@ def transformed(matrix: np.ndarray, points: torch.Tensor) -> torch.Tensor:
 
 def sample(channels: torch.Tensor, ijk: torch.Tensor, padding: str = "zeros") -> torch.Tensor:
     """(C, K, J, I) interpolated at (..., 3) positions, as (C, ...)."""
-    return sample_each(channels[None], ijk[None], padding)[0]
-
-
-def sample_each(batch: torch.Tensor, ijk: torch.Tensor, padding: str = "zeros") -> torch.Tensor:
-    """(B, C, K, J, I) interpolated at (B, ..., 3) positions, as (B, C, ...)."""
-    grid = ijk.reshape(len(ijk), 1, 1, -1, 3) * (2 / (ijk.new_tensor(batch.shape[:1:-1]) - 1)) - 1
-    values = functional.grid_sample(batch, grid, padding_mode=padding, align_corners=True)
-    return values.reshape(*batch.shape[:2], *ijk.shape[1:-1])
+    grid = ijk.reshape(1, 1, 1, -1, 3) * (2 / (ijk.new_tensor(channels.shape[:0:-1]) - 1)) - 1
+    values = functional.grid_sample(channels[None], grid, padding_mode=padding, align_corners=True)
+    return values.reshape(len(channels), *ijk.shape[:-1])
 
 
 def along_each_axis(values: torch.Tensor, matrices: Sequence[torch.Tensor]) -> torch.Tensor:

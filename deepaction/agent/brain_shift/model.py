@@ -26,8 +26,15 @@ class Calibration:
     """Measured on validation pairs."""
 
     least_lead: float = 0.0  # a match with a smaller lead over its best rival is refused
-    error_floor_mm: float = 0.0  # expected error = floor + scale × the actor's own doubt
+    error_floor_mm: float = 0.0  # the expected error is at least floor + scale × the evidence's spread
     error_scale: float = 1.0
+    # The fit's error on real patients over that spread. A model that has not measured it, as none of format 1 has,
+    # takes the value that three RESECT patients give for the weights of DeepAction 0.1.
+    real_error_scale: float = 2.0
+
+    def confidence(self, lead: float) -> float:
+        """A match's lead as a multiple of the least that is accepted."""
+        return lead / self.least_lead if self.least_lead else max(lead, 1.0)
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,18 @@
 """The episode's agent for a point cloud: the user's landmarks first, then the support points."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from deepaction.agent.actions import limit_length
-from deepaction.agent.brain_shift.actor import Intent, Modes
-from deepaction.agent.brain_shift.match import Match
+from deepaction.agent.brain_shift.evidence import Evidence
 from deepaction.agent.brain_shift.model import ShiftModel
 from deepaction.agent.episode import Pin, Proposal, Settings, State
 from deepaction.errors import InputError
 from deepaction.geometry.transform import transform_points
-from deepaction.geometry.warp import Warp, deformation_covariance
+from deepaction.geometry.warp import Warp, deformation_covariance, rigid_fit
 
 NON_RIGID = "non_rigid"
 LEAST_JACOBIAN = 0.2
@@ -28,29 +28,31 @@ class PointAgent:
 
     handovers = ()
 
-    def __init__(self, model: ShiftModel, match: Match, landmarks: np.ndarray) -> None:
-        self.model, self.match, self.landmark_count = model, match, len(landmarks)
-        self.mri_points = np.concatenate([landmarks, match.anchors])  # where the state's points lie in the MRI
-        self.modes = Modes(match.placed, match.tables.device)
+    def __init__(self, model: ShiftModel, evidence: Evidence, landmarks: np.ndarray) -> None:
+        self.model, self.evidence, self.match, self.landmark_count = model, evidence, evidence.match, len(landmarks)
+        self.mri_points = np.concatenate([landmarks, self.match.anchors])  # where the state's points lie in the MRI
 
     @property
     def settings(self) -> Settings:
         return self.model.spec.settings
 
     def start(self, placement: np.ndarray | None) -> State:
-        """Under a 4 x 4 MRI-to-ultrasound matrix, or the search's best fit."""
-        matrix = np.linalg.inv(self.match.placement.ultrasound_to_mri) if placement is None else placement
-        return State(transform_points(matrix, self.mri_points).astype(np.float32))
+        """Under a 4 x 4 MRI-to-ultrasound matrix, or the search's best fit, shrunk as the result will be."""
+        if placement is None:
+            placement = rigid_fit(self.match.anchors, self.match.placed + self.evidence.shrinkage)
+        return State(transform_points(placement, self.mri_points).astype(np.float32))
 
-    def intent(self, state: State) -> Intent:
-        offsets = self.match.tables.new_tensor(state.points[self.landmark_count :] - self.match.placed)
-        return self.model.actor(self.match.observe(offsets), self.match.neighbours, offsets, self.modes)
+    def way(self, state: State) -> torch.Tensor:
+        """(N, 3) mm to where the support points belong. The actor looks where they would lie without shrinkage."""
+        match, modes = self.match, self.evidence.modes
+        offsets = match.tables.new_tensor(state.points[self.landmark_count :] - self.evidence.shrinkage - match.placed)
+        votes = self.model.actor(match.observe(offsets), match.neighbours, offsets)
+        return modes.own @ votes.fit(modes)[0] - offsets
 
     @torch.no_grad()
     def propose(self, state: State, beta: float) -> Proposal:
-        intent = self.intent(state)
-        way = self._goal(state, intent).points - state.points
-        errors = self._expected_error(intent, self.mri_points, np.linalg.norm(way, axis=1))
+        way = self._goal(state).points - state.points
+        errors = np.hypot(self._final_error_mm, np.linalg.norm(way, axis=1))
         return Proposal(state, {NON_RIGID: self.normalised(way, beta)}, {}, errors)
 
     def normalised(self, way: np.ndarray, beta: float) -> np.ndarray:
@@ -86,28 +88,18 @@ class PointAgent:
 
     @torch.no_grad()
     def expected_error_mm(self, state: State, mri_points: np.ndarray) -> np.ndarray:
-        """For any (N, 3) points of the MRI."""
-        intent, warp = self.intent(state), self.warp(state)
-        goal = self.warp(self._goal(state, intent))
-        way = goal.to_ultrasound(mri_points) - warp.to_ultrasound(mri_points)
-        return self._expected_error(intent, mri_points, np.linalg.norm(way, axis=1))
+        """For any (N, 3) points of the MRI. The way that an unfinished episode has still to go counts too."""
+        way = self.warp(self._goal(state)).to_ultrasound(mri_points) - self.warp(state).to_ultrasound(mri_points)
+        return np.hypot(self.evidence.expected_error_mm(mri_points), np.linalg.norm(way, axis=1))
 
-    def doubt_mm(self, intent: Intent, mri_points: np.ndarray) -> np.ndarray:
-        """The actor's own standard deviation, before calibration."""
-        placed = transform_points(np.linalg.inv(self.match.placement.ultrasound_to_mri), mri_points)
-        modes = self.modes.at(placed)
-        variance = ((modes @ intent.covariance) * modes).sum((1, 2)).detach().cpu().numpy()
-        return np.sqrt(variance + 3 * self.modes.unexplained(placed))
+    @cached_property
+    def _final_error_mm(self) -> np.ndarray:
+        return self.evidence.expected_error_mm(self.mri_points)
 
-    def _expected_error(self, intent: Intent, mri_points: np.ndarray, still_to_go: np.ndarray) -> np.ndarray:
-        calibration = self.model.spec.calibration
-        settled = calibration.error_floor_mm + calibration.error_scale * self.doubt_mm(intent, mri_points)
-        return np.hypot(settled, still_to_go)
-
-    def _goal(self, state: State, intent: Intent) -> State:
+    def _goal(self, state: State) -> State:
         """Where the actor would go if β did not limit it."""
         points = state.points.astype(float)
-        points[self.landmark_count :] += intent.way.cpu().numpy()
+        points[self.landmark_count :] += self.way(state).cpu().numpy()
         return self._settled(state, self._carried(State(points)) if state.pins else points)
 
     def _carried(self, state: State) -> np.ndarray:

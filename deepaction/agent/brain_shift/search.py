@@ -15,13 +15,14 @@ from deepaction.geometry.transform import affine
 
 REACH_MM = 32  # along each axis
 _TURN_STEP_DEGREES, _TURN_STEPS = 5, 3
-_RIVAL_MM = 10  # a rival is a fit at least this far from the best one
+RIVAL_MM = 10  # a rival is a fit at least this far from the best one
 
 
 @dataclass(frozen=True, eq=False)
 class Placement:
     ultrasound_to_mri: np.ndarray  # 4 x 4
     lead: float  # how clearly the best fit beats its best rival
+    centre: np.ndarray  # (3,) the middle of what the sweep shows, in the ultrasound
 
 
 def search(sweep: Described, mri: Described) -> Placement:
@@ -44,9 +45,9 @@ def search(sweep: Described, mri: Described) -> Placement:
     by_shift = totals.amax(0).flatten()
     best = by_shift.argmax()
     shifts = grid_positions([side] * 3, totals.device).reshape(-1, 3) * DESCRIPTOR_MM - REACH_MM
-    rival = by_shift[torch.linalg.norm(shifts - shifts[best], dim=1) > _RIVAL_MM].max()
+    rival = by_shift[torch.linalg.norm(shifts - shifts[best], dim=1) > RIVAL_MM].max()
     rotation = rotations[int(totals.flatten(1)[:, best].argmax())]
     matrix = affine(rotation, centre + shifts[best].cpu().numpy() - rotation @ centre)
     # The gap must be wide both against chance, which grows as the root of the energy, and against the score itself.
     gap, top = float(by_shift[best] - rival), float(by_shift[best])
-    return Placement(matrix, gap / float(tables.energy.sum() + 1e-9) ** 0.5 * gap / max(top, gap, 1e-9))
+    return Placement(matrix, gap / float(tables.energy.sum() + 1e-9) ** 0.5 * gap / max(top, gap, 1e-9), centre)

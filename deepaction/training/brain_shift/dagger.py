@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from deepaction.agent.actions import limit_length
+from deepaction.agent.brain_shift.evidence import Evidence
 from deepaction.agent.brain_shift.grids import block_offsets
 from deepaction.agent.brain_shift.match import Match
 from deepaction.agent.brain_shift.model import ShiftModel
@@ -29,7 +30,7 @@ def dagger(
         losses = []
         for slot in rng.choice(_RUNNING, _BATCH, replace=False):
             episode, truth = running[slot]
-            way = episode.agent.intent(episode.state).way
+            way = episode.agent.way(episode.state)
             demonstrated = limit_length(way.new_tensor(truth - episode.state.points), 2 * beta)
             losses.append((limit_length(way, 2 * beta) - demonstrated).norm(dim=1).mean())  # the first term of Eq. 10
             move = episode.agent.normalised(way.detach().cpu().numpy(), beta)
@@ -46,7 +47,7 @@ def _new_episode(
     tables = match.tables * chance.between(0.5, 1)
     if chance.happens(0.7):
         tables = tables + _clutter(match, other, chance) + _slopes(match, chance)
-    episode = Episode(PointAgent(model, replace(match, tables=tables), truth[:0]))
+    episode = Episode(PointAgent(model, Evidence.unweighed(model, replace(match, tables=tables)), truth[:0]))
 
     turn, centre = chance.rotation(3), match.placed.mean(0)
     jolt = affine(turn, centre - turn @ centre + chance.direction() * chance.between(0, 2))

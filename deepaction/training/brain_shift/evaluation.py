@@ -1,6 +1,8 @@
 """Landmark errors on real pairs: of a given model, or by cross-validation (the paper's Table 3)."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ from deepaction.agent.brain_shift.model import ShiftModel, load_shift_model
 from deepaction.agent.device import choose_device
 from deepaction.errors import InputError, NoMatch
 from deepaction.files.resect import PairFiles, find_pairs
+from deepaction.geometry.volume import Volume
 from deepaction.simulation.pair import Pair
 from deepaction.tasks.register import register
 from deepaction.training.brain_shift.recipe import ShiftRecipe
@@ -26,15 +29,37 @@ class Score(NamedTuple):
     expected: float = np.nan
     confidence: float = np.nan
     refusal: str = ""
+    bound: float = np.nan
+    within: int = 0  # how many landmarks lie within their bound
+    landmarks: int = 0  # of how many
 
 
-def score_pair(pair: Pair, model: ShiftModel) -> Score:
+def leaving_out(model: ShiftModel, patient: str) -> ShiftModel:
+    """The model with an error scale that this patient had no part in."""
+    if (scale := model.card.get("error_scale_without", {}).get(patient)) is None:
+        return model
+    blind = copy(model)
+    blind.spec = replace(model.spec, calibration=replace(model.spec.calibration, real_error_scale=scale))
+    return blind
+
+
+def score_pair(pair: Pair, model: ShiftModel, other_mris: Sequence[Volume] = ()) -> Score:
     before = pair.error_mm(pair.mri_points)
     try:
-        result = register(pair.mri, pair.ultrasound, pair.mri_points, model=model)
+        result = register([pair.mri, *other_mris], pair.ultrasound, pair.mri_points, model=model)
     except NoMatch as refusal:
         return Score(pair.name, before, before, refusal=str(refusal))
-    return Score(pair.name, before, pair.error_mm(result.points), result.expected_error_mm.mean(), result.confidence)
+    errors, bounds = np.linalg.norm(result.points - pair.ultrasound_points, axis=1), result.error_bound_mm
+    return Score(
+        pair.name,
+        before,
+        errors.mean(),
+        result.expected_error_mm.mean(),
+        result.confidence,
+        bound=bounds.mean(),
+        within=int(np.sum(errors <= bounds)),
+        landmarks=len(errors),
+    )
 
 
 def score_folder(folder: Path, model_file: Path | None, device: str | None) -> Iterator[Score]:
@@ -55,6 +80,6 @@ def cross_validate(folder: Path, recipe: ShiftRecipe, folds: int, models: Path, 
 
 def _scores(pairs: Sequence[PairFiles], model: ShiftModel) -> Iterator[Score]:
     for files in pairs:
-        score = score_pair(read_pair(files), model)
+        score = score_pair(read_pair(files), leaving_out(model, files.patient))
         seen = files.patient in model.card.get("real_patients", [])
         yield score._replace(name=f"{score.name} (trained on)") if seen else score

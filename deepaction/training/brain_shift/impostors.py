@@ -1,4 +1,6 @@
-"""Sweeps that must be refused."""
+"""Altered sweeps, which must be refused or at least do no harm."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -23,3 +25,12 @@ def mirrored(sweep: Volume, axis: int) -> Volume:
 
 def centred_on(sweep: Volume, other: Volume) -> Volume:
     return moved(sweep, np.eye(3), middle(other) - middle(sweep))[0]
+
+
+def halved(sweep: Volume) -> Iterator[Volume]:
+    """Six sweeps, each with one half of the grid set to 0."""
+    for axis, size in enumerate(sweep.array.shape):
+        for half in (slice(size // 2), slice(size // 2, None)):
+            array = sweep.array.copy()
+            np.moveaxis(array, axis, 0)[half] = 0
+            yield Volume(array, sweep.ijk_to_ras)

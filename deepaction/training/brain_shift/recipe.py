@@ -29,7 +29,8 @@ class ShiftRecipe:
     validation_pairs: int
     seed: int = 0
     start_from: str | None = None  # a model file, or "shipped"
-    real_share: float = 0.0  # of the training pairs; at 0 no real pair is opened
+    real_share: float = 0.0  # of the training pairs
+    scale_errors_on_real_pairs: bool = False  # with a real_share of 0; otherwise the validation patients set the scale
     validation_maps: tuple[str, ...] = ()
     unused_maps: tuple[str, ...] = ()  # kept for the final test
     card: dict[str, str] = field(default_factory=dict)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
+from deepaction.agent.brain_shift.evidence import RATER_MM
 from deepaction.agent.brain_shift.grids import blur
 from deepaction.agent.brain_shift.picture import Picture
 from deepaction.files.images import image_stem, read_volume
@@ -20,7 +21,6 @@ from deepaction.simulation.pair import SEQUENCE_MIX, Pair, simulate_pair
 from deepaction.simulation.sample import generated_pattern
 
 MOST_SHIFT_MM = 20
-_RATER_MM = 0.7  # the scatter of RESECT's landmarks about a smooth shift, along each axis
 
 
 class Simulator:
@@ -64,7 +64,7 @@ class Simulator:
 
 def read_pair(files: PairFiles) -> Pair:
     points = read_landmark_pairs(files.landmarks)
-    shift = Warp.through(*points, tolerance_mm=_RATER_MM)
+    shift = Warp.through(*points, tolerance_mm=RATER_MM)
     return Pair(read_volume(files.mri), read_volume(files.ultrasound), *points, shift, files.name)
 
 

@@ -1,6 +1,7 @@
 """From a data folder to a finished brain-shift model: descriptors, then the actor, then the calibration."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 
 from deepaction import __version__
-from deepaction.agent.brain_shift.match import match_images
+from deepaction.agent.brain_shift.match import Match, match_images
 from deepaction.agent.brain_shift.model import Calibration, ShiftModel, ShiftSpec, load_shift_model
 from deepaction.agent.device import choose_device
 from deepaction.errors import InputError
@@ -19,7 +20,7 @@ from deepaction.files.resect import find_pairs
 from deepaction.simulation.chance import Chance
 from deepaction.simulation.pair import Pair
 from deepaction.training import processes
-from deepaction.training.brain_shift.calibration import calibrate, validation_scores
+from deepaction.training.brain_shift.calibration import calibrate, real_error_scales, validation_scores
 from deepaction.training.brain_shift.contrastive import contrastive_loss
 from deepaction.training.brain_shift.crops import align_real, simulate_aligned
 from deepaction.training.brain_shift.dagger import Lesson, dagger
@@ -37,7 +38,8 @@ def train_registration(
     with processes.joined():
         training = ShiftTraining(recipe, data, Run(output.with_suffix(".checkpoints"), recipe.seed), device, without)
         training.train_descriptors()
-        training.model.card = training.card(training.train_actor())
+        scores = training.train_actor()
+        training.model.card = training.card(scores, training.scale_errors())
         if processes.rank() == 0:
             training.model.save(output)
     return training.model
@@ -52,10 +54,13 @@ class ShiftTraining:
         self.maps = [name for name in names if name not in self.validation_maps]
         if recipe.real_share < 1 and not self.maps:
             raise InputError(f"To simulate pairs, {data / 'label_maps'} must hold at least two label maps.")
-        real = [files for files in find_pairs(data) if files.patient not in without] if recipe.real_share else []
+        wants_real = recipe.real_share or recipe.scale_errors_on_real_pairs
+        found = [files for files in find_pairs(data) if files.patient not in without] if wants_real else []
+        real = found if recipe.real_share else []
         held = sorted({files.patient for files in real})[-1::-8]
         self.real = [files for files in real if files.patient not in held]
         self.real_validation = [files for files in real if files.patient in held]
+        self.for_error_scale = [files for files in found if files not in self.real]
         if recipe.real_share and not self.real:
             raise InputError(f"Training on real pairs needs at least two patients in {data}, in RESECT's layout.")
 
@@ -106,7 +111,20 @@ class ShiftTraining:
         model.spec = replace(model.spec, calibration=calibration)
         return scores
 
-    def card(self, scores: dict[str, float]) -> dict[str, Any]:
+    def scale_errors(self) -> dict[str, float]:
+        """Set the error's scale on the real pairs that were not trained on. Returns the scale without each patient."""
+        model, patients = self.model, defaultdict[str, list[tuple[Pair, Match]]](list)
+        for files in self.for_error_scale:
+            pair = read_pair(files)
+            match = match_images(model.descriptors, pair.mri, pair.ultrasound)
+            if match.placement.lead >= model.spec.calibration.least_lead:
+                patients[files.patient].append((pair, match))
+        log.info("Scaling the expected error on %d real patients", len(patients))
+        scale, without = real_error_scales(model, patients)
+        model.spec = replace(model.spec, calibration=replace(model.spec.calibration, real_error_scale=scale))
+        return without
+
+    def card(self, scores: dict[str, float], error_scales: dict[str, float]) -> dict[str, Any]:
         patients = {files.patient for files in self.real + self.real_validation}
         return {
             **self.recipe.card,
@@ -116,6 +134,7 @@ class ShiftTraining:
             "texture_sweeps": [path.name for path in self.simulator.sweeps],
             "shift_patterns": [path.name for path in self.simulator.tags],
             "real_patients": sorted(patients | set(self.inherited.get("real_patients", []))),
+            "error_scale_without": error_scales,
             "validation_scores": scores,
             "training_minutes": round(sum(row["seconds"] for row in self.run.curve) / 60, 1),
             "recipe": asdict(self.recipe),
