@@ -80,7 +80,7 @@ class Actor(nn.Module):
         block = block_offsets(BLOCK_RADIUS, seen.device) * DESCRIPTOR_MM
         squared = block.square().sum(1)
         seen = (seen - seen.mean(1, keepdim=True)) / 24
-        shared = seen[neighbours].mean(1)
+        shared = functional.embedding_bag(neighbours, seen)
         x = self.local(torch.cat([_summary(seen, squared), _summary(shared, squared)], 1))
         x = x + (self.own(x) + self.nearby(x[neighbours].mean(1)) + self.pooled(x.mean(0))).relu()
         sharpness, sharing, focus, trust, firmness, caution = (
@@ -103,6 +103,7 @@ class Actor(nn.Module):
 
 def _summary(blocks: Tensor, squared_mm: Tensor) -> Tensor:
     """The mean and the best score within spheres around the point, which no rotation of the head changes."""
-    spheres = [blocks[:, squared_mm <= radius**2] for radius in _SHELLS_MM]
+    outwards = blocks.index_select(1, squared_mm.argsort())
+    spheres = [outwards[:, : int((squared_mm <= radius**2).sum())] for radius in _SHELLS_MM]
     parts = [sphere.mean(1) for sphere in spheres] + [sphere.amax(1) for sphere in spheres]
     return functional.softsign(torch.stack([*parts, blocks.std(1)], 1) / 3) * 4

@@ -46,7 +46,11 @@ class Convolution(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         kernel = self.weight.to(x.dtype).unflatten(1, (self.side, self.side, self.side, -1)).movedim(-1, 1)
-        return self.norm(functional.conv3d(x, kernel, self.bias.to(x.dtype), self.stride, (self.side - 1) // 2))
+        bias, stride, padding = self.bias.to(x.dtype), [self.stride] * 3, [(self.side - 1) // 2] * 3
+        if x.device.type == "cpu" and torch.backends.mkldnn.is_available():
+            # For one small image, conv3d would choose a kernel that is several times as slow.
+            return self.norm(torch.mkldnn_convolution(x, kernel, bias, padding, stride, [1] * 3, 1))
+        return self.norm(functional.conv3d(x, kernel, bias, stride, padding))
 
 
 class Describer(nn.Module):
