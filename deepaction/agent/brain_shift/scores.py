@@ -68,15 +68,12 @@ def score_tables(sweep: Described, mri: torch.Tensor, cube: int, stride: int) ->
     for members in np.split(voxels[np.argsort(cube_of, kind="stable")], np.cumsum(counts)[:-1]):
         if len(members) < _LEAST_SHARE * counts.max():
             continue
-        box = list(zip(members.min(0).tolist(), members.max(0).tolist(), strict=True))
-        window = mri[tuple(slice(low, high + side) for low, high in box)]
-        asked = sweep.values[tuple(slice(low, high + 1, stride) for low, high in box)]
-        scores = (asked.flatten(0, 2).to(mri.dtype) @ window.flatten(0, 2).T).view(asked.shape[:3] + window.shape[:3])
-        # A voxel's table starts at its own place in the window, so a strided view lines all tables up.
-        steps = scores.stride()
-        starts = [steps[axis] + stride * steps[axis + 3] for axis in range(3)]
-        by_voxel = scores.as_strided([*asked.shape[:3], side, side, side], [*starts, *steps[3:]])
-        tables.append(by_voxel.sum((0, 1, 2), dtype=torch.float32))
+        low, high = members.min(0), members.max(0) + side
+        window = mri[low[0] : high[0], low[1] : high[1], low[2] : high[2]]
+        asked = sweep.values[tuple(members.T)]
+        scores = (asked.to(mri.dtype) @ window.flatten(0, 2).T).unflatten(1, window.shape[:3])
+        by_voxel = scores.unfold(1, side, 1).unfold(2, side, 1).unfold(3, side, 1)
+        tables.append(by_voxel[(np.arange(len(members)), *(members - low).T)].sum(0).float())
         centres.append(members.mean(0)[::-1])
         energy.append(asked.square().sum())
     return ScoreTables(
