@@ -41,6 +41,12 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'DeepActionReg' has no attribute {name!r}")
 
 
+def _restate_old_errors(parameters: Any) -> None:
+    from DeepActionRegLib.result_nodes import restate_old_errors
+
+    restate_old_errors(parameters)
+
+
 class DeepActionReg(ScriptedLoadableModule):
     def __init__(self, parent: Any) -> None:
         super().__init__(parent)
@@ -65,7 +71,7 @@ class DeepActionReg(ScriptedLoadableModule):
 
         from deepaction.slicer_support.migration import migrate_on_import
 
-        migrate_on_import(self.moduleName)
+        migrate_on_import(self.moduleName, _restate_old_errors)
         register_sample(self.resourcePath("Icons/DeepActionDemoBrain.png"))
 
 

@@ -5,7 +5,7 @@ added, exchanged and moved by hand without another run.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -13,6 +13,8 @@ import numpy as np
 from deepaction.agent.episode import Episode, Proposal, State, Step
 from deepaction.files.landmarks import Landmarks
 from deepaction.slicer_support.history import expected_errors
+from deepaction.tasks.shift_report import ShiftReport
+from DeepActionRegLib.old_errors import with_real_errors
 
 if TYPE_CHECKING:
     from deepaction.tasks.register import Registration
@@ -38,19 +40,13 @@ class JudgedEpisode(Episode):
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class Estimate(ShiftReport):
     """Points are (N, 3), in the MRI's own coordinates."""
 
     side: Side  # the image that the landmarks were placed on
     labels: list[str]
-    given: np.ndarray
-    points: np.ndarray
-    expected_error_mm: np.ndarray
-    extrapolated: np.ndarray
     by_hand: np.ndarray
     arrows: np.ndarray  # (M, 2, 3) from and to: the landmarks or, without any, some of the support points
-    sweep_shift_mm: float
-    confidence: float
 
     @property
     def landmarks(self) -> Landmarks:
@@ -61,20 +57,13 @@ class Estimate:
         return Landmarks(self.points, self.labels)
 
     @property
-    def shift_mm(self) -> np.ndarray:
-        return np.linalg.norm(self.points - self.given, axis=1)
-
-    @property
     def remarks(self) -> list[str]:
         marks = zip(self.extrapolated, self.by_hand, strict=True)
         return [", ".join(["extrapolated"] * int(outside) + ["by hand"] * int(moved)) for outside, moved in marks]
 
     def columns(self) -> dict[str, list[object]]:
         """What a landmark file says about each point."""
-        yes_or_no = {"extrapolated": self.extrapolated, "by_hand": self.by_hand}
-        figures = {"shift_mm": self.shift_mm, "expected_error_mm": self.expected_error_mm}
-        columns = {name: values.round(2).tolist() for name, values in figures.items()}
-        return columns | {name: np.where(values, "yes", "no").tolist() for name, values in yes_or_no.items()}
+        return super().columns() | {"by_hand": ["yes" if moved else "no" for moved in self.by_hand]}
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -83,10 +72,10 @@ class Estimate:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Estimate":
-        values = {name: saved[name] for name in ("side", "labels", "sweep_shift_mm", "confidence")}
-        values |= {name: np.reshape(saved[name], (-1, 3)) for name in ("given", "points")}
-        values |= {name: np.array(saved[name]) for name in ("expected_error_mm", "extrapolated", "by_hand", "arrows")}
-        return cls(**values)
+        values = with_real_errors(saved)
+        values |= {name: np.reshape(values[name], (-1, 3)) for name in ("given", "points")}
+        values |= {name: np.array(values[name]) for name in ("expected_error_mm", "extrapolated", "by_hand", "arrows")}
+        return cls(**{field.name: values[field.name] for field in fields(cls)})
 
 
 def in_force(moves: Sequence[Move]) -> np.ndarray:
@@ -102,7 +91,7 @@ def carry(episode: Episode, landmarks: Landmarks, side: Side, moves: Sequence[Mo
 
     support, pins = episode.agent, in_force(moves)
     require_near(landmarks.points, support.match)
-    agent = PairAgent(support.model, support.match, support.mri, pins[:, 0], "mri")
+    agent = PairAgent(support.model, support.evidence, support.mris, pins[:, 0], "mri")
     agent.given, agent.points_on = landmarks.points, side
     pinned = Episode(agent, episode.settings)
     unpinned = support.warp(episode.state).to_ultrasound(pins[:, 0])
@@ -116,16 +105,6 @@ def carry(episode: Episode, landmarks: Landmarks, side: Side, moves: Sequence[Mo
         arrows = np.stack([agent.mri_points, pinned.state.points], axis=1)
         arrows = np.random.default_rng(0).permutation(arrows)[:_MOST_ARROWS]
     to_pins = np.linalg.norm(result.given[:, None] - pins[:, int(side == "ultrasound")], axis=-1)
-    estimate = Estimate(
-        side=side,
-        labels=list(landmarks.labels),
-        given=result.given,
-        points=result.points,
-        expected_error_mm=result.expected_error_mm,
-        extrapolated=result.extrapolated,
-        by_hand=(to_pins < _SAME_LANDMARK_MM).any(axis=1),
-        arrows=arrows,
-        sweep_shift_mm=result.sweep_shift_mm,
-        confidence=float(result.confidence),
-    )
-    return estimate, result
+    report = {field.name: getattr(result, field.name) for field in fields(ShiftReport)}
+    by_hand = (to_pins < _SAME_LANDMARK_MM).any(axis=1)
+    return Estimate(**report, side=side, labels=list(landmarks.labels), by_hand=by_hand, arrows=arrows), result

@@ -25,12 +25,17 @@ _FINEST_MM, _FIELD_MM, _WIDEST_MM = 0.5, 4.0, 300
 class ImagePair:
     mri: Scan
     sweep: Scan
+    second_mri: Scan | None = None
 
     @classmethod
-    def shown_by(cls, mri: Node | None, sweep: Node | None) -> "ImagePair":
+    def shown_by(cls, mri: Node | None, sweep: Node | None, second_mri: Node | None = None) -> "ImagePair":
         if mri is None or sweep is None:
             raise InputError(f"Choose the {'MRI' if mri is None else 'ultrasound sweep'} first.")
-        return cls(Scan.shown_by(mri), Scan.shown_by(sweep))
+        return cls(Scan.shown_by(mri), Scan.shown_by(sweep), second_mri and Scan.shown_by(second_mri))
+
+    @property
+    def scans(self) -> list[Scan]:
+        return [scan for scan in (self.mri, self.sweep, self.second_mri) if scan]
 
     @property
     def frame(self) -> Node | None:
@@ -38,16 +43,23 @@ class ImagePair:
 
     @property
     def signature(self) -> Signature:
-        """The two images, and how they lie to each other. It stays the same when they move together."""
-        places = probe(into_frame(self.sweep.node, self.frame), self.sweep.volume.corners)
-        return {"images": self.mri.fingerprint + self.sweep.fingerprint, "places": places.round(3).tolist()}
+        """The images, and how they lie to each other. It stays the same when they move together."""
+        places = np.vstack([probe(into_frame(scan.node, self.frame), scan.volume.corners) for scan in self.scans[1:]])
+        return {"images": "".join(scan.fingerprint for scan in self.scans), "places": places.round(3).tolist()}
+
+    def mri_volumes(self) -> Volume | list[Volume]:
+        """The MRI, or both in the first one's coordinates."""
+        if self.second_mri is None:
+            return self.mri.volume
+        if (second := self._linearly_placed(self.second_mri)) is None:
+            raise InputError("The second MRI lies under a warp that the first does not: harden its transform.")
+        return [self.mri.volume, second]
 
     def sweep_reader(self) -> Callable[[], Volume]:
         """Gives the sweep in the MRI's coordinates, and can be called in the background."""
-        sweep, to_mri, linear = self.sweep.volume, into_frame(self.sweep.node, self.frame), vtk.vtkTransform()
-        if slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(to_mri, linear):
-            matrix = slicer.util.arrayFromVTKMatrix(linear.GetMatrix()) @ sweep.ijk_to_ras
-            return partial(Volume, sweep.array, matrix, sweep.owner)
+        if (placed := self._linearly_placed(self.sweep)) is not None:
+            return lambda: placed
+        sweep, to_mri = self.sweep.volume, into_frame(self.sweep.node, self.frame)
         places = probe(to_mri, sweep.corners)
         origin, extent = places.min(axis=0), np.ptp(places, axis=0)
         if not extent.max() < _WIDEST_MM:
@@ -58,6 +70,15 @@ class ImagePair:
         nodes = origin + _FIELD_MM * np.indices(size[::-1]).reshape(3, -1).T[:, ::-1]
         vectors = transformed(nodes, to_mri.GetInverse()) - nodes
         return partial(_resampled, sweep, vectors.reshape(*size[::-1], 3), origin, extent)
+
+    def _linearly_placed(self, scan: Scan) -> Volume | None:
+        """In the MRI's coordinates, unless a warp lies between the two."""
+        volume, linear = scan.volume, vtk.vtkTransform()
+        if not slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(into_frame(scan.node, self.frame), linear):
+            return None
+        return Volume(
+            volume.array, slicer.util.arrayFromVTKMatrix(linear.GetMatrix()) @ volume.ijk_to_ras, volume.owner
+        )
 
 
 def same_signature(a: Signature | None, b: Signature | None) -> bool:

@@ -14,11 +14,11 @@ from deepaction.slicer_support.panel.activity import Activity
 from DeepActionRegLib import landmark_nodes, overlay
 from DeepActionRegLib.frames import to_world
 from DeepActionRegLib.image_pair import guess_pair
-from DeepActionRegLib.inputs import ROLES, VOLUME, on_ultrasound
+from DeepActionRegLib.inputs import ROLES, SECOND_MRI, VOLUME, on_ultrasound
 from DeepActionRegLib.logic import DeepActionRegLogic
 
 _SIDES = {"mri": "on MRI", "ultrasound": "on ultrasound"}
-_NONE = {"MRI": "Choose the MRI", "Ultrasound": "Choose the sweep", "Landmarks": "None", "Reference": "None"}
+_NONE = {"MRI": "Choose the MRI", "Ultrasound": "Choose the sweep"}
 _FORMATS = {"Markups": "mrk.json", "Markups table": "fcsv", "MNI tag points": "tag", "Table": "csv"}
 
 
@@ -26,11 +26,12 @@ class InputControls:
     def __init__(self, logic: DeepActionRegLogic, activity: Activity) -> None:
         self._logic, self._activity = logic, activity
         self.selectors = {
-            role: controls.node_selector(role, kind, _NONE[role], partial(self._choose, role))
+            role: controls.node_selector(role, kind, _NONE.get(role, "None"), partial(self._choose, role))
             for role, kind in ROLES.items()
         }
         tip = "The landmarks' true places, to measure errors. The agent never sees them."
         self.selectors["Reference"].toolTip = tip
+        self.selectors[SECOND_MRI].toolTip = "Another sequence, such as FLAIR beside T1, registered to the first."
         self._side = qt.QComboBox()
         self._side.objectName = "Side"
         self._side.toolTip = "The image that the landmarks were placed on. They are carried to the other."
@@ -46,8 +47,9 @@ class InputControls:
         for row in rows.values():
             row.layout().setStretch(0, 1)
         self.rows = [(f"{role}:", rows.get(role, self.selectors[role])) for role in ("MRI", "Ultrasound", "Landmarks")]
+        self.rows.insert(1, ("Second MRI:", self.selectors[SECOND_MRI]))
         self.reference_row = "Reference:", rows["Reference"]
-        tip = "Write the corrected landmarks, with their shifts and expected errors, to a file."
+        tip = "Write the corrected landmarks, with their error bounds and shifts, to a file."
         self.save = controls.button("Save landmarks…", tip, activity.command(self._save))
 
     def follow_views(self) -> None:
@@ -74,7 +76,11 @@ class InputControls:
 
     def _choose(self, role: str, node: Node | None) -> None:
         inputs = self._logic.inputs
-        if self._activity.perform(lambda: inputs.choose(role, node)) and node is not None and ROLES[role] == VOLUME:
+        if (
+            self._activity.perform(lambda: inputs.choose(role, node))
+            and node is not None
+            and role in ("MRI", "Ultrasound")
+        ):
             overlay.show(inputs["MRI"], inputs["Ultrasound"])
 
     def _choose_side(self, index: int) -> None:

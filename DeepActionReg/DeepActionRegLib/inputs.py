@@ -12,7 +12,8 @@ from DeepActionRegLib.landmark_nodes import holds_other_column, landmarks_in, pa
 from DeepActionRegLib.result_nodes import ResultNodes
 
 VOLUME, POINT_LIST = "vtkMRMLScalarVolumeNode", "vtkMRMLMarkupsFiducialNode"
-ROLES = {"MRI": VOLUME, "Ultrasound": VOLUME, "Landmarks": POINT_LIST, "Reference": POINT_LIST}
+SECOND_MRI = "SecondMRI"
+ROLES = {"MRI": VOLUME, SECOND_MRI: VOLUME, "Ultrasound": VOLUME, "Landmarks": POINT_LIST, "Reference": POINT_LIST}
 
 
 def on_ultrasound(role: str, side: Side) -> bool:
@@ -28,7 +29,7 @@ class Inputs:
         return self._parameters.reference(role)
 
     def choose(self, role: str, node: Node | None) -> None:
-        """`role` is "MRI", "Ultrasound", "Landmarks" or "Reference": the landmarks' true places, to measure errors."""
+        """`role` is one of ROLES. "Reference" is the landmarks' true places, to measure errors."""
         if role not in ROLES:
             raise InputError(f"Unknown input {role!r}: choose from {', '.join(ROLES)}.")
         if node is not None and node.GetClassName() != ROLES[role]:
@@ -59,7 +60,7 @@ class Inputs:
 
     @property
     def pair(self) -> ImagePair:
-        return ImagePair.shown_by(self["MRI"], self["Ultrasound"])
+        return ImagePair.shown_by(self["MRI"], self["Ultrasound"], self[SECOND_MRI])
 
     @property
     def signature(self) -> Signature | None:

@@ -1,6 +1,6 @@
 """The table of shifts and errors, and the moves made by hand."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import qt
@@ -21,12 +21,12 @@ _HINT = "Drag a corrected landmark to where it belongs, and the rest follow."
 
 
 class LandmarkControls:
-    def __init__(self, logic: DeepActionRegLogic, activity: Activity) -> None:
-        self._logic, self._activity = logic, activity
+    def __init__(self, logic: DeepActionRegLogic, activity: Activity, on_choice: Callable[[], None]) -> None:
+        self._logic, self._activity, self._on_choice = logic, activity, on_choice
         self._drags = markups.DragWatcher()
         self._followed: object = None  # the landmarks when the result last followed them
         self._places = np.empty((0, 3))  # of the table's rows, in the world
-        self._table = Table("Shifts", "Distances in mm. Click a row to go to its landmark.", lines=9)
+        self._table = Table("Shifts", "Click a row to centre the slices on its landmark.", lines=10)
         self._table.widget.horizontalHeader().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
         self._table.widget.verticalHeader().hide()
         self._table.widget.horizontalHeader().stretchLastSection = True
@@ -38,6 +38,11 @@ class LandmarkControls:
         self._undo_all = button("Undo all moves", "Take back every drag.", command(logic.undo_moves))
         self.buttons = self._undo, self._undo_all
         self.rows = self._table.widget, self._errors, self._moves
+
+    @property
+    def chosen(self) -> int:
+        """The row that was last clicked, or -1."""
+        return self._table.widget.currentRow()
 
     def events(self) -> Iterator[tuple[Node | None, int]]:
         logic = self._logic
@@ -82,7 +87,8 @@ class LandmarkControls:
 
     def _list(self, estimate: Estimate, frame: Node | None) -> str:
         """Fill the table, and return a line on the errors."""
-        columns, summary = {"Shift": estimate.shift_mm, "Expected\nerror": estimate.expected_error_mm}, ""
+        columns = {"Error\nbound": estimate.error_bound_mm, "Shift": estimate.shift_mm}
+        columns["Expected\nerror"], summary = estimate.expected_error_mm, ""
         try:
             if (errors := self._logic.inputs.errors_mm(estimate, frame)) is not None:
                 columns |= {"Error\nbefore": errors[0], "Error\nafter": errors[1]}
@@ -90,7 +96,7 @@ class LandmarkControls:
                 summary = f"Mean error against the reference: {before:.1f} mm before, {after:.1f} mm after."
         except InputError as error:
             summary = str(error)
-        self._table.lay_out(["Landmark", *columns, "Note"], len(estimate.labels))
+        self._table.lay_out(["Landmark", *(f"{name}\n(mm)" for name in columns), "Note"], len(estimate.labels))
         for row, (label, remark) in enumerate(zip(estimate.labels, estimate.remarks, strict=True)):
             figures = ["" if np.isnan(values[row]) else f"{values[row]:.1f}" for values in columns.values()]
             for column, text in enumerate([label or str(row + 1), *figures, remark]):
@@ -100,3 +106,4 @@ class LandmarkControls:
     def _go_to(self, row: int) -> None:
         if 0 <= row < len(self._places):
             views.centre_slices(self._places[[row]])
+            self._on_choice()

@@ -1,13 +1,12 @@
 """What DeepActionReg does, without its panel."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepaction.agent.episode import Episode, Step
+from deepaction.agent.episode import Episode
 from deepaction.errors import InputError
 from deepaction.files.landmarks import Landmarks
 from deepaction.slicer_support.background import Progress
@@ -17,7 +16,7 @@ from DeepActionRegLib.estimate import Estimate, Move, Side, carry
 from DeepActionRegLib.frames import same_places
 from DeepActionRegLib.image_pair import Signature, same_signature
 from DeepActionRegLib.moved_nodes import MovedNodes
-from DeepActionRegLib.pair_episode import PairEpisode
+from DeepActionRegLib.pair_episode import PairEpisode, digest
 from DeepActionRegLib.phantom_logic import PhantomLogic
 from DeepActionRegLib.result_nodes import ResultNodes, Warped
 
@@ -66,13 +65,17 @@ class DeepActionRegLogic(PairEpisode):
     def adjustable(self) -> Correction | None:
         """The correction, if it is the outcome of the episode in the scene."""
         correction = self.current if self.end_reason else None
-        return correction if correction and correction.step == _digest(self.history.steps[-1]) else None
+        return correction if correction and correction.step == digest(self.history.steps[-1]) else None
 
     def correct(
-        self, mri: Node | None = None, ultrasound: Node | None = None, landmarks: Node | None = None
+        self,
+        mri: Node | None = None,
+        ultrasound: Node | None = None,
+        landmarks: Node | None = None,
+        second_mri: Node | None = None,
     ) -> Estimate:
         """The one click. It replaces any earlier correction; if it raises, that one stays and nothing has moved."""
-        for role, node in zip(self.INPUT_ROLES, (mri, ultrasound, landmarks), strict=True):
+        for role, node in zip(self.INPUT_ROLES, (mri, ultrasound, landmarks, second_mri), strict=True):
             if node is not None:
                 self.inputs.choose(role, node)
         self._begin(to_the_end=True)
@@ -180,7 +183,7 @@ class DeepActionRegLogic(PairEpisode):
         if warped:
             self.results.write_warp(warped, mri)
         self.results.write_points(estimate, mri)
-        pair, step = self.parameters.get("Pair"), _digest(steps[-1])
+        pair, step = self.parameters.get("Pair"), digest(steps[-1])
         self.parameters.set("Correction", {"estimate": estimate.to_json(), "moves": moves, "pair": pair, "step": step})
         self.moved.refresh(new_warp)
         return estimate
@@ -192,7 +195,3 @@ class DeepActionRegLogic(PairEpisode):
                 "Only a finished correction of the chosen images can be adjusted. Click Correct brain shift."
             )
         return correction
-
-
-def _digest(step: Step) -> str:
-    return hashlib.sha256(step.state.points.astype("<f4").tobytes()).hexdigest()[:16]

@@ -3,6 +3,7 @@
 import numpy as np
 import slicer
 
+from deepaction.geometry.volume import Volume
 from deepaction.slicer_support import views
 from deepaction.slicer_support.nodes import Node, add_colour_ramp
 from deepaction.slicer_support.scan import Scan
@@ -14,26 +15,33 @@ _OPACITY = 0.45
 
 def show(mri: Node | None, sweep: Node | None) -> None:
     """The views keep their place if they show either image already, so that before and after can be compared."""
-    overlaid = sweep is not None and views.shown_volume("foreground") is sweep
-    fit = mri is not None and not overlaid and views.shown_volume() is not mri
+    in_front = views.shown_volume("foreground")
+    overlaid = sweep is not None and in_front is sweep
+    is_copy = in_front is not None and bool(in_front.GetHideFromEditors())  # a match view's, of the sweep
+    fit = mri is not None and not overlaid and not is_copy and views.shown_volume() is not mri
     slicer.util.setSliceViewerLayers(background=mri, foreground=sweep, fit=fit)
     if sweep is not None and not (overlaid and opacity()):
         set_opacity(_OPACITY)
 
 
 def colour(sweep: Scan) -> None:
-    """Unless the user has given it colours of their own. Its empty background becomes transparent."""
+    """Unless the user has given it colours of their own."""
     display = sweep.node.GetDisplayNode()
     if display is None or display.GetColorNodeID() != _GREY:
         return
     tables = (node for node in slicer.util.getNodesByClass("vtkMRMLColorTableNode") if node.GetName() == _COLOURS)
     display.SetAndObserveColorNodeID((next(tables, None) or add_colour_ramp(_COLOURS, _RAMP, 256)).GetID())
-    sample = sweep.volume.array[::2, ::2, ::2]
+    show_only_echoes(sweep.node, sweep.volume)
+
+
+def show_only_echoes(node: Node, sweep: Volume) -> None:
+    """Fit the window to the echoes, and make the empty background transparent."""
+    display, sample = node.GetDisplayNode(), sweep.array[::2, ::2, ::2]
     if len(echoes := sample[sample > 0]):
         if display.GetAutoWindowLevel():  # Slicer's would count the background
             display.SetAutoWindowLevel(False)
             display.SetWindowLevelMinMax(*np.percentile(echoes, (5, 99.5)))
-        display.SetThreshold(float(echoes.min()), sweep.node.GetImageData().GetScalarRange()[1])
+        display.SetThreshold(float(echoes.min()), node.GetImageData().GetScalarRange()[1])
         display.ApplyThresholdOn()
 
 

@@ -15,11 +15,12 @@ from deepaction.slicer_support.panel.stepping_controls import SteppingControls
 from DeepActionRegLib.apply_controls import ApplyControls
 from DeepActionRegLib.frames import to_world
 from DeepActionRegLib.input_controls import InputControls
+from DeepActionRegLib.inputs import SECOND_MRI
 from DeepActionRegLib.landmark_controls import LandmarkControls
 from DeepActionRegLib.logic import DeepActionRegLogic
 from DeepActionRegLib.phantom_controls import PhantomControls
 from DeepActionRegLib.result_display import ResultDisplay
-from DeepActionRegLib.shift_display import ShiftDisplay
+from DeepActionRegLib.shift_display import ShiftDisplay, look_at_arrows
 from DeepActionRegLib.step_details import ErrorDetails
 
 _LEAST_STEP = "Least step:", "The episode ends when the next step's mean move would be shorter."
@@ -29,8 +30,9 @@ class Panel(ModulePanel[DeepActionRegLogic]):
     def __init__(self, logic: DeepActionRegLogic) -> None:
         super().__init__(logic)
         activity = self._activity
-        self._inputs, self._result = InputControls(logic, activity), ResultDisplay(logic, activity, self._labels)
-        self._landmarks, self._apply = LandmarkControls(logic, activity), ApplyControls(logic, activity)
+        self._inputs, self._apply = InputControls(logic, activity), ApplyControls(logic, activity)
+        self._result = ResultDisplay(logic, activity, self._labels, self._update_soon)
+        self._landmarks = LandmarkControls(logic, activity, self._update_soon)
         self._details, self._drawing, self._hidden = ErrorDetails(logic), ShiftDisplay(), HiddenPointLists()
         self._stepping = SteppingControls(logic, activity, self._details)
         self._settings = SettingsControls(logic, activity, _LEAST_STEP)
@@ -67,6 +69,9 @@ class Panel(ModulePanel[DeepActionRegLogic]):
     def _show_result(self) -> None:
         """Landmarks that were carried back belong on the original MRI."""
         self._result.switch(corrected=self._logic.inputs.side == "mri" or self._logic.results.points is None)
+        if correction := self._logic.correction:
+            ends = to_world(correction.estimate.arrows.reshape(-1, 3), self._logic.results.frame)
+            look_at_arrows(ends.reshape(-1, 2, 3))
 
     def _remove_correction(self) -> None:
         self._stepping.pause()
@@ -80,7 +85,7 @@ class Panel(ModulePanel[DeepActionRegLogic]):
         yield from ((node, moved) for node in (*logic.inputs.nodes, *logic.moved.nodes))
         if self._entered:
             yield slicer.mrmlScene, slicer.mrmlScene.NodeAddedEvent
-            for role in "MRI", "Ultrasound":
+            for role in "MRI", SECOND_MRI, "Ultrasound":
                 yield logic.inputs[role], slicer.vtkMRMLVolumeNode.ImageDataModifiedEvent
                 yield logic.inputs[role], vtk.vtkCommand.ModifiedEvent
             yield from self._landmarks.events()
@@ -109,13 +114,15 @@ class Panel(ModulePanel[DeepActionRegLogic]):
             estimate, frame = self._details.estimate, logic.history.model.GetParentTransformNode()
         else:
             estimate, frame = current.estimate if (current := logic.current) else None, logic.results.frame
-        drawing.show_arrows(parameters, estimate, frame)
+        drawing.show_arrows(parameters, estimate, frame, self._landmarks.chosen)
         drawing.show_step_points(parameters, estimate if stepping else None, frame)
         drawing.show_sweep(parameters, logic.inputs.pair.sweep if estimate else None)
         # Only the list that belongs on the MRI shown is visible, so that a drag cannot catch the other.
         given, found = logic.inputs["Landmarks"], logic.results.points
         shows_found = stepping or estimate is None or self._result.shows_before == (estimate.side == "ultrasound")
         self._landmarks.show(estimate, frame, shows_found)
+        bounded = estimate if shows_found and self._result.spheres.checked else None
+        drawing.show_bounds(parameters, bounded, frame, self._landmarks.chosen)
         hide_given = estimate and shows_found and (stepping or found) and not markups.is_placing(given)
         hide_found = stepping or not shows_found
         self._hidden.set(given if hide_given else None, found if hide_found else None)
@@ -123,5 +130,6 @@ class Panel(ModulePanel[DeepActionRegLogic]):
     def _hide(self) -> None:
         self._stepping.hide()
         self._landmarks.hide()
+        self._result.hide()
         self._hidden.set()
         self._drawing.hide(self._logic.parameters)

@@ -1,8 +1,8 @@
 """The result in the panel: its summary, and the switch between before and after."""
 
+from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import qt
 
 from deepaction.slicer_support import views
@@ -12,6 +12,7 @@ from deepaction.slicer_support.panel.result_labels import ResultLabels
 from DeepActionRegLib import overlay
 from DeepActionRegLib.estimate import Estimate
 from DeepActionRegLib.logic import DeepActionRegLogic
+from DeepActionRegLib.match_view import CHECKERBOARD, COLOUR, EDGES, MatchView
 from DeepActionRegLib.result_nodes import copy_look
 
 _OTHER_IMAGES = (
@@ -19,11 +20,18 @@ _OTHER_IMAGES = (
 )
 _OTHER_LANDMARKS = "The corrected landmarks are not those chosen now. Click Correct brain shift to update them."
 _OTHER_STEPS = "The correction in the scene is from an earlier run. It is replaced when these steps end."
+_VIEWS = {
+    COLOUR: "The ultrasound in amber over the MRI.",
+    EDGES: "The MRI's edges over the grey ultrasound. They should run along both sides of its bright sulci.",
+    CHECKERBOARD: "Squares of both images in turn. Sulci should run on from one square into the next.",
+}
 
 
 class ResultDisplay:
-    def __init__(self, logic: DeepActionRegLogic, activity: Activity, labels: ResultLabels) -> None:
-        self._logic, self._labels = logic, labels
+    def __init__(
+        self, logic: DeepActionRegLogic, activity: Activity, labels: ResultLabels, on_change: Callable[[], None]
+    ) -> None:
+        self._logic, self._labels, self._view = logic, labels, MatchView()
         before, after = (activity.command(partial(self.switch, corrected)) for corrected in (False, True))
         self._before = controls.button("Before", "Show the MRI as it was", before, checkable=True, keys="Alt+PgUp")
         self._after = controls.button("After", "Show the corrected MRI", after, checkable=True, keys="Alt+PgDown")
@@ -31,7 +39,16 @@ class ResultDisplay:
         self._blend.objectName, self._blend.maximum = "Blend", 100
         self._blend.toolTip = "How strongly the ultrasound shows over the MRI."
         self._blend.connect("valueChanged(int)", lambda percent: overlay.set_opacity(percent / 100))
-        self.widget = controls.row(self._before, self._after, qt.QLabel("  Ultrasound:"), self._blend)
+        self._modes = {
+            mode: controls.button(mode, tip, activity.command(partial(self._choose_view, mode)), checkable=True)
+            for mode, tip in _VIEWS.items()
+        }
+        self.spheres = controls.check_box("Spheres", "Draw each landmark's error bound.", lambda _: on_change())
+        self.spheres.checked = True
+        self.widget = controls.form(
+            controls.row(self._before, self._after, qt.QLabel("  Ultrasound:"), self._blend),
+            controls.row(*self._modes.values(), self.spheres),
+        )
 
     @property
     def shows_before(self) -> bool:
@@ -44,6 +61,21 @@ class ResultDisplay:
                 copy_look(mri, warped)
             overlay.colour(self._logic.inputs.pair.sweep)
             overlay.show(warped if corrected and warped else mri, sweep)
+            self._show_view()
+
+    def hide(self) -> None:
+        self._view.hide(self._logic.parameters, self._logic.inputs["Ultrasound"])
+
+    def _choose_view(self, mode: str) -> None:
+        self._view.mode = mode
+        self.switch(corrected=not self.shows_before)
+
+    def _show_view(self) -> None:
+        logic = self._logic
+        if logic.current:
+            self._view.show(logic.parameters, logic.inputs.pair, logic.results.volume)
+        else:
+            self.hide()
 
     def show(self) -> None:
         logic, current = self._logic, self._logic.current
@@ -52,6 +84,9 @@ class ResultDisplay:
         else:
             self._labels.show(remark=_OTHER_IMAGES if logic.correction else "")
         self.widget.visible = current is not None
+        self._show_view()
+        for mode, button in self._modes.items():
+            button.checked = mode == self._view.mode
         self._after.enabled = logic.results.volume is not None
         self._before.checked = views.shown_volume() is logic.inputs["MRI"]
         self._after.checked = self._after.enabled and views.shown_volume() is logic.results.volume
@@ -64,14 +99,9 @@ class ResultDisplay:
 
 
 def _summary(estimate: Estimate) -> tuple[str, str]:
-    lines = []
+    bound, *lines = estimate.summary()
     if count := len(estimate.labels):
-        lines.append(
-            f"{count} landmark{'s' * (count != 1)}. Expected error: mean {np.mean(estimate.expected_error_mm):.1f} mm, "
-            f"largest {np.max(estimate.expected_error_mm):.1f} mm."
-        )
-        lines.append("That holds for simulated pairs; real errors can be larger.")
+        lines.insert(0, f"{count} landmark{'s' * (count != 1)}. 19 times in 20, the true place lies within the bound.")
     if outside := int(estimate.extrapolated.sum()):
         lines.append(f"{outside} extrapolated (pink): outside the sweep or the MRI, where nothing was matched.")
-    lines.append(f"Confidence of the match: {estimate.confidence:.1f}. Below 1 it is refused.")
-    return f"Brain shift: {estimate.sweep_shift_mm:.1f} mm on average in the sweep", "\n".join(lines)
+    return bound, "\n".join(lines)

@@ -12,7 +12,7 @@ from deepaction.geometry.transform import LPS_TO_RAS, transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.slicer_support.nodes import Node, add_node, file_beside, put_under
 from deepaction.slicer_support.parameters import Parameters
-from DeepActionRegLib import landmark_nodes
+from DeepActionRegLib import landmark_nodes, old_errors
 from DeepActionRegLib.estimate import Estimate
 from DeepActionRegLib.frames import frame_of, mark_as_correction
 from DeepActionRegLib.vtk_fields import vector_grid
@@ -101,12 +101,8 @@ class ResultNodes:
             file_beside(self.points, beside)
         node = self._parameters.reference(_POINTS)
         assert node is not None
-        rows = zip(estimate.shift_mm, estimate.expected_error_mm, estimate.remarks, strict=True)
-        notes = [
-            f"shift {mm:.1f} mm, expected error {error:.1f} mm, {remark}".strip(", ") for mm, error, remark in rows
-        ]
         put_under(node, self.frame)
-        landmark_nodes.fill(node, estimate.found, estimate.extrapolated.tolist(), notes)
+        landmark_nodes.fill(node, estimate.found, estimate.extrapolated.tolist(), _descriptions(estimate))
         node.SetFixedNumberOfControlPoints(True)
 
     def move_to(self, frame: Node | None) -> None:
@@ -131,6 +127,24 @@ class ResultNodes:
             self._parameters.set_reference(role, add_node(class_name, slicer.mrmlScene.GenerateUniqueName(name)))
         file_beside(self._parameters.reference(role), beside)
         return self._parameters.reference(role)
+
+
+def restate_old_errors(parameters: Parameters) -> None:
+    """The corrected landmarks of an old scene get today's descriptions, which any module shows and saves."""
+    saved, node = parameters.get("Correction"), ResultNodes(parameters).points
+    if saved and node is not None and old_errors.is_old(saved["estimate"]):
+        descriptions = _descriptions(Estimate.from_json(saved["estimate"]))
+        for index, description in enumerate(descriptions[: node.GetNumberOfControlPoints()]):
+            if "expected error" in node.GetNthControlPointDescription(index):  # or the user has rewritten it
+                node.SetNthControlPointDescription(index, description)
+
+
+def _descriptions(estimate: Estimate) -> list[str]:
+    rows = zip(estimate.error_bound_mm, estimate.shift_mm, estimate.expected_error_mm, estimate.remarks, strict=True)
+    return [
+        f"error bound {bound:.1f} mm, shift {shift:.1f} mm, expected error {error:.1f} mm, {remark}".strip(", ")
+        for bound, shift, error, remark in rows
+    ]
 
 
 def copy_look(source: Node, target: Node) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from functools import partial
 
 from deepaction.agent.episode import PLACEMENT, Step
-from deepaction.slicer_support.history import expected_errors
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.step_plot import StepPlot
 from deepaction.slicer_support.panel.step_table import StepTable
@@ -41,7 +40,7 @@ class ErrorDetails:
 
     def show(self, title: str) -> None:
         steps, position = self._logic.history.steps, self._logic.history.position
-        values = [_values(step) for step in steps]
+        values = list(map(_values, steps, self._logic.step_errors_mm()))
         self._overlay.show(f"Step {position}: expected error {values[position]['expected_error']:.1f} mm", {}, None)
         self._table.show(steps, values, position)
         self._plot.show(steps, values, position, self._logic.q_min_to_show)
@@ -50,6 +49,6 @@ class ErrorDetails:
         self._overlay.hide()
 
 
-def _values(step: Step) -> dict[str, float]:
+def _values(step: Step, error_mm: float) -> dict[str, float]:
     move = {} if step.action == PLACEMENT else {"mean_move": float(step.moved_mm.mean())}
-    return {"expected_error": expected_errors[step], **move}
+    return {"expected_error": error_mm, **move}

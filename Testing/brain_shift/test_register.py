@@ -20,7 +20,8 @@ def test_landmarks_end_near_their_true_places(pair, result):
     assert pair.error_mm(pair.mri_points) > 7
     assert pair.error_mm(result.points) < 1.2
     assert pair.error_mm(transform_points(result.rigid, pair.mri_points)) < 1.5
-    assert 0.3 < pair.error_mm(result.points) / result.expected_error_mm.mean() < 3
+    assert (gaps(result.points, pair.ultrasound_points) < result.error_bound_mm).all()
+    assert result.error_bound_mm.mean() < 5
     assert result.confidence > 1
 
 

@@ -77,6 +77,26 @@ def test_slicer_moves_points_and_images_as_the_command_does(folder, pair, result
         assert shown == pytest.approx(warped.array[tuple(index[::-1])], abs=2)
 
 
+@pytest.mark.parametrize(("option", "name"), [("--rigid", "alone.tfm"), ("--transform", "alone.h5")])
+def test_a_transform_alone_needs_no_other_output(folder, capsys, option, name):
+    before = set(folder.iterdir())
+    assert register(folder, option, name) == 0
+    assert set(folder.iterdir()) - before == {folder / name}
+    assert capsys.readouterr().out.startswith("Error bound (95 %)")
+
+
+def test_the_command_takes_several_mris_and_its_file_leads_with_the_bound(folder, pair):
+    flair = deepaction.sample_pair(sequence="flair").mri
+    sitk.WriteImage(flair.to_image(), folder / "flair.nii")
+    assert register(folder, "--mri", "flair.nii", "--landmarks", "in.fcsv", "-o", "both.csv") == 0
+    both = deepaction.register([pair.mri, flair], pair.ultrasound, pair.mri_points, device="cpu")
+    with (folder / "both.csv").open() as file:
+        header, *rows = csv.reader(file)
+    assert header[4] == "error_bound_mm"
+    written = np.array([row[1:5] for row in rows], float)
+    np.testing.assert_allclose(written, np.column_stack([both.points, both.error_bound_mm]), atol=0.02)
+
+
 def test_no_match_exits_with_3_and_writes_nothing(folder, pair, capsys):
     sitk.WriteImage(moved(pair.ultrasound, np.eye(3), np.array([0, 400, 0]))[0].to_image(), folder / "far.nrrd")
     assert register(folder, "-o", "none.nrrd", "--rigid", "none.tfm", us="far.nrrd") == 3
@@ -88,6 +108,8 @@ def test_no_match_exits_with_3_and_writes_nothing(folder, pair, capsys):
     ("arguments", "cause"),
     [
         (["--landmarks", "in.fcsv", "-o", "in.fcsv"], "also an input"),
+        ([], "at least one output"),
+        (["--rigid", "r.tfm", "--series", "1", "2"], "one number for each MRI"),
         (["-o", "points.csv"], "Without --landmarks"),
         (["--landmarks", "missing.tag", "-o", "points.csv"], "No such file"),
         (["-o", "image.nrrd", "--transform", "field.nii.gz"], "must end in"),

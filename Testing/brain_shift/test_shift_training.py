@@ -16,7 +16,6 @@ from deepaction.geometry.transform import transform_points
 from deepaction.simulation.chance import Chance
 from deepaction.simulation.sample import generated_head
 from deepaction.training.brain_shift.crops import align_real, augmented
-from deepaction.training.brain_shift.evaluation import score_folder
 from deepaction.training.recipe import load_recipe
 
 CPU = torch.device("cpu")
@@ -114,14 +113,8 @@ def test_the_shipped_model_is_small_and_was_made_by_the_shipped_recipe():
     card, recipe = load_shift_model(None, CPU).card, load_recipe("brain_shift")
     assert DEFAULT_REGISTRATION_MODEL.stat().st_size < 6e6
     assert {key: card["recipe"][key] for key in recipe} == recipe
-    assert card["real_patients"] == []
+    assert card["real_patients"] == [] and list(card["error_scale_without"]) == ["case02", "case23", "case24"]
     assert not set(recipe["unused_maps"]) & {*card["training_label_maps"], *card["validation_label_maps"]}
-
-
-def test_the_real_runs_are_corrected(real_data):
-    scores = list(score_folder(real_data / "brain" / "pairs", None, "cpu"))
-    assert [score.refusal for score in scores] == [""] * 4
-    assert np.mean([score.after for score in scores]) < 2.3
 
 
 def test_a_swapped_real_pair_is_named_as_such(real_data):

@@ -18,7 +18,12 @@ def take(application, user, picture):
     module = application.open_module("DeepActionReg")
     logic = module.logic
     picture("result", "Correct brain shift")
+    picture("edges", "Edges")
     picture("before", "Before")
+    user.click("After")
+    picture("checkerboard", "Checkerboard")
+    for click in "Colour", "Before":
+        user.click(click)
     thumbnail = Image.fromarray(user.look("Green")).resize((260, 258), Image.LANCZOS)
     thumbnail.save(icon_folder("DeepActionReg") / "DeepActionDemoBrain.png")
     for click in "After", "Shifts and errors":

@@ -53,9 +53,9 @@ class ShiftReport:
 
     def _bound_in_words(self) -> str:
         if not len(self.points):
-            return f"Error bound (95 %): {BOUND_PER_MEAN * self.sweep_error_mm:.1f} mm on average over the sweep."
+            return f"Error bound (95 %): mean {BOUND_PER_MEAN * self.sweep_error_mm:.1f} mm over the sweep."
         bounds = self.error_bound_mm
-        return f"Error bound (95 %): {bounds.mean():.1f} mm on average, and {bounds.max():.1f} mm at most."
+        return f"Error bound (95 %): mean {bounds.mean():.1f} mm, largest {bounds.max():.1f} mm."
 
     def _shift_in_words(self) -> str:
         found = f"The shift found, {self.found_shift_mm:.1f} mm, is"
@@ -63,4 +63,5 @@ class ShiftReport:
             return f"{found} no larger than its own error, so none of it is applied."
         if self.applied_share < 0.95:
             return f"{found} not far above its own error, so {100 * self.applied_share:.0f} % of it is applied."
-        return f"The sweep's mean shift is {self.sweep_shift_mm:.1f} mm."
+        slight = ", no larger than its own error" if self.sweep_shift_mm <= self.sweep_error_mm else ""
+        return f"The sweep's mean shift is {self.sweep_shift_mm:.1f} mm{slight}."

@@ -14,10 +14,11 @@ def remembering_engine():
     """The real `registration_episode`, which matches each pair of images only once in all the tests."""
     real, episodes = deepaction.registration_episode, {}
 
-    def remembering(*images, **options):
+    def remembering(mri, sweep, **options):
+        images = *(mri if isinstance(mri, list) else [mri]), sweep
         key = *((image.array.tobytes(), image.ijk_to_ras.round(6).tobytes()) for image in images), str(options)
         if key not in episodes:
-            episodes[key] = real(*images, **options)
+            episodes[key] = real(mri, sweep, **options)
         return episodes[key]
 
     return remembering
@@ -45,3 +46,9 @@ def module(application, logic):
     widget = application.open_module("DeepActionReg")
     yield widget
     application.close_module(widget)
+
+
+@pytest.fixture(scope="session")
+def second_mri():
+    """The generated patient's FLAIR."""
+    return deepaction.sample_pair(sequence="flair").mri

@@ -1,6 +1,7 @@
 """Saving, reopening, closing and deleting in the middle of things."""
 
 import gc
+import json
 from pathlib import Path
 
 import numpy as np
@@ -121,7 +122,7 @@ def test_the_panel_works_at_once_after_reload(user, application, module, logic, 
     reloaded = application.reload_module(module)
     try:
         user.click(CORRECT)
-        assert user.reads("Result").startswith("Brain shift: ")
+        assert user.reads("Result").startswith("Error bound")
     finally:
         reloaded.cleanup()
 
@@ -155,6 +156,27 @@ def test_a_scene_of_format_1_still_opens(user, logic):
     assert gap(world(brain.named("Tumour")), world(logic.inputs["Landmarks"])) < 1e-3
     with pytest.raises((deepaction.InputError, deepaction.NoMatch)):
         logic.undo_moves()
+
+
+def test_a_scene_of_format_1_gets_the_errors_of_real_patients(user, logic, tmp_path):
+    path = Path(__file__).with_name("format_1.mrb")
+    old_scene = scenes.open_without_the_extension(path)
+    saved = json.loads(
+        old_scene.GetSingletonNode("DeepActionReg", "vtkMRMLScriptedModuleNode").GetParameter("Correction")
+    )
+    errors = 3.3 * np.array(saved["estimate"]["expected_error_mm"])
+    assert slicer.mrmlScene.ReadFromMRB(str(path))
+    for name in "Shifts and errors", "Watch and step":
+        user.click(name)
+    for _ in range(2):  # saving it again must not raise them again
+        table = user.reads_table("Shifts")
+        assert np.array(table["Expected error (mm)"], float) == pytest.approx(errors, abs=0.051)
+        assert float(table["Error bound (mm)"][0]) > 3
+        assert logic.results.points.GetNthControlPointDescription(0).startswith(
+            f"error bound {table['Error bound (mm)'][0]}"
+        )
+        assert min(map(float, user.reads_table("Steps")["Expected error"])) > 1.5
+        scenes.save_and_reopen(tmp_path)
 
 
 def test_a_scene_of_a_newer_format_is_left_as_it_is(user, logic, nodes):

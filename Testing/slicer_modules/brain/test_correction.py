@@ -23,7 +23,9 @@ def test_one_click_moves_the_landmarks_and_shows_them(user, module, logic, nodes
     found = logic.results.points
     assert gap(world(found), engine_result.points) < 0.1 and brain.labels(found) == brain.LABELS
     assert pair.error_mm(world(found)) < pair.error_mm(pair.mri_points) / 2
-    assert float(user.reads("Result").split()[2]) == pytest.approx(engine_result.sweep_shift_mm, abs=0.15)
+    bounds = engine_result.error_bound_mm
+    assert user.reads("Result") == f"Error bound (95 %): mean {bounds.mean():.1f} mm, largest {bounds.max():.1f} mm."
+    assert f"mean shift is {engine_result.sweep_shift_mm:.1f} mm.\nThe match is strong" in user.reads("Details")
     assert user.reads("Device").startswith(("Device: CPU", "Device: GPU ("))
 
     red, green, blue = np.moveaxis(user.look("Red").astype(int), 2, 0)
@@ -78,23 +80,25 @@ def test_the_table_lists_shifts_errors_and_extrapolated_landmarks(user, logic, n
     user.click(CORRECT)
     user.click("Shifts and errors")
     table, found = user.reads_table("Shifts"), logic.results.points
-    assert list(table) == ["Landmark", "Shift", "Expected error", "Note"]
+    assert list(table) == ["Landmark", "Error bound (mm)", "Shift (mm)", "Expected error (mm)", "Note"]
     assert table["Landmark"] == [*brain.LABELS, "far"] and table["Note"][-1] == "extrapolated"
     assert table["Note"].count("") > 10 and "extrapolated" in user.reads("Details")
     assert not found.GetNthControlPointSelected(15) and "extrapolated" in found.GetNthControlPointDescription(15)
     shifts = np.linalg.norm(world(found) - world(nodes["Landmarks"]), axis=1)
-    assert np.allclose(np.array(table["Shift"], float), shifts, atol=0.051)
-    assert all(float(error) > 0 for error in table["Expected error"])
+    assert np.allclose(np.array(table["Shift (mm)"], float), shifts, atol=0.051)
+    bounds, errors = (np.array(table[name], float) for name in ("Error bound (mm)", "Expected error (mm)"))
+    assert (bounds > errors).all() and errors.min() > 1 and bounds.argmax() == 15
+    assert found.GetNthControlPointDescription(0).startswith(f"error bound {bounds[0]:.1f} mm")
 
     user.choose("Reference", "By label")
     after, errors = (
-        user.reads_table("Shifts")["Error after"],
+        user.reads_table("Shifts")["Error after (mm)"],
         np.linalg.norm(world(found)[:15] - pair.ultrasound_points, axis=1),
     )
     assert np.allclose(np.array(after[:15], float), errors, atol=0.051) and after[15] == ""
     assert f"{pair.error_mm(pair.mri_points):.1f} mm before, {errors.mean():.1f} mm after" in user.reads("Errors")
     user.choose("Reference", "Too few")
-    assert "2 points for 16 landmarks" in user.reads("Errors") and "Error after" not in user.reads_table("Shifts")
+    assert "2 points for 16 landmarks" in user.reads("Errors") and "Error after (mm)" not in user.reads_table("Shifts")
 
     user.click_row("Shifts", 3)
     assert user.application.views["Red"]._node.GetSliceOffset() == pytest.approx(world(found)[3, 2], abs=0.01)
@@ -227,7 +231,7 @@ def test_landmark_files_are_loaded_asked_about_and_saved(user, logic, nodes, pai
     by_slicer = slicer.mrmlScene.GetNodeByID(slicer.modules.markups.logic().LoadMarkups(str(tmp_path / "out.mrk.json")))
     assert gap(world(by_slicer), world(logic.results.points)) < 1e-4 and brain.labels(by_slicer) == ["p0", "p1", "p2"]
     user.click_for_file("Load reference", tmp_path / "out.mrk.json")
-    assert user.reads_table("Shifts")["Error after"] == ["0.0"] * 3
+    assert user.reads_table("Shifts")["Error after (mm)"] == ["0.0"] * 3
     with user.answering("Yes") as messages:
         user.click_for_file("Save landmarks…", path)
     assert "also an input" in messages[-1] and path.read_text() == text

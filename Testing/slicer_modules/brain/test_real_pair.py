@@ -21,5 +21,5 @@ def test_the_panel_gives_the_engines_answer_on_a_real_pair(user, logic, real_dat
     user.click("Correct brain shift")
     expected = deepaction.register(mri, sweep, given).points
     assert brain.gap(brain.world(logic.results.points), expected) < 0.1
-    after = np.array(user.reads_table("Shifts")["Error after"], float)
+    after = np.array(user.reads_table("Shifts")["Error after (mm)"], float)
     assert after == pytest.approx(np.linalg.norm(expected - truth, axis=1), abs=0.15)
