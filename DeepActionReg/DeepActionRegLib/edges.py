@@ -36,7 +36,8 @@ def edge_surface(mri: Volume, sweep: Volume) -> vtk.vtkPolyData:
     ijk = vtk_to_numpy(surface.GetPoints().GetData()) - origin
     surface.GetPointData().SetScalars(numpy_to_vtk(ndimage.map_coordinates(slope, ijk.T[::-1], order=1), deep=True))
     steep.SetInputData(surface)
-    steep.SetValue(np.quantile(slope[shown], 1 - _EDGE_SHARE))
+    usual, steepest = np.quantile(slope[shown], (1 - _EDGE_SHARE, 0.99))
+    steep.SetValue(max(usual, 0.1 * steepest))  # where most is flat, noise must not count as edges
     steep.Update()
     return steep.GetOutput()
 

@@ -122,6 +122,7 @@ def look_at_arrows(ends: np.ndarray) -> None:
     for node in slicer.util.getNodesByClass("vtkMRMLCameraNode"):
         camera = node.GetCamera()
         if abs(shift @ camera.GetDirectionOfProjection()) > 0.7 * np.linalg.norm(shift):
+            camera.OrthogonalizeViewUp()
             camera.Azimuth(90)
     points = ends.reshape(-1, 3)
     views.centre_cameras(np.vstack([points - _TIP_MM, points + _TIP_MM]))

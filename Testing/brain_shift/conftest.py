@@ -14,6 +14,12 @@ def agent(pair):
     return deepaction.registration_episode(pair.mri, pair.ultrasound, pair.mri_points, device="cpu").agent
 
 
+@pytest.fixture(scope="session")
+def flair():
+    """The sample patient's other sequence."""
+    return deepaction.sample_pair(sequence="flair").mri
+
+
 @pytest.fixture
 def episode(agent):
     return deepaction.Episode(agent)

@@ -85,8 +85,7 @@ def test_a_transform_alone_needs_no_other_output(folder, capsys, option, name):
     assert capsys.readouterr().out.startswith("Error bound (95 %)")
 
 
-def test_the_command_takes_several_mris_and_its_file_leads_with_the_bound(folder, pair):
-    flair = deepaction.sample_pair(sequence="flair").mri
+def test_the_command_takes_several_mris_and_its_file_leads_with_the_bound(folder, pair, flair):
     sitk.WriteImage(flair.to_image(), folder / "flair.nii")
     assert register(folder, "--mri", "flair.nii", "--landmarks", "in.fcsv", "-o", "both.csv") == 0
     both = deepaction.register([pair.mri, flair], pair.ultrasound, pair.mri_points, device="cpu")

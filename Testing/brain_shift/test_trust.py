@@ -22,12 +22,6 @@ from deepaction.training.brain_shift.sources import read_pair
 CPU = torch.device("cpu")
 
 
-@pytest.fixture(scope="module")
-def flair():
-    """The sample patient's other sequence."""
-    return deepaction.sample_pair(sequence="flair").mri
-
-
 def with_shift_of(mm, pair, result):
     """The sample, registered after its sweep is moved back to leave this shift."""
     back = affine(offset=(mm, 0, 0)) @ np.linalg.inv(result.rigid)

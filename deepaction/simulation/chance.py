@@ -46,6 +46,16 @@ class Chance:
         return along_each_axis(self.white([*shape[:-3], *(m.shape[1] for m in matrices)]), matrices)
 
 
+class TypicalChance(Chance):
+    """Keeps to the middle fifth of every range and to the likelier outcome: an ordinary patient, not a hard one."""
+
+    def between(self, low: float, high: float) -> float:
+        return low + (high - low) * super().between(0.4, 0.6)
+
+    def happens(self, probability: float) -> bool:
+        return probability > 0.5
+
+
 def inside(signed_mm: torch.Tensor, edge_mm: float = 1.0) -> torch.Tensor:
     """The share of each voxel in which a signed distance is negative."""
     return (signed_mm * (-1 / edge_mm)).add_(0.5).clamp_(0, 1)

@@ -7,7 +7,7 @@ from deepaction.agent.brain_shift.grids import grid_positions, sample
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
 from deepaction.simulation.anatomy import anatomy_of
-from deepaction.simulation.chance import Chance
+from deepaction.simulation.chance import Chance, TypicalChance
 from deepaction.simulation.pair import Pair, simulate_pair
 
 _HALF_AXES_MM = (56, 68, 50)
@@ -15,7 +15,7 @@ _HALF_AXES_MM = (56, 68, 50)
 
 def sample_pair(seed: int = 0, sequence: str = "t1_contrast", shift_mm: float = 8.0) -> Pair:
     """`.mri`, `.ultrasound`, landmarks `.mri_points`, and their true places `.ultrasound_points`."""
-    chance = Chance(seed)
+    chance = TypicalChance(seed)
     anatomy = anatomy_of(generated_head(chance))
     return simulate_pair(anatomy, generated_pattern(chance), shift_mm, sequence, chance, mri_mm=160)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import slicer
+from scipy.spatial import KDTree
 from slicer_modules import scenes
 from slicer_modules.brain import brain_scenes as brain
 from slicer_modules.brain.brain_scenes import gap, world
@@ -43,8 +44,6 @@ def test_the_3d_view_does_not_look_along_the_arrows(user, logic, nodes, pair, en
 
 
 def test_edges_follow_the_mri_shown_and_leave_nothing_behind(user, module, logic, nodes, engine_result):
-    from scipy.spatial import KDTree
-
     user.click(CORRECT)
     counted, zoom = brain.census(), user.application.views["Red"]._node.GetFieldOfView()
     user.click("Edges")
@@ -55,11 +54,12 @@ def test_edges_follow_the_mri_shown_and_leave_nothing_behind(user, module, logic
     before = world(brain.named("DeepAction MRI edges"))
     misses = [np.median(KDTree(before).query(points)[0]) for points in (engine_result.warp.to_mri(after[::7]), after)]
     assert misses[0] < 0.5 < misses[1] and user.application.views["Red"]._node.GetFieldOfView() == zoom
-    user.click("Colour")
-    assert brain.layers() == (nodes["MRI"], nodes["Ultrasound"]) and brain.census() == counted
+    for name in "After", "Colour":
+        user.click(name)
+    assert brain.layers() == (logic.results.volume, nodes["Ultrasound"]) and brain.census() == counted
     user.click("Edges")
     module.exit()
-    assert brain.layers() == (nodes["MRI"], nodes["Ultrasound"]) and not brain.named("DeepAction MRI edges")
+    assert brain.layers() == (logic.results.volume, nodes["Ultrasound"]) and not brain.named("DeepAction MRI edges")
 
 
 def test_edges_lie_on_a_step_in_brightness(logic):
