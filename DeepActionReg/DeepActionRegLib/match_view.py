@@ -76,6 +76,6 @@ class MatchView:
 
 def _squares(volume: Volume) -> np.ndarray:
     """(K, J, I): true in every other cube of a lattice along RAS."""
-    k, j, i = np.indices(volume.array.shape, np.float32, sparse=True)
+    k, j, i = np.ix_(*(np.arange(n, dtype=np.float32) for n in volume.array.shape))
     cubes = sum(np.floor((a * i + b * j + c * k + d) / _SQUARE_MM) for a, b, c, d in volume.ijk_to_ras[:3].tolist())
     return np.asarray(cubes % 2 == 0)
