@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-BOUND_PER_MEAN = 2.0  # the error's 95th percentile over its mean; its tail is longer than a Gaussian's, of 1.75
+# The error's 95th percentile over its mean: 2.0 on simulated pairs, and a tenth more since few patients set the scale.
+BOUND_PER_MEAN = 2.2
 # By the least confidence for each. Of simulated sweeps of the wrong patient, the few that pass stay below 4.
 _STRENGTHS = {
     4: "strong: one fit stands out far above all others.",

@@ -87,7 +87,8 @@ class Evidence:
         unseen = self.modes.unexplained(self._placed(mri_points))
         # Far from the sweep, the images cannot tell a tracking error, which moves all, from a sag, which does not.
         absent = unseen / DEFORMATION_MM2 * np.linalg.norm(self.shift.mean(0))
-        variance = (calibration.real_error_scale * spread) ** 2 + 3 * unseen + absent**2
+        # A shift that is left uncorrected is small: on simulated pairs it leaves about half the fit's variance.
+        variance = (1 + self.share) / 2 * (calibration.real_error_scale * spread) ** 2 + 3 * unseen + absent**2
         on_validation = calibration.error_floor_mm + calibration.error_scale * spread
         return np.maximum(mean_error_mm(variance), on_validation)
 
