@@ -61,7 +61,7 @@ class MatchView:
             node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(volume.ijk_to_ras))
             chequered = self.mode == CHECKERBOARD
             slicer.util.updateVolumeFromArray(node, volume.array * _squares(volume) if chequered else volume.array)
-            overlay.show_only_echoes(node, volume)
+            overlay.show_only_echoes(node, volume, (0, 98))
             node.GetDisplayNode().SetInterpolate(not chequered)  # or each square would get a dark rim
         return node
 

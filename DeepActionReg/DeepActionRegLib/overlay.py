@@ -31,16 +31,16 @@ def colour(sweep: Scan) -> None:
         return
     tables = (node for node in slicer.util.getNodesByClass("vtkMRMLColorTableNode") if node.GetName() == _COLOURS)
     display.SetAndObserveColorNodeID((next(tables, None) or add_colour_ramp(_COLOURS, _RAMP, 256)).GetID())
-    show_only_echoes(sweep.node, sweep.volume)
+    show_only_echoes(sweep.node, sweep.volume, (5, 99.5))
 
 
-def show_only_echoes(node: Node, sweep: Volume) -> None:
-    """Fit the window to the echoes, and make the empty background transparent."""
+def show_only_echoes(node: Node, sweep: Volume, percentiles: tuple[float, float]) -> None:
+    """Fit the window to percentiles of the echoes, and make the empty background transparent."""
     display, sample = node.GetDisplayNode(), sweep.array[::2, ::2, ::2]
     if len(echoes := sample[sample > 0]):
         if display.GetAutoWindowLevel():  # Slicer's would count the background
             display.SetAutoWindowLevel(False)
-            display.SetWindowLevelMinMax(*np.percentile(echoes, (5, 99.5)))
+            display.SetWindowLevelMinMax(*np.percentile(echoes, percentiles))
         display.SetThreshold(float(echoes.min()), node.GetImageData().GetScalarRange()[1])
         display.ApplyThresholdOn()
 
