@@ -20,7 +20,8 @@ def edge_surface(mri: Volume, sweep: Volume) -> vtk.vtkPolyData:
     shown = (echoes > 0) & ndimage.binary_erosion(image != 0, iterations=2)
     if not shown.any() or not np.ptp(image[shown]):
         return vtk.vtkPolyData()
-    smooth = ndimage.gaussian_filter(image, _SMOOTHING_MM)
+    total, share = (ndimage.gaussian_filter(layer, _SMOOTHING_MM, output=np.float32) for layer in (image, image != 0))
+    smooth = total / (share + 1e-6)  # the end of the MRI's data is no edge
     slope = np.linalg.norm(np.gradient(smooth), axis=0) * shown
 
     grid = vtk.vtkImageData()
