@@ -39,7 +39,7 @@ class InputControls:
         self._side.connect("activated(int)", self._choose_side)
         load = {}
         for role in "Landmarks", "Reference":
-            tip = "Read a .mrk.json, .fcsv, .tag or .csv file."
+            tip = "Read a .mrk.json, .fcsv, .tag, .csv or .tsv file."
             load[role] = controls.button("Load…", tip, activity.command(partial(self._load, role)))
             load[role].objectName = f"Load {role.lower()}"
         rows = {role: controls.row(self.selectors[role], load[role]) for role in load}
@@ -87,7 +87,7 @@ class InputControls:
         self._activity.perform(lambda: setattr(self._logic.inputs, "side", list(_SIDES)[index]))
 
     def _load(self, role: str) -> None:
-        names = "Landmarks (*.json *.fcsv *.tag *.csv)"
+        names = "Landmarks (*.json *.fcsv *.tag *.csv *.tsv)"
         if not (path := qt.QFileDialog.getOpenFileName(self._side, "Load landmarks", "", names)):
             return
         colour = landmark_nodes.REFERENCE if role == "Reference" else landmark_nodes.GIVEN

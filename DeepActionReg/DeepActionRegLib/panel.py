@@ -131,5 +131,6 @@ class Panel(ModulePanel[DeepActionRegLogic]):
         self._stepping.hide()
         self._landmarks.hide()
         self._result.hide()
+        self._phantom.hide()
         self._hidden.set()
         self._drawing.hide(self._logic.parameters)

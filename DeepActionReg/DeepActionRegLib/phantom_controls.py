@@ -62,6 +62,10 @@ class PhantomControls:
             else "Lays a labelled phantom or atlas on a patient's abdomen."
         )
 
+    def hide(self) -> None:
+        """Outside the module, the views show what the eyes in Data say."""
+        self._hidden.release()
+
     def _choose_phantom(self, node: Node | None) -> None:
         self._activity.perform(lambda: self._logic.phantom.choose_phantom(node))
 

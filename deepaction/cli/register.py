@@ -36,7 +36,7 @@ def add_parser(subparsers: Subparsers) -> None:
         "--series", nargs="+", action="extend", help="for each MRI, which DICOM series or 4D volume, by its number"
     )
     parser.add_argument("--us", type=Path, required=True, metavar="FILE", help="the tracked 3D sweep, 0 outside it")
-    parser.add_argument("--landmarks", type=Path, metavar="FILE", help=".mrk.json, .fcsv, .tag or .csv")
+    parser.add_argument("--landmarks", type=Path, metavar="FILE", help=".mrk.json, .fcsv, .tag, .csv or .tsv")
     parser.add_argument("--landmarks-on", choices=("mri", "ultrasound"), default="mri", help="default: mri")
     parser.add_argument("--coordinates", type=str.upper, choices=("RAS", "LPS"), help="for a CSV that does not say")
     parser.add_argument(

@@ -107,6 +107,12 @@ class HiddenSegmentations:
             self._hidden.setdefault(node, HiddenSegments()).set(node, segment_ids, segment_ids)
             self._update()
 
+    def release(self) -> None:
+        for segments in self._hidden.values():
+            segments.set()
+        self._hidden = {}
+        self._update()
+
     def _update(self) -> None:
         scene, before = slicer.mrmlScene, self._hidden
         present = [] if scene.IsClosing() else filter(scene.IsNodePresent, before)

@@ -68,6 +68,14 @@ def seen(user, node):
     return user.sees(partial(node.GetDisplayNode().SetSegmentVisibility, "ID Liver"), "Red")
 
 
+def test_the_phantom_shows_again_outside_the_module(user, module, demo):
+    source, _ = choose(user, demo)
+    user.click(WARP)
+    assert not seen(user, source)
+    module.exit()
+    assert seen(user, source)
+
+
 def test_the_phantom_and_earlier_results_make_way_in_the_views_alone(user, logic, demo):
     source, _ = choose(user, demo)
     assert seen(user, source)
