@@ -5,7 +5,7 @@ from typing import Any
 
 from deepaction.errors import InputError, NoMatch, OrganNotFound
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that Slicer's start-up and `--help` do not wait for torch.
 _HOMES = {

@@ -96,6 +96,28 @@ def test_other_scans_and_a_second_batch_at_once_are_refused(cohort, scans, capsy
     assert "Another batch" in capsys.readouterr().err
 
 
+def test_a_folder_of_an_earlier_version_keeps_its_results_and_says_who_made_them(scans, tmp_path, capsys):
+    folder, output = scans(2), tmp_path / "out"
+    batch(folder, output)
+    kept, lost = (output / row["segmentation"] for row in table(output))
+    lost.unlink()
+    before, settings = written(output)[kept], output / "deepaction-batch.json"
+
+    def begun_by(version):
+        begun = json.loads(settings.read_text())
+        begun["settings"] |= {"version": version, "model ct_liver": "another"}
+        settings.write_text(json.dumps(begun))
+
+    begun_by("0.1.0")
+    assert batch(folder, output, "--beta", "8") == 2
+    assert batch(folder, output) == 0
+    assert [row["message"] for row in table(output)] == ["Made by DeepAction 0.1.0.", ""]
+    assert written(output)[kept] == before and lost.exists()
+    begun_by("99.0")
+    assert batch(folder, output) == 2
+    assert "version" in capsys.readouterr().err
+
+
 def test_a_changed_model_is_refused(scans, tmp_path, capsys):
     folder, model = scans(1), shutil.copy(model_path("ct_liver"), tmp_path / "own.npz")
     assert batch(folder, tmp_path / "out", "--model", model) == 0

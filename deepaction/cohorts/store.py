@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from deepaction.files.output import new_folder, write_json
 from deepaction.schema import build
 
 SETTINGS_FILE = "deepaction-batch.json"  # also marks the folder, so that no batch takes its labelmaps for scans
+_MADE_BY = "Made by DeepAction"
 TABLE, PAGE, RESULTS, _PROGRESS, _SUPERSEDED = "volumes.csv", "index.html", "segmentations", "progress", "superseded"
 
 
@@ -43,7 +45,7 @@ class Store:
             if taken and not (self.folder / SETTINGS_FILE).exists():
                 raise InputError(f"{self.folder} already holds {taken[0]}, which no batch made: choose another folder.")
             if RESULTS in taken or _PROGRESS in taken:  # a run that got nowhere binds no later one
-                self._require_same(places, settings)
+                self._resume(places, settings)
             write_json(self.folder / SETTINGS_FILE, {"scans": places, "settings": settings})
             for pattern in ("", f"{RESULTS}/", f"{_PROGRESS}/"):  # what a killed run was writing
                 for scratch in self.folder.glob(pattern + ".deepaction-*"):
@@ -91,12 +93,16 @@ class Store:
                 f"The results would lie among the scans: give another folder, such as {scans / 'results'}."
             )
 
-    def _require_same(self, places: list[str | None], settings: dict[str, Any]) -> None:
+    def _resume(self, places: list[str | None], settings: dict[str, Any]) -> None:
+        """The settings must be the same. After an update, the version and the shipped models may differ."""
         path = self.folder / SETTINGS_FILE
         try:
             begun = json.loads(path.read_bytes())
             same_scans = any(old and old == new for old, new in zip(begun["scans"], places, strict=True))
-            changes = differences(begun["settings"], settings)
+            before, version = begun["settings"], begun["settings"]["version"]
+            is_updated = _numbers(version) < _numbers(settings["version"])
+            updated = {key: new for key, new in settings.items() if is_updated and not key.startswith("--")}
+            changes = differences(before | updated, settings)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"Cannot resume: {path} is damaged. Choose another output folder.") from error
         if not same_scans:
@@ -105,6 +111,20 @@ class Store:
             raise InputError(
                 f"{self.folder} was begun with other settings: {changes}. Use the same, or another output folder."
             )
+        if is_updated:
+            self._mark_as_made_by(version)
+
+    def _mark_as_made_by(self, version: str) -> None:
+        """So that the table shows which rows come from other models."""
+        for path in (self.folder / _PROGRESS).glob("*.json"):
+            with suppress(ValueError):  # a damaged record is done again
+                row = build(Row, json.loads(path.read_bytes()))
+                if not row.message.startswith(_MADE_BY):
+                    self.record(replace(row, message=f"{_MADE_BY} {version}. {row.message}".strip()))
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> str:
