@@ -30,6 +30,11 @@ def spoken(organ: str) -> str:
     return str(organ).replace("_", " ")
 
 
+def opposite(organ: str) -> str:
+    """The organ on the other side, or itself if its name has no side."""
+    return "_".join({"left": "right", "right": "left"}.get(word, word) for word in organ.split("_"))
+
+
 def title_of(organ: str) -> str:
     return spoken(organ).capitalize()
 

@@ -16,7 +16,7 @@ from deepaction.slicer_support.runner import Case
 from deepaction.slicer_support.scan import Scan
 from deepaction.slicer_support.stepping_logic import RESUMED
 from DeepActionSegLib import corrections, one_click, segment_writer
-from DeepActionSegLib.organ_episodes import CHECK_SIZE, OrganEpisodes
+from DeepActionSegLib.organ_episodes import OrganEpisodes
 from DeepActionSegLib.organ_segment import OrganSegment
 from DeepActionSegLib.origin import Origin, require_same_meshes
 from DeepActionSegLib.segment_writer import AskAboutEdits, Edits
@@ -84,8 +84,6 @@ class DeepActionSegLogic(OrganEpisodes):
 
         self.tidy()
         self._begin(Scan.shown_by(self.volume), work, None)
-        if where is None:  # to place it by hand is to vouch for the scan
-            self.parameters.set(CHECK_SIZE, True)
         if self.points is None and (earlier := self.result):
             self._set_points(earlier.corrections)
 
@@ -133,11 +131,9 @@ class DeepActionSegLogic(OrganEpisodes):
             raise
 
     def deliver(self) -> None:
-        refused, scan, check_size = self._follow_points(), self.scan, self.parameters.get(CHECK_SIZE)
+        refused, scan = self._follow_points(), self.scan
 
         def work(episode: Episode, progress: Progress) -> "Segmentation":
-            if check_size:
-                one_click.require_likely_size(episode)
             return one_click.fill([episode], progress)
 
         self._write(scan, self.compute(self.case(), self.history.steps, work))

@@ -17,7 +17,7 @@ from deepaction.slicer_support.stepping_logic import run_episode
 from DeepActionSegLib import corrections
 
 if TYPE_CHECKING:
-    from deepaction.agent.scan_agent import ScanAgent
+    from deepaction.segmentation.scan_agent import ScanAgent
     from deepaction.tasks.segment import Segmentation
 
 
@@ -34,7 +34,7 @@ class Outcome:
 def episodes_for(
     scan: Volume, organs: Sequence[str], model: str | None, device: Any, settings: Mapping[str, Any]
 ) -> list[Episode]:
-    """They share one survey of the scan. `settings` are those that differ from each model's own."""
+    """They share one run of the detector. `settings` are those that differ from each model's own."""
     from deepaction.tasks.model_choice import agents_for  # imports torch
     from deepaction.tasks.segment import episode_of
 
@@ -67,13 +67,6 @@ def run(episodes: Sequence[Episode], points: Mapping[str, np.ndarray], progress:
         outcome.error = reason
     outcome.not_found = [organ for organ in by_organ if outcome.found is None or organ not in outcome.found.organs]
     return outcome
-
-
-def require_likely_size(episode: Episode) -> None:
-    """Raises where `run` would have: the size of the finished mesh may show that the scan's spacing is lost."""
-    from deepaction.tasks.segment import run_each
-
-    run_each([episode.agent], lambda _agent: episode)
 
 
 def place(episode: Episode, progress: Progress, where: Any = None) -> None:

@@ -17,8 +17,7 @@ from DeepActionSegLib import alignment, corrections, records, segment_writer
 from DeepActionSegLib.organ_segment import OrganSegment, segmentation_holding
 from DeepActionSegLib.shelf import Shelf, Shelved
 
-CHECK_SIZE = "CheckSize"  # set for an episode that the locator placed, outside the one click
-_OF_THE_EPISODE = "EndReason", "RecordedSettings", "EpisodeModel", CHECK_SIZE  # they go to the shelf with it
+_OF_THE_EPISODE = "EndReason", "RecordedSettings", "EpisodeModel"  # they go to the shelf with it
 
 
 class OrganEpisodes(SteppingLogic):

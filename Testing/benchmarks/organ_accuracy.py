@@ -32,7 +32,7 @@ def accuracy(group):
 
 
 def painted_out(one, organ, filling, rng):
-    """At the scan's own resolution, and so unlike what the locator was trained on."""
+    """At the scan's own resolution, and so unlike what the detector was trained on."""
     inside = one.mask(organ).array > 0
     near, wide = (ndimage.maximum_filter(inside, 1 + 2 * np.round(mm / one.scan.spacing[::-1])) for mm in (2.5, 12))
     values = one.scan.array.astype(np.float32)

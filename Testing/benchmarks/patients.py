@@ -22,7 +22,7 @@ from deepaction.training.recipe import load_recipe
 @dataclass
 class Labelled:
     name: str
-    scan: Volume  # without its modality, so that the locator must tell
+    scan: Volume  # without its modality, so that the detector must tell
     labels: Volume
 
     @property

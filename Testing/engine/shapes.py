@@ -6,6 +6,7 @@ from scipy.spatial.transform import Rotation
 from deepaction.geometry.icosphere import icosphere
 from deepaction.geometry.masks import overlap
 from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
 
@@ -40,3 +41,15 @@ def reordered(volume, seed):
     flips = affine(np.diag(np.where(flipped, -1, 1)), flipped * (volume.size - 1))
     array = np.flip(volume.array.T, tuple(np.flatnonzero(flipped))).transpose(order).T
     return Volume(np.ascontiguousarray(array), (volume.ijk_to_ras @ flips)[:, [*order, 3]])
+
+
+GRID = Volume(np.zeros((36, 44, 48)), affine(np.diag([3, 3, 4]), (-70, -65, -70)))
+
+
+def bean(seed):
+    """A scan of a bright ellipsoid, and its mask."""
+    rng = np.random.default_rng(seed)
+    mask = on_grid(rasterise(ellipsoid(rng.uniform(0.85, 1.15, 3) * (40, 30, 25), rng.normal(0, 5, 3)), GRID), GRID)
+    return Volume(
+        (mask.array * 200.0 - 80 + rng.normal(0, 8, mask.array.shape)).astype(np.int16), GRID.ijk_to_ras
+    ), mask

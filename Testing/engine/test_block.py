@@ -9,8 +9,8 @@ import deepaction
 from deepaction import Volume
 from deepaction.agent.architecture import LevelSpec
 from deepaction.agent.block import Block
-from deepaction.agent.scan_view import ScanView
 from deepaction.geometry.transform import affine
+from deepaction.segmentation.scan_view import ScanView
 
 SPEC = LevelSpec(2, 1, (-10, 0, 10), 8, 1)
 
@@ -48,10 +48,10 @@ def test_slices_are_read_no_finer_than_the_level_asks_however_the_scan_is_stored
 
 
 def test_a_view_follows_a_mesh_that_leaves_its_block(demo):
-    survey = deepaction.segmentation_episode(demo[0], device="cpu").agent.survey
-    view, whole = ScanView(survey), survey.greys.cut(demo[0], SPEC.spacing_mm)
+    detected = deepaction.segmentation_episode(demo[0], device="cpu").agent.detected
+    view, whole = ScanView(detected), detected.greys.cut(demo[0], SPEC.spacing_mm)
     for centre in (60, 20, 40), (-70, -30, -40), (0, 0, 900):
         points = torch.tensor(centre) + 3 * noise(40, 3)
         seen = view.sample(points, points.numpy(), SPEC)[0].numpy()
         assert seen == pytest.approx(whole.sample(points).numpy(), abs=0.5, nan_ok=True)
-    assert not survey.whole_blocks
+    assert not detected.whole_blocks

@@ -10,11 +10,13 @@ from torch.utils._pytree import tree_leaves
 
 import deepaction
 from deepaction.agent.episode import Pin
-from deepaction.agent.model import load_model
-from deepaction.agent.scan_agent import ScanAgent
-from deepaction.agent.survey import Survey
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.transform import affine
+from deepaction.segmentation.detected_scan import DetectedScan
+from deepaction.segmentation.detector import detector_input
+from deepaction.segmentation.model import load_model
+from deepaction.segmentation.pose import Pose
+from deepaction.segmentation.scan_agent import ScanAgent
 
 META = torch.device("meta")
 
@@ -36,11 +38,15 @@ def test_the_guard_catches_a_tensor_on_the_wrong_device():
 def test_no_tensor_is_made_on_the_wrong_device(demo):
     """The meta device stands in for a GPU: it has shapes but no numbers."""
     model, cpu_agent = load_model("ct_liver", META), deepaction.segmentation_episode(demo[0], device="cpu").agent
-    agent, coarse = ScanAgent(model, "liver", Survey(model, demo[0])), cpu_agent.start(affine())
+    agent, coarse = ScanAgent(model, "liver", DetectedScan(model, demo[0])), cpu_agent.start(affine())
     pinned = replace(cpu_agent.refine(coarse), pins=(Pin(0, (1.0, 2.0, 3.0)),))
+    agent.detected.pose = Pose()
     with OneDevice():
+        block = agent.detected.greys.cut(demo[0], 6, device=META)
+        grids = affine(4 * np.eye(3)), affine(4 * np.eye(3)[[1, 2, 0]])
+        images = torch.stack([block.resampled(grid, np.array([16, 20, 24])) for grid in grids])
         outputs = [
-            *model.locator.search(agent.survey.greys.cut(demo[0], 6, device=META)),
+            *model.detector(detector_input(images, model.spec.window)),
             *agent.think(coarse, 8),
             *agent.think(pinned, 8),
         ]

@@ -10,7 +10,6 @@ from PIL import Image
 from vtk.util.numpy_support import vtk_to_numpy
 
 from deepaction import InputError, Volume
-from deepaction.agent.model import load_model
 from deepaction.files.dataset import find_cases, label_values
 from deepaction.files.images import read_volume, write_image, writing_notices
 from deepaction.files.meshes import write_mesh
@@ -20,6 +19,7 @@ from deepaction.geometry.masks import labelmap_of
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.transform import affine
+from deepaction.segmentation.model import load_model
 
 CPU = torch.device("cpu")
 ENDINGS = [".nii", ".nii.gz", ".nrrd", ".mha"]

@@ -39,7 +39,7 @@ def test_the_scan_chooses_the_model_and_all_four_organs_are_found(demo, mri, lab
         assert result.organs[name].volume_ml == pytest.approx((labelmap.array == organ.label).sum() * labels.voxel_ml)
 
 
-def test_the_header_chooses_before_the_locator_and_the_user_before_both(demo):
+def test_the_header_chooses_before_the_detector_and_the_user_before_both(demo):
     called_mri = replace(demo[0], modality="MR")
     assert deepaction.segmentation_episode(called_mri).agent.model.card["name"] == "Multi-modal"
     assert deepaction.segmentation_episode(called_mri, modality="ct").agent.model.card["name"] == "CT liver"
@@ -105,13 +105,3 @@ def test_the_laplacian_of_gaussian_keeps_edges_and_nothing_else():
     profile = filtered(Block.cut(scan, 1, WINDOW), WINDOW, "laplacian").values[4, 5].numpy() - 75
     assert profile[[2, 27]] == pytest.approx(0, abs=0.01)
     assert profile[12] == pytest.approx(-profile[17]) and profile[12] > 30
-
-
-@pytest.mark.parametrize("miss_mm", [(35, 5, -65), (0, 70, 20)], ids=["on the kidney", "in front"])
-def test_trials_find_an_organ_that_the_locator_misses_and_pass_over_its_neighbours(demo, labels, miss_mm):
-    episode = deepaction.segmentation_episode(demo[0], "spleen")
-    findings = episode.agent.survey.findings
-    findings.centres[1] += miss_mm
-    findings.present[1] = 0.2
-    episode.run()
-    assert dice(deepaction.Segmentation.from_episodes([episode]).organs["spleen"].mask, organ_mask(labels, (2,))) > 80

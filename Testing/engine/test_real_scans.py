@@ -33,12 +33,9 @@ def test_a_full_range_scan_that_cuts_the_liver_is_partial(real_data):
 def test_the_other_organs_and_mri_keep_their_accuracy(real_data, folder, model, least):
     scores = defaultdict(list)
     rows = list(evaluate(real_data / folder / "test", [*ORGANS] if least else ["liver"], model=model))
-    # In one MRI the locator is far off the spleen, and rounding decides whether the trials reach it.
-    astray = [row for row in rows if row.scores and row.scores.dice < 50]
-    assert {(row.case, row.organ) for row in astray} <= {("chaos_08_t1out", "spleen")}
-    assert all("check this" in row.note for row in astray)
     for row in rows:
-        scores[row.organ] += [row.scores.dice] if row.scores and row not in astray else []
+        scores[row.organ] += [row.scores.dice] if row.scores else []
+    assert min(map(min, scores.values())) > 70
     assert all(np.mean(scores[organ]) > dice for organ, dice in zip(ORGANS, (93.5, *(least or ())), strict=False))
 
 

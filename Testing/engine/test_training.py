@@ -5,16 +5,17 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from engine.shapes import ellipsoid, on_grid
+from engine.shapes import GRID, bean, ellipsoid
+from scipy import ndimage
 
 import deepaction
 from deepaction import InputError, Volume
 from deepaction.agent.block import CPU
-from deepaction.agent.model import load_model
 from deepaction.agent.networks import Value
 from deepaction.agent.preprocessing import Greys
 from deepaction.cli import main
@@ -24,10 +25,12 @@ from deepaction.geometry.icosphere import icosphere
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise
-from deepaction.geometry.transform import affine
 from deepaction.schema import build
-from deepaction.training import run
+from deepaction.segmentation.detector import halved
+from deepaction.segmentation.model import load_model
+from deepaction.training import progress, run
 from deepaction.training.ddpg import Experience, value_loss
+from deepaction.training.detector.samples import Samples
 from deepaction.training.distortion import Distortion
 from deepaction.training.hard_cases import FAULTS, HardCases
 from deepaction.training.patient import Patient
@@ -39,7 +42,6 @@ from deepaction.training.truth import truth_of
 from experiments.agents import Laboratory, agent_dice
 
 SHIPPED = ["ct_liver", "ct_spleen_kidneys", "multimodal"]
-GRID = Volume(np.zeros((36, 44, 48)), affine(np.diag([3, 3, 4]), (-70, -65, -70)))
 RECIPE = """
 task = "segment"
 organs = ["bean"]
@@ -49,8 +51,7 @@ template_rounds = 1
 calibration_cases = 3
 labels = { bean = [5] }
 settings = { beta = 8, q_min = 0.02, t_max = 10 }
-locator = { steps = 60, network = { width = 32, blocks = 1 } }
-inspector = { steps = 10, scans = 4 }
+detector = { steps = 100, batch = 1, learning_rate = 0.01, calibration_samples = 20, network = { width = 8 } }
 
 [[levels]]
 network = { subdivisions = 2, voxel_mm = 3, profile_mm = [-30, -15, -8, -4, 0, 4, 8, 15, 30], width = 24, blocks = 1, handover = 0.8 }
@@ -62,15 +63,6 @@ network = { subdivisions = 3, voxel_mm = 3, profile_mm = [-8, -4, -2, 0, 2, 4, 8
 actor = { steps = 30, batch = 2, episode_steps = 2 }
 value = { steps = 30 }
 """  # noqa: E501
-
-
-def bean(seed):
-    """A scan of a bright ellipsoid, and its mask."""
-    rng = np.random.default_rng(seed)
-    mask = on_grid(rasterise(ellipsoid(rng.uniform(0.85, 1.15, 3) * (40, 30, 25), rng.normal(0, 5, 3)), GRID), GRID)
-    return Volume(
-        (mask.array * 200.0 - 80 + rng.normal(0, 8, mask.array.shape)).astype(np.int16), GRID.ijk_to_ras
-    ), mask
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +78,9 @@ def data(tmp_path_factory):
 
 def shortened(recipe, steps):
     recipe.update(organs=["bean"], labels={"bean": [5]}, template_rounds=1, calibration_cases=2)
-    recipe["inspector"] = {"steps": steps, "scans": 2, "removable": ["bean"]}
+    recipe["detector"] |= {"batch": 1, "removable": ["bean"], "calibration_samples": 3}
     for stage in (
-        recipe["locator"],
+        recipe["detector"],
         *(table for level in recipe["levels"] for name, table in level.items() if name != "network"),
     ):
         stage["steps"] = steps
@@ -106,11 +98,12 @@ def test_a_new_organ_is_learnt_from_a_recipe_and_labels(data, tmp_path):
     assert dice(rasterise(start, scan), mask) < 70
     assert dice(result.mask, mask) > 90
     assert result.label == 5
+    assert dice(deepaction.segment(scan, model=model).organs["bean"].mask, mask) > 90
 
     assert episode.agent.model.card["training_patients"] == ["p0", "p1", "p2"]
     with (tmp_path / "bean.checkpoints" / "curve.csv").open() as file:
         stages = [row["stage"] for row in csv.DictReader(file)]
-    assert stages == ["level 1 actor", "level 1 value", "level 2 actor", "level 2 value", "locator", "inspector"]
+    assert stages == ["level 1 actor", "level 1 value", "level 2 actor", "level 2 value", "detector"]
 
 
 def test_an_interrupted_run_resumes_to_the_very_same_model(data, tmp_path, monkeypatch):
@@ -133,7 +126,72 @@ def test_an_interrupted_run_resumes_to_the_very_same_model(data, tmp_path, monke
     train_segmentation(recipe, [data], tmp_path / "resumed.npz", "cpu")
     whole, resumed = (read_model(tmp_path / name, "segment")[1] for name in ("whole.npz", "resumed.npz"))
     assert all(np.array_equal(whole[name], resumed[name]) for name in whole)
-    assert len(calls) <= 6 * 6 + 2 * 3
+    assert len(calls) <= 5 * 6 + 2 * 3
+
+
+def test_ctrl_c_says_how_to_resume(data, tmp_path, monkeypatch, capsys):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(run, "_descend", interrupt)
+    assert main(["train", str(data / "recipe.toml"), "--data", str(data), "-o", str(tmp_path / "m.npz")]) == 130
+    assert f"checkpoint in {tmp_path / 'm.checkpoints'}, run the same command" in capsys.readouterr().err
+
+
+def test_progress_and_the_time_left_show_from_the_first_seconds(monkeypatch, caplog):
+    now = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    with caplog.at_level("INFO", "deepaction"):
+        for _ in progress.Progress("detector", 1000).over(range(40)):
+            now[0] += 1
+    assert caplog.messages == ["detector: 2 of 1000; 17 min left", "detector: 32 of 1000; 16 min left"]
+
+
+def test_a_model_of_format_1_gets_a_detector_from_its_old_recipe_and_keeps_its_agents(data, tmp_path):
+    tables = 'locator = { steps = 2, network = { width = 32 } }\ninspector = { steps = 9, removable = ["bean"] }'
+    (tmp_path / "old.toml").write_text(re.sub("detector = .*", tables, RECIPE))
+    recipe = build(SegmentRecipe, load_recipe(tmp_path / "old.toml"))
+    assert (recipe.detector.steps, recipe.detector.removable) == (2, ("bean",))
+
+    old, recipe = Path(__file__).with_name("format_1_bean.npz"), replace(recipe, validation=("none",))
+    train_segmentation(recipe, [data], tmp_path / "new.npz", "cpu", agents=old)
+    before, after = (read_model(path, "segment")[1] for path in (old, tmp_path / "new.npz"))
+    kept = [name for name in after if not name.startswith("detector.")]
+    assert "templates" in kept and "detector.stem.weight" in after
+    assert all(np.array_equal(before[name], after[name]) for name in kept)
+    with pytest.raises(InputError, match="agents to keep differ"):
+        train_segmentation(recipe, [data], tmp_path / "new.npz", "cpu", agents="ct_liver")
+
+
+def test_only_scans_that_are_said_to_lack_an_organ_teach_its_absence(data, tmp_path):
+    for name in "without", "unlabelled":
+        write_image(bean(5)[0].to_image(), tmp_path / f"other/images/{name}.nii.gz")
+        write_image(bean(5)[1].to_image() * 0, tmp_path / f"other/labels/{name}.nii.gz")
+    (tmp_path / "other/dataset.json").write_text('{"labels": {"bean": 5}, "absent": {"without": ["bean"]}}')
+    recipe = shortened(load_recipe(data / "recipe.toml"), 1)
+    recipe = replace(recipe, detector=replace(recipe.detector, held_out=("p0",)))
+    card = train_segmentation(recipe, [data, tmp_path / "other"], tmp_path / "m.npz", "cpu").card
+    assert card["training_patients"] == ["p0", "p1", "p2"] and card["calibration_patients"] == ["p0"]
+    assert card["detector"]["training_patients"] == ["p1", "p2", "without"]
+
+
+def test_a_detector_sample_has_its_organ_and_axes_where_its_targets_say(data):
+    scan, mask = bean(0)
+    scan.array[:, :, -6:] = 275  # a wall on the patient's right
+    patient, rng = Patient("p", scan, Greys((-125, 275)), {"bean": mask}), np.random.default_rng(0)
+    recipe = shortened(load_recipe(data / "recipe.toml"), 1)
+    samples = Samples(replace(recipe, detector=replace(recipe.detector, removable=(), synthetic_mri=0)), [patient])
+    drawn = [samples.draw((56, 68, 88), rng) for _ in range(40)]
+    usable = [one for one in drawn if one.organs.sum() > 20 and one.cut == 0]
+    assert len(usable) > 20 and any(one.axes[0, 0] < -0.5 for one in usable)
+    for one in usable:
+        brightness, organ = halved(one.image[None])[0, ..., 0].numpy(), one.organs[..., 0].numpy()
+        centre = np.array(ndimage.center_of_mass(organ))
+        assert 512 * organ.sum() == pytest.approx(float(one.log_size.exp() ** 3), rel=0.5)
+        assert one.to_centre[tuple((centre / 2).astype(int))].norm() < 25
+        wall = np.array(ndimage.center_of_mass((brightness > 1) & ~ndimage.binary_dilation(organ > 0.01)))
+        towards = (wall - centre)[::-1]
+        assert towards @ one.axes[:, 0].numpy() > 0.6 * np.linalg.norm(towards)
 
 
 @pytest.mark.parametrize("name", [*SHIPPED, "paper_ct_liver"])

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from deepaction.agent.episode import Episode
-from deepaction.agent.scan_agent import ScanAgent
-from deepaction.agent.survey import Survey
 from deepaction.files.dataset import find_cases
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise
 from deepaction.schema import build
+from deepaction.segmentation.scan_agent import ScanAgent
 from deepaction.training.recipe import load_recipe
 from deepaction.training.run import Run
 from deepaction.training.segment_recipe import SegmentRecipe
 from deepaction.training.segment_training import SegmentTraining
+from deepaction.training.validation import upright
 
 FOLDS, STARTS, START_RANGE_MM = 3, 3, 40
 
@@ -40,7 +40,7 @@ class Laboratory:
         return Run(self.output / "checkpoints", seed=0)
 
     def train(self, recipe, held_out):
-        """The agent alone: as in the paper, it is started near the liver and needs no locator."""
+        """The agent alone: as in the paper, it is started near the liver and needs no detector."""
         recipe = replace(recipe, validation=held_out, train_on_validation=False)
         training = SegmentTraining(recipe, [self.data], self.run(), "cpu")
         unseen, training.validation = training.validation, []
@@ -77,7 +77,7 @@ def the_papers():
 
 def placed_episodes(model, patient):
     """From the same random starts for every model."""
-    agent = ScanAgent(model, "liver", Survey(model, patient.scan, "CT"))
+    agent = ScanAgent(model, "liver", upright(model, patient))
     rng = np.random.default_rng(list(patient.name.encode()))
     for offset in rng.uniform(-START_RANGE_MM, START_RANGE_MM, (STARTS, 3)):
         episode = Episode(agent)

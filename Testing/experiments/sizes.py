@@ -6,10 +6,10 @@ from torch.utils.flop_counter import FlopCounterMode
 import deepaction
 from benchmarks.reference_scan import reference_scan
 from benchmarks.tables import table
-from deepaction.agent.mesh_agent import MeshAgent
-from deepaction.agent.model import Model
-from deepaction.agent.scan_view import ScanView
 from deepaction.geometry.transform import affine
+from deepaction.segmentation.mesh_agent import MeshAgent
+from deepaction.segmentation.model import Model
+from deepaction.segmentation.scan_view import ScanView
 from experiments.agents import ours, the_papers
 from experiments.unet import VOXEL_MM, network
 
@@ -21,7 +21,7 @@ def sizes(laboratory):
     shipped = deepaction.segmentation_episode(scan, device="cpu").agent
     rows = [
         (
-            "`ct_liver`, with locator and inspector: the reference scan, whole",
+            "`ct_liver`, with the detector: the reference scan, whole",
             shipped.model,
             lambda: deepaction.segment(scan, device="cpu"),
         )
@@ -32,7 +32,7 @@ def sizes(laboratory):
         "The paper's": Model(the_papers().model_spec),
     }
     for name, model in models.items():
-        agent, state = MeshAgent(model, "liver", ScanView(shipped.survey)), shipped.start(affine())
+        agent, state = MeshAgent(model, "liver", ScanView(shipped.detected)), shipped.start(affine())
         for level in model.levels:
             rows.append(
                 (f"{name}: a step of {len(state.points):,} vertices", level, lambda a=agent, s=state: a.think(s, 1))

@@ -17,7 +17,7 @@ from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
 from deepaction.training.appearance import vary_organ, vary_scanner
 from deepaction.training.distortion import random_linear, tensor
-from deepaction.training.run import log
+from deepaction.training.progress import log
 from deepaction.training.segment_recipe import Augmentation
 from experiments.agents import START_RANGE_MM
 

@@ -6,11 +6,12 @@ import SimpleITK as sitk
 from phantoms.generated import AORTA, LABELS, STOMACH, dice_of, patient, phantom, to_patient
 
 import deepaction
-from deepaction.agent.survey import Survey
 from deepaction.cli import main
 from deepaction.files.images import read_volume, write_image
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
+from deepaction.segmentation.detected_scan import DetectedScan
+from deepaction.segmentation.detection import OrganDetection
 from deepaction.tasks.phantom import organs_of
 
 
@@ -50,8 +51,8 @@ def test_a_liver_that_the_scan_and_the_phantom_cut_off_is_flagged(demo):
 
 
 def test_an_organ_that_is_not_found_is_carried_along_and_reported(demo, monkeypatch):
-    sighting = Survey.sighting
-    monkeypatch.setattr(Survey, "sighting", lambda self, name: (None, 0) if name == "spleen" else sighting(self, name))
+    real, absent = DetectedScan.detection_of, OrganDetection(0.0, np.zeros(3))
+    monkeypatch.setattr(DetectedScan, "detection_of", lambda self, x: absent if x == "spleen" else real(self, x))
     result = deepaction.warp(phantom(), demo[0], {"spleen": 2, "left_kidney": 4})
     assert result.not_found == ("spleen",) and [*result.organs] == ["left_kidney"] and 2 in result.labels.array
     assert any("No spleen was found" in notice for notice in result.notices)

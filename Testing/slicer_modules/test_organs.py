@@ -6,9 +6,10 @@ import slicer
 from slicer_modules import scenes
 
 import deepaction
-from deepaction.agent.survey import Survey
 from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, read_model, write_model
 from deepaction.organs import ORGANS
+from deepaction.segmentation.detected_scan import DetectedScan
+from deepaction.segmentation.detection import OrganDetection
 from deepaction.tasks.demo_scan import demo_scan
 
 TITLES = [organ.title for organ in ORGANS.values()]
@@ -22,11 +23,9 @@ def four(demo):
 
 @pytest.fixture
 def remove_organ(monkeypatch):
-    """Makes the locator miss an organ, as after surgery."""
-    sighting, removed = Survey.sighting, []
-    monkeypatch.setattr(
-        Survey, "sighting", lambda self, organ: (None, 0) if organ in removed else sighting(self, organ)
-    )
+    """Makes the detector miss an organ, as after surgery."""
+    real, absent, removed = DetectedScan.detection_of, OrganDetection(0.0, np.zeros(3)), []
+    monkeypatch.setattr(DetectedScan, "detection_of", lambda self, x: absent if x in removed else real(self, x))
     return removed
 
 
@@ -48,9 +47,9 @@ def inside(organ, towards):
     return (nearest + vertices.mean(axis=0)) / 2
 
 
-def test_ticked_organs_are_the_engines_and_share_one_survey(user, module, demo, four, monkeypatch):
-    surveys, make = [], Survey.__init__
-    monkeypatch.setattr(Survey, "__init__", lambda *arguments: surveys.append(make(*arguments)))
+def test_ticked_organs_are_the_engines_and_share_one_detection(user, module, demo, four, monkeypatch):
+    made, make = [], DetectedScan.__init__
+    monkeypatch.setattr(DetectedScan, "__init__", lambda *arguments: made.append(make(*arguments)))
     user.settle()
     assert [user.find(title).isChecked() for title in TITLES] == [True, False, False, False]
     assert not user.find("Organ").isVisible()
@@ -62,7 +61,7 @@ def test_ticked_organs_are_the_engines_and_share_one_survey(user, module, demo, 
         user.click(title)
     user.click("Segment 4 organs")
 
-    assert len(surveys) == 1 and scenes.names(module.logic.output) == TITLES
+    assert len(made) == 1 and scenes.names(module.logic.output) == TITLES
     for (name, organ), line in zip(four.organs.items(), user.reads("Result").splitlines(), strict=True):
         found = scenes.voxels(module.logic.output, module.logic.volume, ORGANS[name].title)
         assert np.array_equal(found, scenes.on_grid(organ.mask, demo))

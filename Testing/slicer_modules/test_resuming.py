@@ -35,13 +35,13 @@ def test_add_points_leaves_an_accepted_step_as_it_is(user, module, volume, inter
     assert np.array_equal(scenes.voxels(logic.output, volume), accepted)
 
 
-def test_a_hand_placed_result_is_corrected_after_reopening_without_the_locator(
+def test_a_hand_placed_result_is_corrected_after_reopening_without_the_detector(
     user, module, engine_result, tmp_path, monkeypatch
 ):
     def find_nothing(_agent):
         raise deepaction.OrganNotFound("No liver found in the scan.")
 
-    monkeypatch.setattr("deepaction.agent.scan_agent.ScanAgent.locate", find_nothing)
+    monkeypatch.setattr("deepaction.segmentation.scan_agent.ScanAgent.locate", find_nothing)
     logic = module.logic
     logic.place(engine_result.mesh.vertices.mean(axis=0) + 10)
     logic.run_to_end()

@@ -8,7 +8,7 @@ import slicer
 from slicer_modules import scenes
 
 import deepaction
-from deepaction.agent.survey import Survey
+from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.tasks.organ_result import OrganResult
 
 
@@ -80,7 +80,7 @@ def test_flags_come_and_go_in_a_name_that_the_user_has_changed(user, module, mon
 
 
 def test_the_engines_notices_are_shown_and_saved(user, module, monkeypatch, tmp_path):
-    monkeypatch.setattr(Survey, "notices", ("One thing | was assumed; take care.",))
+    monkeypatch.setattr(DetectedScan, "notices", ("One thing | was assumed; take care.",))
     user.click("Segment liver")
     scenes.save_and_reopen(tmp_path)
     assert user.reads("Details").endswith("One thing | was assumed; take care.")
@@ -98,16 +98,14 @@ def test_choosing_a_label_or_colour_volume_says_why_it_will_not_do(user, module,
 def test_a_lost_spacing_is_refused_also_by_steps_unless_the_user_places_the_template(
     logic, volume, engine_result, monkeypatch
 ):
-    require = Survey.require_likely_sizes
-    monkeypatch.setattr(Survey, "require_likely_sizes", lambda self, ratios: require(self, np.divide(ratios, 8)))
-    monkeypatch.setattr(Survey, "_has_unit_spacing", True)
+    monkeypatch.setattr(DetectedScan, "_has_lost_spacing", True)
     logic.volume = volume
     for act in logic.segment, logic.run_to_end, lambda: (logic.back(), logic.stop_here()):
         with pytest.raises(deepaction.InputError, match="spacing seems to be lost"):
             act()
     assert logic.output is None
 
-    logic.place(engine_result.mesh.centre)
+    logic.place(engine_result.mesh.centroid)
     logic.run_to_end()
     assert "1 x 1 x 1 mm" in logic.result.notes["notices"][0]
 

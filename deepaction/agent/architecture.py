@@ -38,11 +38,3 @@ class LevelSpec:
     @property
     def sample_count(self) -> int:
         return len(self.profile_mm) + 6 * len(self.offsets_mm) + 4 * len(self.ring_mm)
-
-
-@dataclass(frozen=True)
-class LocatorSpec:
-    voxel_mm: float = 6.0
-    grids: tuple[tuple[int, float], ...] = ((5, 9.0), (7, 22.0), (5, 60.0))  # samples per axis, mm between them
-    width: int = 384
-    blocks: int = 2

@@ -95,6 +95,24 @@ class Block:
         """Trilinear values at (..., 3) RAS points; NaN beyond the block."""
         return self._sample([self._packed], points)[0]
 
+    def resampled(self, ijk_to_ras: np.ndarray, size: np.ndarray) -> Tensor:
+        """As `sample`, at the voxels of another grid."""
+        to_ours = np.linalg.inv(self.ijk_to_ras) @ ijk_to_ras
+        if np.abs(to_ours[:3, :3] * (1 - np.eye(3)) * size).max() > 0.01:
+            k, j, i = (torch.arange(n, device=self.values.device) for n in size[::-1])
+            steps = self.values.new_tensor(ijk_to_ras[:3, :, None, None, None])
+            rows = steps[:, 0] * i + steps[:, 1] * j[:, None] + steps[:, 3]
+            return self.sample((rows + steps[:, 2] * k[:, None, None]).movedim(0, -1))
+        # With parallel axes it is one small matrix product for each, which is several times faster.
+        weights, outside = [], []
+        for axis, count in enumerate(self.values.shape[::-1]):
+            at = self.values.new_tensor(to_ours[axis, axis] * np.arange(size[axis]) + to_ours[axis, 3])
+            distances = at.clamp(0, count - 1)[:, None] - torch.arange(count, device=at.device)
+            weights.append((1 - distances.abs()).relu_())
+            outside.append((at - (count - 1) / 2).abs() > count / 2)
+        values = torch.tensordot(weights[2], weights[1] @ (self.values @ weights[0].T), 1)
+        return values.masked_fill_(outside[0] | outside[1][:, None] | outside[2][:, None, None], torch.nan)
+
     def sample_for(self, points: Tensor, spec: LevelSpec) -> Tensor:
         """(channels, ...): as `sample` and, if the level asks for it, the darkest voxel nearby."""
         return self._sample([self._packed, self._darkest] if spec.darkest else [self._packed], points)

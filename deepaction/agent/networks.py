@@ -1,5 +1,6 @@
 """The actor and the value network (the paper's Fig. 2): matrix products, norms and gathers only."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,11 +76,25 @@ class Trunk(nn.Module):
 
     def forward(self, features: Tensor, organs: Tensor) -> Tensor:
         x = self.second(self.first(features).relu_())
-        x = x + (self.place_weights @ self.places[:, organs].flatten(1)).view(x.shape)
+        places = (
+            self._codes(self.places[:, organs])
+            if self.places.requires_grad
+            else self._frozen_codes.index_select(1, organs)
+        )
+        x = x.add_(places)
         neighbours = topology(self.subdivisions, x.device).neighbours
         for block in self.blocks:
             x = block(x, neighbours)
         return normalised(x)
+
+    def _codes(self, places: Tensor) -> Tensor:
+        return (self.place_weights @ places.flatten(1)).unflatten(1, places.shape[1:])
+
+    @cached_property
+    def _frozen_codes(self) -> Tensor:
+        """Of all organs, for a model that was loaded from a file and no longer learns."""
+        with torch.autocast("cpu", enabled=False), torch.inference_mode(False):
+            return self._codes(self.places)
 
 
 class Intent(NamedTuple):

@@ -16,7 +16,7 @@ Preprocessing = Literal["window", "normalised", "laplacian"]
 _OVERVIEW_MM = 9.0
 _HUGE = 1e30  # stands for NaN and infinity
 _PADDING_BELOW = -1500.0  # below air
-_TISSUE_SHARE = 0.44  # of the window: where soft tissue lies in a CT's
+TISSUE_SHARE = 0.44  # of the window: where soft tissue lies in a CT's
 _LOG_SIGMA_MM, _LOG_GAIN = 2.0, 3.0
 
 
@@ -54,7 +54,7 @@ class Greys:
     ) -> Block:
         if self.tissue is None:
             return Block.cut(scan, voxel_mm, self.window, box, device)
-        brightest = self.dark + self.tissue * math.exp(1 / _TISSUE_SHARE - 1)
+        brightest = self.dark + self.tissue * math.exp(1 / TISSUE_SHARE - 1)
         block = Block.cut(scan, voxel_mm, (self.dark, brightest), box, device)
         return replace(block, values=self.apply(block.values))
 
@@ -63,7 +63,7 @@ class Greys:
         floor, ceiling = self.window
         if self.tissue is not None:
             ratio = (values - self.dark) / self.tissue
-            values = ratio.clamp_min(1).log_().add_(ratio.clamp_(max=1)).mul_(_TISSUE_SHARE * (ceiling - floor)) + floor
+            values = ratio.clamp_min(1).log_().add_(ratio.clamp_(max=1)).mul_(TISSUE_SHARE * (ceiling - floor)) + floor
         return values.clamp(floor, ceiling)
 
 

@@ -46,7 +46,7 @@ def add_parser(subparsers: Subparsers) -> None:
         "--modality",
         type=modality_code,
         choices=("CT", "MR"),
-        help="what all the scans are: skips the checks of kind and orientation, and DICOM series that say otherwise",
+        help="what all the scans are: skips DICOM series that say otherwise, and segments mirrored scans as they lie",
     )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--jobs", type=int, metavar="N", help="scans at a time on this computer (default: 1)")

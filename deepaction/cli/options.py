@@ -22,7 +22,9 @@ def add_model_and_device(parser: argparse.ArgumentParser) -> None:
 
 def add_series_and_modality(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--series", help="which DICOM series or volume of a 4D file: its number, or its UID")
-    parser.add_argument("--modality", help="CT or MR, to skip the check of what the scan is and how it is oriented")
+    parser.add_argument(
+        "--modality", help="CT or MR, instead of detecting it; a scan that looks mirrored is then segmented as it lies"
+    )
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:

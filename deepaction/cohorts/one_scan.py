@@ -61,7 +61,7 @@ def _noting_fault(faults: list[str]) -> Iterator[None]:
 
 def _check_options(plan: Plan) -> None:
     from deepaction.agent.device import choose_device
-    from deepaction.agent.model import load_model
+    from deepaction.segmentation.model import load_model
 
     replace(load_model(plan.model or CT_MODELS["liver"], choose_device(plan.device)).spec.settings, **plan.episode)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from deepaction.errors import InputError
 from deepaction.files.images import image_stem, read_volume
 from deepaction.files.output import PathLike
 from deepaction.geometry.volume import Volume
+from deepaction.schema import build
 
 Labels = Mapping[str, tuple[int, ...]]  # organ -> its values in a labelmap
 
@@ -77,6 +79,13 @@ def label_values(folder: PathLike, default: Labels) -> Labels:
         organ: tuple(sorted({v for words, values in named if belongs(words, _words(organ)) for v in values}))
         for organ in default
     }
+
+
+def absent_organs(folder: PathLike) -> dict[str, tuple[str, ...]]:
+    """For each scan, the organs that the folder's dataset.json says are not in it. Call `label_values` first."""
+    path = label_names_file(folder)
+    absent = {} if path is None else json.loads(path.read_bytes()).get("absent", {})
+    return build(cast(Any, dict[str, tuple[str, ...]]), absent, f'{path}, "absent"')
 
 
 def describe_labels(labels: Labels) -> str:

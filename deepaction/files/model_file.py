@@ -12,7 +12,7 @@ import numpy as np
 from deepaction.errors import InputError
 from deepaction.files.output import PathLike, whole_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHIPPED_MODELS = Path(__file__).parents[1] / "models"
 DEFAULT_SEGMENTATION_MODEL = SHIPPED_MODELS / "ct_liver.npz"
 DEFAULT_REGISTRATION_MODEL = SHIPPED_MODELS / "brain_shift.npz"

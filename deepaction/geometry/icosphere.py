@@ -38,6 +38,12 @@ class Icosphere:
         pairs = np.concatenate([self._half_edges, np.arange(12).repeat(2).reshape(-1, 2)])
         return pairs[np.argsort(pairs[:, 0], kind="stable"), 1].reshape(-1, 6)
 
+    @cached_property
+    def mirror_images(self) -> np.ndarray:
+        """(N,) the number of the vertex that has the opposite x."""
+        ours, theirs = (np.lexsort((self.vertices * (sign, 1, 1)).round(9).T) for sign in (1, -1))
+        return theirs[np.argsort(ours)]
+
     def subdivide(self, values: np.ndarray) -> np.ndarray:
         """Per-vertex values on the next finer icosphere, interpolated linearly."""
         return np.concatenate([values, values[self.edges].mean(axis=1)])
@@ -57,6 +63,10 @@ def icosphere(subdivisions: int) -> Icosphere:
         faces = corners_and_midpoints[:, [0, 3, 5, 1, 4, 3, 2, 5, 4, 3, 4, 5]].reshape(-1, 3)
     faces.flags.writeable = False  # every mesh shares them
     return Icosphere(vertices / np.linalg.norm(vertices, axis=1, keepdims=True), faces)
+
+
+def subdivisions_of(faces: np.ndarray) -> int:
+    return round(np.log2(len(faces) / 20) / 2)
 
 
 def subdivided(values: np.ndarray, start: int, stop: int) -> np.ndarray:

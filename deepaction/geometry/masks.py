@@ -19,6 +19,14 @@ def overlap(a: Volume, b: Volume) -> tuple[np.ndarray, np.ndarray]:
     return a.array[tuple(map(slice, low - start, high - start))], b.array[tuple(map(slice, low, high))]
 
 
+def uncropped(mask: Volume, grid: Volume) -> Volume:
+    """The mask on all of the grid that it is a crop of."""
+    whole = Volume(np.zeros(grid.array.shape, np.uint8), grid.ijk_to_ras)
+    inside, target = overlap(mask, whole)
+    target[...] = inside
+    return whole
+
+
 def voxels_under(mask: Volume, scan: Volume) -> np.ndarray:
     inside, values = overlap(mask, scan)
     return values[inside > 0]

@@ -30,9 +30,10 @@ class Mesh:
         return np.bincount(self.faces.ravel(), areas.repeat(3) / 3, len(self.vertices))
 
     @property
-    def centre(self) -> np.ndarray:
-        """Of the surface."""
-        return np.average(self.vertices, axis=0, weights=self.vertex_areas)
+    def centroid(self) -> np.ndarray:
+        """Of the volume inside a closed mesh."""
+        a, b, c = self.vertices.astype(float).take(self.faces.T, axis=0)
+        return np.average((a + b + c) / 4, axis=0, weights=np.einsum("fx,fx->f", a, np.cross(b, c)))
 
     def transformed(self, matrix: np.ndarray) -> "Mesh":
         """The mesh under a 4 x 4 matrix, still facing outwards if that mirrors it."""

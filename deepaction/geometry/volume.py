@@ -103,6 +103,10 @@ class Volume:
         array = self.array[start[2] : stop[2], start[1] : stop[1], start[0] : stop[0]]
         return Volume(array, self.ijk_to_ras @ affine(offset=start), self.owner)
 
+    def transformed(self, matrix: np.ndarray) -> "Volume":
+        """A view that is moved by a 4 x 4 matrix."""
+        return Volume(self.array, matrix @ self.ijk_to_ras, self.owner)
+
     def in_usual_order(self) -> "Volume":
         """A view whose i, j and k run as nearly as they can to the left, the back and the head."""
         directions = self.ijk_to_ras[:3, :3] / self.spacing * np.array([[-1], [-1], [1]])

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from deepaction.agent.device import choose_device
-from deepaction.agent.model import load_model
 from deepaction.errors import InputError, OrganNotFound
 from deepaction.files.dataset import (
     Case,
@@ -23,6 +22,7 @@ from deepaction.files.output import PathLike
 from deepaction.geometry.metrics import Scores, score
 from deepaction.geometry.volume import Volume
 from deepaction.organs import ORGANS, label_of, require_known
+from deepaction.segmentation.model import load_model
 from deepaction.tasks.segment import segment
 
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from deepaction.agent.device import choose_device
 from deepaction.agent.diagnosis import stated_modality
-from deepaction.agent.model import load_model
-from deepaction.agent.scan_agent import ScanAgent
-from deepaction.agent.survey import Survey
 from deepaction.errors import InputError
 from deepaction.files.model_file import CT_MODELS, MULTI_MODAL_MODEL
 from deepaction.files.output import PathLike
 from deepaction.geometry.volume import Volume
 from deepaction.organs import ORGANS, require_known
+from deepaction.segmentation.detected_scan import DetectedScan
+from deepaction.segmentation.model import load_model
+from deepaction.segmentation.scan_agent import ScanAgent
 
 
 def agents_for(
@@ -31,9 +31,9 @@ def agents_for(
     if own is None:
         stated = stated_modality(scan, modality)
         if stated != "MR":
-            survey = Survey(load_model(CT_MODELS["liver"], on), scan, modality)
-            if stated == "CT" or survey.suits_the_model:
-                return [ScanAgent(load_model(CT_MODELS[name], on), name, survey) for name in names]
+            detected = DetectedScan(load_model(CT_MODELS["liver"], on), scan, modality)
+            if stated == "CT" or detected.is_ct_in_hounsfield_units:
+                return [ScanAgent(load_model(CT_MODELS[name], on), name, detected) for name in names]
         own = load_model(MULTI_MODAL_MODEL, on)
-    survey = Survey(own, scan, modality)
-    return [ScanAgent(own, name, survey) for name in names]
+    detected = DetectedScan(own, scan, modality)
+    return [ScanAgent(own, name, detected) for name in names]

@@ -9,15 +9,15 @@ import numpy as np
 
 from deepaction.agent.device import sparing_a_core
 from deepaction.agent.episode import Episode, State, Step
-from deepaction.agent.scan_agent import ScanAgent
-from deepaction.agent.survey import LIKELY
-from deepaction.agent.uncertainty import Doubt
 from deepaction.geometry.masks import CUT_CM2, is_cut, overlap, voxels_under
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.padding import at_padding
 from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.volume import Volume
 from deepaction.organs import CHECK_THIS, PARTIAL, label_of
+from deepaction.segmentation.scan_agent import ScanAgent
+from deepaction.segmentation.second_opinion import Disagreement, disagreement
+from deepaction.segmentation.uncertainty import Doubt
 
 _LEAST_IN_VIEW = 0.01  # of the mesh's volume
 
@@ -35,6 +35,7 @@ class OrganResult:
     expected_error_mm: np.ndarray  # for each vertex
     expected_surface_error_mm: float  # their mean within the scan
     expected_dice: float
+    disagreement: Disagreement | None  # with the detector's mask; None if it has none
     model_name: str
     scan: Volume
 
@@ -44,21 +45,36 @@ class OrganResult:
         agent, last = episode.agent, episode.propose()
         with ThreadPoolExecutor(1) as pool, sparing_a_core():
             drawing = pool.submit(_drawn, agent, last.state, taken)
-            coarse_errors = agent.coarse_errors(last)
-            is_on_organ = agent.survey.chance_at(agent.organ, last.state.mesh.centre) >= LIKELY
+            coarse_errors = agent.coarse_errors(last.state) if last.state.level else last.expected_error_mm
+            detection = agent.detected.detection_of(agent.role)
+            second = None if detection.mask is None else disagreement(last.state.mesh, detection.mask)
         mesh, mask, volume_ml = drawing.result()
 
         model, within = agent.model, agent.scan.mm_outside(mesh.vertices) < 0
         padded = within & at_padding(mesh, agent.scan)
         seen, partial = within & ~padded, is_cut(mask, agent.scan) or bool(mesh.vertex_areas @ padded > 100 * CUT_CM2)
         doubt = Doubt.of(coarse_errors, last.expected_error_mm, mesh, seen, volume_ml)
-        errors, error, loss = model.spec.calibration.applied(doubt)
-        doubtful = 100 - loss < model.spec.check_below_dice or not is_on_organ
+        errors, error, loss = model.spec.calibration.applied(doubt, second)
+        is_disputed = not detection.is_found or (second is not None and second.is_serious)
+        doubtful = 100 - loss < model.spec.check_below_dice or is_disputed or agent.detected.is_in_doubt
         flags = (PARTIAL,) * partial + (CHECK_THIS,) * doubtful
         label, name = label_of(agent.organ, model.spec.organs), model.card.get("name", "unnamed")
         steps, end_reason = tuple(episode.steps), episode.end_reason
         return cls(
-            label, mesh, seen, mask, volume_ml, flags, steps, end_reason, errors, error, 100 - loss, name, agent.scan
+            label,
+            mesh,
+            seen,
+            mask,
+            volume_ml,
+            flags,
+            steps,
+            end_reason,
+            errors,
+            error,
+            100 - loss,
+            second,
+            name,
+            agent.scan,
         )
 
     @property

@@ -11,14 +11,15 @@ import SimpleITK as sitk
 
 from deepaction.agent.device import sparing_a_core
 from deepaction.agent.episode import Episode, Settings
-from deepaction.agent.scan_agent import ScanAgent
 from deepaction.errors import OrganNotFound
 from deepaction.files.images import Scan, read_volume
 from deepaction.files.output import PathLike
 from deepaction.geometry.masks import blank_labelmap, labelmap_of
 from deepaction.geometry.volume import Volume
-from deepaction.organs import label_of, not_found
+from deepaction.organs import label_of
 from deepaction.schema import build
+from deepaction.segmentation.detection import Detections
+from deepaction.segmentation.scan_agent import ScanAgent
 from deepaction.tasks.model_choice import agents_for
 from deepaction.tasks.organ_result import OrganResult
 
@@ -33,6 +34,7 @@ class Segmentation:
     modality: str  # CT or MR
     notices: tuple[str, ...]  # sentences on what was assumed or changed in reading the scan
     device: str
+    detections: Detections  # what the detector made of the scan
     blank: sitk.Image | None = field(default=None, repr=False)  # made ahead, to become the labelmap
 
     @classmethod
@@ -42,8 +44,10 @@ class Segmentation:
         for episode in sorted(episodes, key=lambda one: label_of(one.agent.organ, one.agent.model.spec.organs)):
             organs[episode.agent.organ] = OrganResult.of(episode, [organ.mask for organ in organs.values()])
         agent = episodes[0].agent
-        notices = agent.scan.notices + agent.survey.notices
-        return cls(agent.scan, organs, (), agent.survey.modality, notices, str(agent.device))
+        notices = agent.scan.notices + agent.detected.notices
+        return cls(
+            agent.scan, organs, (), agent.detected.modality, notices, str(agent.device), agent.detected.detections
+        )
 
     @property
     def model_name(self) -> str:
@@ -73,7 +77,7 @@ class Segmentation:
             for name, organ in self.organs.items()
         }
         about = {"model": self.model_name, "modality": self.modality, "device": self.device, "notices": self.notices}
-        return {**about, "organs": organs, "not_found": self.not_found}
+        return {**about, "organs": organs, "not_found": self.not_found, "detector": self.detections.report()}
 
 
 def segment(
@@ -91,7 +95,9 @@ def segment(
     Raises OrganNotFound if none of them is in the scan.
     """
     volume = read_volume(scan, series)
-    # Clearing a large labelmap takes one core about as long as finding the first organ takes the others.
+    agents = agents_for(volume, organs, model, device, modality)
+    agents[0].detected.require_suitable([agent.organ for agent in agents])
+    # The detector gains most from every core. Clearing a large labelmap then takes one, during the first steps.
     with ThreadPoolExecutor(1) as pool, ExitStack() as meanwhile:
         blank = pool.submit(blank_labelmap, volume)
         if volume.array.size > _LARGE_VOXELS:
@@ -99,36 +105,37 @@ def segment(
 
         def run(agent: ScanAgent) -> Episode[ScanAgent]:
             episode = episode_of(agent, settings)
-            episode.propose()
-            meanwhile.close()
-            episode.run()
+            while episode.step():
+                if blank.done():
+                    meanwhile.close()
             return episode
 
-        agents = agents_for(volume, organs, model, device, modality)
-        return replace(delivered(run_each(agents, run), agents), blank=blank.result())
+        episodes = run_each(agents, run)
+        meanwhile.close()
+        return replace(delivered(episodes, agents), blank=blank.result())
 
 
 def run_each(agents: Sequence[ScanAgent], run: Callable[[ScanAgent], Episode[ScanAgent]]) -> list[Episode[ScanAgent]]:
-    """The finished episodes of the organs that the locator finds, of which there must be one."""
-    names = [agent.organ for agent in agents]
-    agents[0].survey.require_suitable(names)
+    """The finished episodes of the organs that the detector finds, of which there must be one."""
+    names, detected = [agent.organ for agent in agents], agents[0].detected
+    detected.require_suitable(names)
     episodes = []
     for agent in agents:
         with suppress(OrganNotFound):
             episodes.append(run(agent))
     if not episodes:
-        raise not_found(names)
-    agents[0].survey.require_likely_sizes([one.state.mesh.volume_ml / one.agent.template.volume_ml for one in episodes])
+        raise detected.not_found(names)
     return episodes
 
 
 def delivered(episodes: Sequence[Episode[ScanAgent]], asked: Sequence[ScanAgent]) -> Segmentation:
     """The organs whose episodes ended on something, of which there must be one. The others count as not found."""
-    result, names = Segmentation.from_episodes(episodes), [agent.organ for agent in asked]
+    result, names, detected = Segmentation.from_episodes(episodes), [agent.organ for agent in asked], asked[0].detected
     kept = {name: organ for name, organ in result.organs.items() if organ.in_view}
     if not kept:
-        raise not_found(names)
-    return replace(result, organs=kept, not_found=tuple(name for name in names if name not in kept))
+        raise detected.not_found(names)
+    missing = tuple(name for name in names if name not in kept)
+    return replace(result, organs=kept, not_found=missing, notices=result.notices + detected.causes(missing))
 
 
 def segmentation_episode(
@@ -141,7 +148,7 @@ def segmentation_episode(
     series: str | int | None = None,
     settings: Settings | Mapping[str, Any] | None = None,
 ) -> Episode[ScanAgent]:
-    """An episode to step through. The locator places it, unless `place` is called with a place first."""
+    """An episode to step through. The detector places it, unless `place` is called with a place first."""
     return episode_of(agents_for(read_volume(scan, series), [organ], model, device, modality)[0], settings)
 
 

@@ -8,12 +8,11 @@ import numpy as np
 import SimpleITK as sitk
 
 from deepaction.agent.episode import Episode, State
-from deepaction.agent.scan_agent import ScanAgent
-from deepaction.agent.survey import Survey
+from deepaction.errors import InputError
 from deepaction.files.images import Scan, read_volume
 from deepaction.files.output import PathLike
 from deepaction.geometry.edge_match import SEARCHES, VOXEL_MM, Edges
-from deepaction.geometry.icosphere import icosphere, subdivided
+from deepaction.geometry.icosphere import subdivided, subdivisions_of
 from deepaction.geometry.masks import laid_over
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.metrics import dice
@@ -22,6 +21,8 @@ from deepaction.geometry.spline_fit import Match, SplineFit, Stiffness, fit_affi
 from deepaction.geometry.spline_folds import jacobian_range, without_folds
 from deepaction.geometry.volume import Volume
 from deepaction.organs import flag_suffix, spoken
+from deepaction.segmentation.detected_scan import DetectedScan
+from deepaction.segmentation.scan_agent import ScanAgent
 from deepaction.tasks.model_choice import agents_for
 from deepaction.tasks.organ_result import OrganResult
 from deepaction.tasks.phantom import Labels, PhantomOrgan, organs_of, read_phantom
@@ -99,13 +100,13 @@ def warp(
     organs = organs_of(phantom, labels)
     agents = agents_for(scan, [*organs], model, device, modality)
     on_progress("Reading the phantom's organs…")
-    templates = {
-        name: ScanAgent(agent.model, name, agent.survey).template
-        for agent in agents
-        for name in agent.model.spec.organs
-    }
+    templates = {name: agent.model.template(name) for agent in agents for name in agent.model.spec.organs}
     require_plausible(organs, templates)
     meshes = {name: organ.fitted(templates[name]) for name, organ in organs.items()}
+
+    agents[0].detected.require_suitable([*organs])
+    if agents[0].detected.pose.is_mirrored:
+        raise InputError("The scan shows mirrored anatomy, and a phantom cannot be warped onto that without folding.")
 
     on_progress("Carrying them onto the patient's…")
     segmentation = delivered(run_each(agents, lambda agent: _episode_from(meshes[agent.organ], agent)), agents)
@@ -115,7 +116,7 @@ def warp(
     matches = [_match(organ, organs[name], meshes[name]) for name, organ in found.items()]
     fit = SplineFit(matches, fit_affine(matches), scan.ijk_to_ras[:3, :3], Stiffness())
     fit.run()
-    edges = _edges_around(matches, agents[0].survey)
+    edges = _edges_around(matches, agents[0].detected)
     # The phantom's organ that the patient lacks has no edges to find either.
     placed = [value for organ in organs.values() for value in organ.values]
     for search in SEARCHES:
@@ -137,14 +138,15 @@ def warp(
 
 
 def _episode_from(mesh: Mesh, agent: ScanAgent) -> Episode[ScanAgent]:
-    """Start from the phantom's organ, at the place where the locator finds the patient's.
+    """Start from the phantom's organ, at the place where the detector finds the patient's.
 
     An organ that is very unlike the patient's can lead the agent astray. If it ends much surer from its own template,
     that episode is taken: the vertices are the same.
     """
     ours, usual = Episode(agent), Episode(agent)
     centre = usual.place().state.points.mean(axis=0)
-    ours.start_from(State((mesh.vertices - mesh.vertices.mean(axis=0) + centre).astype(np.float32), mesh.faces))
+    arms = (mesh.vertices - mesh.vertices.mean(axis=0)) @ agent.detected.pose.linear.T
+    ours.start_from(State((arms + centre).astype(np.float32), mesh.faces))
     for episode in ours, usual:
         episode.run()
     doubts = [episode.propose().expected_error_mm.mean() for episode in (ours, usual)]
@@ -153,16 +155,16 @@ def _episode_from(mesh: Mesh, agent: ScanAgent) -> Episode[ScanAgent]:
 
 def _match(found: OrganResult, organ: PhantomOrgan, start: Mesh) -> Match:
     """A finer mesh keeps the coarser one's vertices first, so each vertex knows where in the phantom it set out."""
-    levels = [next(n for n in range(9) if len(icosphere(n).faces) == len(mesh.faces)) for mesh in (start, found.mesh)]
+    levels = [subdivisions_of(mesh.faces) for mesh in (start, found.mesh)]
     trust = found.seen / (1 + np.square(found.expected_error_mm / _TRUSTED_MM))
     return Match(found.mesh, organ.surface, organ.phantom, trust, subdivided(start.vertices, *levels))
 
 
-def _edges_around(matches: list[Match], survey: Survey) -> Edges:
+def _edges_around(matches: list[Match], detected: DetectedScan) -> Edges:
     vertices, margin = np.concatenate([match.mesh.vertices for match in matches]), Stiffness().margin_mm
     box = np.array([vertices.min(axis=0) - margin, vertices.max(axis=0) + margin])
-    block = survey.greys.cut(survey.scan, VOXEL_MM / 2, box)
-    return Edges(Volume(block.values.numpy(), block.ijk_to_ras), survey.greys.window)
+    block = detected.greys.cut(detected.scan, VOXEL_MM / 2, box)
+    return Edges(Volume(block.values.numpy(), block.ijk_to_ras), detected.greys.window)
 
 
 def _judged(found: OrganResult, organ: PhantomOrgan, warped: Volume) -> WarpedOrgan:

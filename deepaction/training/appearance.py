@@ -57,7 +57,10 @@ def soft_inside(distance: Tensor, rng: np.random.Generator) -> Tensor:
 
 def blurred(values: Tensor) -> Tensor:
     """The mean of each voxel and its neighbours."""
-    return functional.avg_pool3d(functional.pad(values[None], (1,) * 6, mode="replicate"), 3, 1)[0]
+    values = functional.pad(values[None], (1,) * 6, mode="replicate")[0]
+    for _ in range(3):
+        values = (values[:-2] + values[1:-1] + values[2:]).movedim(0, -1)
+    return values / 27
 
 
 def blobs(like: Tensor, count: int) -> Tensor:

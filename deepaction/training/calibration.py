@@ -1,47 +1,65 @@
-"""Fits the errors that the actors expect to those that they really make on degraded validation scans."""
+"""Fits the errors that a model expects to those that it really makes on degraded validation scans."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from deepaction.agent.episode import Episode
-from deepaction.agent.model import Model
-from deepaction.agent.scan_agent import ScanAgent
-from deepaction.agent.survey import Survey
-from deepaction.agent.uncertainty import Calibration, PowerLaw
+from deepaction.errors import DeepActionError
 from deepaction.geometry.metrics import score
+from deepaction.geometry.volume import Volume
+from deepaction.segmentation.detected_scan import DetectedScan
+from deepaction.segmentation.model import Model
+from deepaction.segmentation.scan_agent import ScanAgent
+from deepaction.segmentation.uncertainty import Calibration, PowerLaw, blended
 from deepaction.tasks.organ_result import OrganResult
 from deepaction.training.hard_cases import HardCases
 from deepaction.training.patient import Patient
+from deepaction.training.progress import Progress
 
-_FEWEST = 6  # results to fit two numbers to
+_MIN_RESULTS = 6  # to fit three numbers to
 
 
 def calibrate(model: Model, patients: Sequence[Patient], count: int, rng: np.random.Generator) -> None:
-    """On `count` hard cases of each organ of each patient. With too few, the model is left uncalibrated."""
+    """On `count` hard cases of each organ of each patient. With too few results, the model is left uncalibrated."""
     model.spec = replace(model.spec, calibration=Calibration())
-    rows = np.array([*_trials(model, patients, count, rng)])
-    if len(rows) >= _FEWEST:
-        expected_mm, true_mm, expected_loss, true_loss = np.maximum(rows.T, 0.01)
-        fitted = Calibration(PowerLaw.fitted(expected_mm, true_mm), PowerLaw.fitted(expected_loss, true_loss))
-        model.spec = replace(model.spec, calibration=fitted)
+    rows = []
+    for result, label in hard_results(model, patients, count, rng):
+        if result.in_view and result.disagreement and result.expected_dice > 0:
+            scores, second = score(result.mask, label), result.disagreement.dice_loss
+            expected = result.expected_surface_error_mm, 100 - result.expected_dice
+            rows.append((*expected, second, scores.mean_distance_mm, 100 - scores.dice))
+    if len(rows) >= _MIN_RESULTS:
+        model.spec = replace(model.spec, calibration=fitted(*np.maximum(np.transpose(rows), 0.01)))
 
 
-def _trials(model: Model, patients: Sequence[Patient], count: int, rng: np.random.Generator) -> Iterator[tuple]:
-    for patient, organ in ((one, name) for one in patients for name in one.truths):
+def fitted(
+    own_mm: np.ndarray, own_loss: np.ndarray, second_loss: np.ndarray, true_mm: np.ndarray, true_loss: np.ndarray
+) -> Calibration:
+    """The second opinion gets the share with which the Dice is predicted best."""
+
+    def with_share(share: float) -> tuple[float, Calibration]:
+        loss = blended(own_loss, second_loss, share)
+        law = PowerLaw.fitted(loss, true_loss)
+        misfit = np.square(np.log([*map(law, loss)] / true_loss)).mean()
+        return misfit, Calibration(PowerLaw.fitted(own_mm, true_mm), law, share)
+
+    return min((with_share(tenths / 10) for tenths in range(8)), key=lambda pair: pair[0])[1]
+
+
+def hard_results(
+    model: Model, patients: Sequence[Patient], count: int, rng: np.random.Generator
+) -> Iterator[tuple[OrganResult, Volume]]:
+    """Each automatic result with its true label. A case that the model refuses has none."""
+    pairs = [(patient, organ) for patient in patients for organ in patient.truths]
+    progress = Progress("Calibrating the expected errors", count * len(pairs))
+    for patient, organ in pairs:
         cases = HardCases(patient, organ)
-        for scan, label in (cases.at_random(rng) for _ in range(count)):
-            survey = Survey(model, scan)
-            episode = Episode(ScanAgent(model, organ, survey))
-            episode.place(survey.findings.centres[model.spec.located.index(organ)])
-            episode.run()
-            result = OrganResult.of(episode)
-            if result.in_view and label.array.any() and result.expected_dice > 0:
-                scores = score(result.mask, label)
-                yield (
-                    result.expected_surface_error_mm,
-                    scores.mean_distance_mm,
-                    100 - result.expected_dice,
-                    100 - scores.dice,
-                )
+        for scan, label in (cases.at_random(rng) for _ in progress.over(range(count))):
+            with suppress(DeepActionError):
+                episode = Episode(ScanAgent(model, organ, DetectedScan(model, scan)))
+                episode.run()
+                if label.array.any():
+                    yield OrganResult.of(episode), label

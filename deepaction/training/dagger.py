@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from deepaction.agent.actions import ACTIONS
 from deepaction.agent.episode import Proposal
-from deepaction.agent.model import Model
 from deepaction.agent.observation import COVERING_VERTICES, sample_positions
 from deepaction.agent.surface import dot, gather, length
+from deepaction.segmentation.model import Model
 from deepaction.training.demonstrator import demonstrated_moves, optimal_field
 from deepaction.training.distances import Gaps, irregularity
 from deepaction.training.lesson import Lesson, Lessons

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from deepaction.agent.actions import ACTIONS, TRANSLATION_MM
-from deepaction.agent.model import Model
 from deepaction.agent.networks import Value
+from deepaction.segmentation.model import Model
 from deepaction.training.dagger import POOL_PER_BATCH, actor_loss
 from deepaction.training.distortion import tensor
 from deepaction.training.lesson import Lessons

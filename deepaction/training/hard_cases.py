@@ -8,7 +8,7 @@ import torch
 
 from deepaction.agent.block import Block
 from deepaction.agent.preprocessing import Greys
-from deepaction.geometry.masks import overlap
+from deepaction.geometry.masks import uncropped
 from deepaction.geometry.volume import Volume
 from deepaction.training.appearance import noise_like, vary_organ
 from deepaction.training.contrasts import vary_sequence
@@ -32,9 +32,7 @@ class HardCases:
         values = torch.from_numpy(scan.array.astype(np.float32))
         if patient.modality == "MR":
             values = values * (_MR_TISSUE / (Greys.of(scan, _CT_WINDOW, "normalised").tissue or 1)) + _CT_WINDOW[0]
-        self._block, self._mask = Block(values, scan.ijk_to_ras), np.zeros(scan.array.shape, np.uint8)
-        ours, on_scan = overlap(patient.masks[organ], Volume(self._mask, scan.ijk_to_ras))
-        on_scan[:] = ours
+        self._block, self._mask = Block(values, scan.ijk_to_ras), uncropped(patient.masks[organ], scan).array
         self._distance = self.truth.distance.interpolate(self._block.positions())
 
     def make(self, faults: Collection[str], rng: np.random.Generator, noise_hu: float = 50) -> tuple[Volume, Volume]:

@@ -25,6 +25,7 @@ class Patient:
     masks: dict[str, Volume]  # cropped; an organ that is missing here is unlabelled, not absent
     truths: dict[str, Truth] = field(default_factory=dict)  # of the organs to segment
     fits: dict[str, Tensor] = field(default_factory=dict)  # each of their templates, fitted to its truth
+    absent: tuple[str, ...] = ()  # organs that are known not to be in the scan
     source: object = None  # changes when its files do
 
     @cached_property

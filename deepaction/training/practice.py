@@ -11,10 +11,10 @@ from torch import Tensor
 from deepaction.agent.block import CPU
 from deepaction.agent.correction import drag
 from deepaction.agent.episode import Episode, Proposal, State
-from deepaction.agent.mesh_agent import MeshAgent, batch, present_error, proposals
-from deepaction.agent.model import Model
 from deepaction.agent.networks import Intent
 from deepaction.agent.observation import Observation
+from deepaction.segmentation.mesh_agent import MeshAgent, batch, present_error, proposals
+from deepaction.segmentation.model import Model
 from deepaction.training.distortion import tensor
 from deepaction.training.lesson import Lesson, Lessons
 
@@ -100,7 +100,7 @@ class Practice:
         states = states or [exercise.episode.state for exercise in exercises]
         agents = [exercise.episode.agent for exercise in exercises]
         seen = batch([agent.observe(state) for agent, state in zip(agents, states, strict=True)])
-        organs = torch.tensor([agent.organ_number for agent in agents], device=agents[0].device)
+        organs = torch.tensor([agent.model.spec.organs.index(agent.organ) for agent in agents], device=agents[0].device)
         intent = Intent(*(part.to(CPU) for part in self.level.actor(seen, organs)))
         seen = Observation(*(part.to(CPU) for part in seen))
         beta = (

@@ -17,8 +17,17 @@ def load_recipe(recipe: PathLike) -> dict[str, Any]:
     if path is None:
         raise InputError(f"There is no recipe {recipe}: give a file, or one of {', '.join(shipped)}.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return _with_detector(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except UnicodeDecodeError as error:
         raise InputError(f"Cannot read the recipe {path}: save it as UTF-8 text.") from error
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"Cannot read the recipe {path}: {error}.") from error
+
+
+def _with_detector(recipe: dict[str, Any]) -> dict[str, Any]:
+    """A recipe for models of format 1 has a `locator` and an `inspector` table. Two of their entries still apply."""
+    locator, inspector = recipe.get("locator"), recipe.get("inspector", {})
+    if "detector" in recipe or not (isinstance(locator, dict) and isinstance(inspector, dict)):
+        return recipe
+    detector = {"steps": locator.get("steps"), "removable": inspector.get("removable", [])}
+    return {key: value for key, value in recipe.items() if key not in ("locator", "inspector")} | {"detector": detector}

@@ -1,7 +1,6 @@
 """A training run: seeded stages with progress, a validation curve, and checkpoints to resume from."""
 
 import hashlib
-import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -16,8 +15,7 @@ from deepaction.errors import InputError
 from deepaction.files.output import whole_file
 from deepaction.training import processes
 from deepaction.training.curve import write_curve
-
-log = logging.getLogger("deepaction")
+from deepaction.training.progress import Progress, log
 
 # Given a random generator, and the share of the stage done before each of the coming steps: yields each step's loss.
 Losses = Callable[[np.random.Generator, Sequence[float]], Iterator[Tensor]]
@@ -67,10 +65,11 @@ class Run:
             log.info("%s: resumed at step %d of %d", name, curve[-1]["step"], steps)
 
         parts = min(-(-steps // _STEPS_PER_CHECKPOINT), _MOST_CHECKPOINTS)
+        progress = Progress(name, steps, curve[-1]["step"] if curve else 0)
         for start, stop in list(pairwise(np.linspace(0, steps, parts + 1).astype(int).tolist()))[len(curve) :]:
             began, total, shares = time.monotonic(), 0.0, [step / steps for step in range(start, stop)]
             for done, loss in zip(
-                shares, losses(self.rng(name, start + steps * processes.rank()), shares), strict=True
+                progress.over(shares), losses(self.rng(name, start + steps * processes.rank()), shares), strict=True
             ):
                 for group, rate in zip(_groups(optimisers), rates, strict=True):
                     group["lr"] = rate * min(1, (done + 1 / steps) / 0.02, (1 - done) / 0.8)  # warm up, hold, decay
@@ -81,9 +80,7 @@ class Run:
             if processes.rank():
                 continue
             _save(([holder.state_dict() for holder in stateful], curve), path)
-            figures = ", ".join(f"{key} {value:.4g}" for key, value in scores.items())
-            left = seconds / len(shares) * (steps - stop) / 60
-            log.info("%s: step %d of %d, %s; %.1f min left", name, stop, steps, figures, left)
+            progress.report(", ".join(f"{key} {value:.4g}" for key, value in scores.items()))
             write_curve(self.curve + curve, self.folder)
         self.curve += curve
 
@@ -104,6 +101,14 @@ def optimisers_for(network: nn.Module, rate: float, decay: float = 0.05) -> list
         torch.optim.Muon(hidden, rate, weight_decay=decay, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(rest, rate / 2, betas=(0.9, 0.98), weight_decay=0.01, fused=True),
     ]
+
+
+def take_over(network: nn.Module, earlier: nn.Module) -> None:
+    """Copy the weights that have the same name and shape."""
+    own = network.state_dict()
+    network.load_state_dict(
+        {name: x for name, x in earlier.state_dict().items() if name in own and own[name].shape == x.shape}, False
+    )
 
 
 def _groups(optimisers: Sequence[torch.optim.Optimizer]) -> list[dict[str, Any]]:

@@ -1,13 +1,16 @@
 """Every entry of a segmentation recipe. docs/training.md explains them."""
 
+import math
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Literal
 
-from deepaction.agent.architecture import LevelSpec, LocatorSpec
+from deepaction.agent.architecture import LevelSpec
 from deepaction.agent.episode import Settings
-from deepaction.agent.model import ModelSpec
 from deepaction.agent.preprocessing import Preprocessing
 from deepaction.errors import InputError
+from deepaction.segmentation.detector import DetectorSpec
+from deepaction.segmentation.model import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -87,32 +90,30 @@ class LevelRecipe:
 
 
 @dataclass(frozen=True)
-class LocatorRecipe:
+class DetectorRecipe:
     steps: int
-    network: LocatorSpec = field(default_factory=LocatorSpec)
-    scans: int = 8  # in a batch
-    points: int = 32  # in each of them
-    learning_rate: float = 2e-3
-
-
-@dataclass(frozen=True)
-class InspectorRecipe:
-    steps: int = 3000
+    network: DetectorSpec = field(default_factory=DetectorSpec)
+    batch: int = 4  # whole scans in a step, and as many slabs
+    learning_rate: float = 4e-3
+    held_out: tuple[str, ...] = ()  # patients that it never learns from, and on whom the model is calibrated
     removable: tuple[str, ...] = ()  # organs that a patient may live without, which are painted out at times
-    scans: int = 16  # in a batch
-    learning_rate: float = 3e-3
+    synthetic_mri: float = 0.2  # the share of CT samples that are given an MRI's contrast
+    emphasis: dict[str, float] = field(default_factory=dict)  # pattern of patients' names -> how often
+    calibration_samples: int = 600
+
+    def weight_of(self, patient: str) -> float:
+        return math.prod(times for pattern, times in self.emphasis.items() if fnmatchcase(patient, pattern))
 
 
 @dataclass(frozen=True)
 class SegmentRecipe:
     task: Literal["segment"]
     organs: tuple[str, ...]
-    labels: dict[str, tuple[int, ...]]  # the label values of each organ that the locator learns
+    labels: dict[str, tuple[int, ...]]  # the label values of each organ that the detector learns
     window: tuple[float, float]
     settings: Settings
-    locator: LocatorRecipe
+    detector: DetectorRecipe
     levels: tuple[LevelRecipe, ...]
-    inspector: InspectorRecipe = field(default_factory=InspectorRecipe)
     preprocessing: Preprocessing = "window"
     start_from: str | None = None  # a model whose networks are trained on, where they have the same shape
     emphasis: dict[str, float] = field(default_factory=dict)  # organ, or pattern of patients' names -> how often
@@ -129,20 +130,12 @@ class SegmentRecipe:
 
     def __post_init__(self) -> None:
         subdivisions = [level.network.subdivisions for level in self.levels]
-        steps = [part.steps + bool(self.start_from) for part in (self.locator, self.inspector)]
+        steps = [self.detector.steps + bool(self.start_from)]
         steps += [level.value.steps for level in self.levels]
         steps += [actor.steps for level in self.levels for actor in level.rounds.values()]
-        locator = self.locator
-        positive = [
-            *self.emphasis.values(),
-            self.inspector.scans,
-            self.inspector.learning_rate,
-            locator.scans,
-            locator.points,
-            locator.learning_rate,
-            locator.network.voxel_mm,
-            locator.network.width,
-        ]
+        detector = self.detector
+        positive = [*self.emphasis.values(), *detector.emphasis.values(), detector.batch, detector.learning_rate]
+        positive += [detector.network.voxel_mm, detector.network.width]
         for level in self.levels:
             network, value = level.network, level.value
             positive += [network.voxel_mm, network.width, network.beta_share]
@@ -151,7 +144,7 @@ class SegmentRecipe:
                 positive += [actor.batch, actor.learning_rate, actor.episode_steps]
         for holds, rule in (
             (self.organs and self.labels.keys() >= set(self.organs), "each of `organs` needs an entry in `labels`"),
-            (self.labels.keys() >= set(self.inspector.removable), "each of `removable` needs an entry in `labels`"),
+            (self.labels.keys() >= set(self.detector.removable), "each of `removable` needs an entry in `labels`"),
             (self.window[0] < self.window[1], "`window` must go from low to high"),
             (subdivisions and subdivisions == sorted(subdivisions), "`levels` must go from coarse to fine"),
             (all(2 <= count <= 6 for count in subdivisions), "`subdivisions` must be from 2 to 6"),
@@ -165,6 +158,7 @@ class SegmentRecipe:
                 all(any(-16 <= mm <= -4 for mm in level.network.profile_mm) for level in self.levels),
                 "`profile_mm` needs a sample from -16 to -4",
             ),
+            (0 <= detector.synthetic_mri <= 1, "`synthetic_mri` must be from 0 to 1"),
             (self.seed >= 0, "`seed` must not be negative"),
         ):
             if not holds:
@@ -178,8 +172,8 @@ class SegmentRecipe:
             (*self.labels,),
             self.window,
             self.settings,
-            self.locator.network,
             levels,
             self.check_below_dice,
             self.preprocessing,
+            detector=self.detector.network,
         )

@@ -1,46 +1,52 @@
 """From a folder of labelled scans to a finished segmentation model, stage by stage."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from deepaction import __version__
 from deepaction.agent.block import CPU
 from deepaction.agent.device import choose_device
-from deepaction.agent.model import Model, load_model
 from deepaction.agent.networks import Level
 from deepaction.errors import InputError
+from deepaction.files.output import PathLike
+from deepaction.segmentation.model import Model, load_model
 from deepaction.training import processes
 from deepaction.training.calibration import calibrate
 from deepaction.training.dagger import dagger
 from deepaction.training.ddpg import ddpg
-from deepaction.training.inspector_training import inspector_losses
+from deepaction.training.detector.training import DetectorTraining
 from deepaction.training.lesson import Lessons
-from deepaction.training.locator_training import locator_losses
 from deepaction.training.patient import Patient
 from deepaction.training.practice import Practice
-from deepaction.training.reading import read_patients
-from deepaction.training.run import Run, log, optimisers_for
-from deepaction.training.scenes import Scenes
+from deepaction.training.progress import Progress, log
+from deepaction.training.reading import add_truths, read_patients
+from deepaction.training.run import Run, optimisers_for, take_over
 from deepaction.training.segment_recipe import SegmentRecipe
 from deepaction.training.shape_model import ShapeModel, build_shape_model, fit_template
-from deepaction.training.validation import agent_scores, inspector_scores, locator_scores
+from deepaction.training.validation import agent_scores
 
 _HANDED_OVER_PER_CASE = 12
 
 
-def train_segmentation(recipe: SegmentRecipe, data: Sequence[Path], output: Path, device: str | None = None) -> Model:
-    """Writes the model to `output`. Checkpoints and the validation curve go into a folder beside it."""
+def train_segmentation(
+    recipe: SegmentRecipe, data: Sequence[Path], output: Path, device: str | None = None, agents: PathLike | None = None
+) -> Model:
+    """Writes the model to `output`. Checkpoints and the validation curve go into a folder beside it.
+
+    Given a model as `agents`, its templates and agents are kept, and only the detector and the calibration are new.
+    """
     with processes.joined():
-        training = SegmentTraining(recipe, data, Run(output.with_suffix(".checkpoints"), recipe.seed), device)
-        training.train_agent()
-        training.train_survey()
+        run = Run(output.with_suffix(".checkpoints"), recipe.seed)
+        training = SegmentTraining(recipe, data, run, device, None if agents is None else load_model(agents, CPU))
+        if agents is None:
+            training.train_agent()
+        training.train_detector()
         if processes.rank() == 0:
             training.calibrate()
             training.model.card = training.card()
@@ -49,32 +55,42 @@ def train_segmentation(recipe: SegmentRecipe, data: Sequence[Path], output: Path
 
 
 class SegmentTraining:
-    def __init__(self, recipe: SegmentRecipe, data: Sequence[Path], run: Run, device: str | None) -> None:
-        self.recipe, self.run = recipe, run
-        self.model = Model(recipe.model_spec).to(choose_device(device))
+    def __init__(
+        self, recipe: SegmentRecipe, data: Sequence[Path], run: Run, device: str | None, kept: Model | None = None
+    ) -> None:
         self.earlier = load_model(recipe.start_from, CPU) if recipe.start_from else None
-        if self.earlier and not (recipe.locator.steps and recipe.inspector.steps):
-            ours, theirs = (
-                (x.located, x.locator, x.window, x.modalities) for x in (self.model.spec, self.earlier.spec)
-            )
-            if ours != theirs:
-                raise InputError(
-                    f"In the recipe: {recipe.start_from} differs, so `locator` and `inspector` need steps."
-                )
-        everyone = read_patients(data, recipe, run)
+        if self.earlier:  # the organs that its detector knows show the new one where it is, and how the patient lies
+            others = [organ for organ in self.earlier.with_detector().spec.located if organ not in recipe.labels]
+            recipe = replace(recipe, labels=recipe.labels | dict.fromkeys(others, ()))
+        self.recipe, self.run, self.kept = recipe, run, kept
+        self.model = Model(recipe.model_spec).to(choose_device(device))
+        if kept:
+            self._keep_agents(kept)
+        self.detector = DetectorTraining(recipe, self.model, self.earlier, run)
+
+        everyone = read_patients(data, recipe)
         self.sources, patients = {p.name: p.source for p in everyone}, [p for p in everyone if p.masks]
         # Other people's data have other names: there, every eighth patient validates.
-        self.validation = [p for p in patients if any(map(p.is_named, recipe.validation))] or patients[7::8]
+        self.validation = _named(patients, recipe.validation) or patients[7::8]
         self.patients = [p for p in patients if recipe.train_on_validation or p not in self.validation]
         self.data = [self.sources[patient.name] for patient in self.patients]
         for organ in recipe.organs:
-            if not any(organ in patient.truths for patient in self.patients):
+            if not any(organ in patient.masks for patient in self.patients):
                 raise InputError(f"No training scan in {', '.join(map(str, data))} has a label for the {organ}.")
-        for patient in patients:
+        for patient in [] if kept else patients:
             if patient.modality not in self.model.spec.modalities:
                 raise InputError(f'{patient.name} is not a CT in Hounsfield units: set preprocessing = "normalised".')
-        self.shapes = {organ: self._fit_shapes(organ, patients) for organ in recipe.organs}
-        self.model.templates.copy_(torch.stack([shape.template for shape in self.shapes.values()]))
+
+        held_out = _named(patients, recipe.detector.held_out)
+        self.calibration_patients = held_out or self.validation
+        negatives = [p for p in everyone if p.absent and not p.masks]
+        self.detector_patients = [p for p in self.patients if p not in held_out] + negatives
+        if len(self.detector_patients) == len(negatives):
+            raise InputError("In the recipe: `held_out` leaves the detector no patient to learn from.")
+        add_truths(self.calibration_patients if kept else patients, recipe.organs, run)
+        if not kept:
+            self.shapes = {organ: self._fit_shapes(organ, patients) for organ in recipe.organs}
+            self.model.templates.copy_(torch.stack([shape.template for shape in self.shapes.values()]))
 
     def train_agent(self) -> None:
         """Level by level: the actor by DAGGER, then the value network."""
@@ -88,7 +104,7 @@ class SegmentTraining:
             run.rng(name)
             networks.load_state_dict(Level(level.network, len(recipe.organs)).state_dict())
             if self.earlier and number < len(self.earlier.levels):
-                _take_over(networks, self.earlier.level(number))
+                take_over(networks, self.earlier.level(number))
             lessons = Lessons(recipe, number, self.patients, self.shapes)
             lessons.handed_over = handed_over
             schedule.append(level.actor.episode_steps)
@@ -109,44 +125,46 @@ class SegmentTraining:
             losses, validate = partial(ddpg, model, lessons), partial(validate, by_value=True)
             run.stage(f"{name} value", [basis, level.value], networks, optimisers, level.value.steps, losses, validate)
 
-    def train_survey(self) -> None:
-        """The locator, then the inspector."""
-        recipe, model, scenes = self.recipe, self.model, Scenes(self.recipe, self.patients)
-        basis = [self.data, recipe.window, recipe.preprocessing, recipe.augmentation, self._origin()]
-        basis += [recipe.locator.network, recipe.inspector.removable]
-        for name, training, losses, scores in (
-            ("locator", recipe.locator, partial(locator_losses, model.locator, scenes), locator_scores),
-            ("inspector", recipe.inspector, partial(inspector_losses, model, scenes), inspector_scores),
-        ):
-            self.run.rng(name)
-            network = model.get_submodule(name)
-            network.load_state_dict(Model(model.spec).get_submodule(name).state_dict())
-            if self.earlier:
-                _take_over(network, self.earlier.get_submodule(name))
-            if training.steps:
-                optimisers = optimisers_for(network, training.learning_rate)
-                validate = partial(scores, model, self.validation)
-                self.run.stage(name, [basis, training], network, optimisers, training.steps, losses, validate)
+    def train_detector(self) -> None:
+        self.detector.train(self.detector_patients, self.calibration_patients, self._origin())
 
     def calibrate(self) -> None:
-        calibrate(self.model, self.validation, self.recipe.calibration_cases, self.run.rng("calibration"))
+        patients = [p for p in self.calibration_patients if p.modality in self.model.spec.modalities]
+        calibrate(self.model, patients, self.recipe.calibration_cases, self.run.rng("calibration"))
+
+    def _keep_agents(self, kept: Model) -> None:
+        ours, theirs = ((x.organs, x.levels, x.window, x.preprocessing) for x in (self.model.spec, kept.spec))
+        if ours != theirs:
+            raise InputError("The agents to keep differ from the recipe in `organs`, `window` or a `network` table.")
+        self.model.levels.load_state_dict(kept.levels.state_dict())
+        self.model.templates.copy_(kept.templates)
 
     def card(self) -> dict[str, Any]:
-        recipe, names = self.recipe, [patient.name for patient in self.patients]
-        schedule = [level.actor.episode_steps for level in recipe.levels]
-        scores = agent_scores(self.model, self.validation, schedule, True) | locator_scores(self.model, self.validation)
+        recipe = self.recipe
+        agents = self.kept.card if self.kept else self._agents_card()
+        detector = self.detector.card(self.detector_patients)
+        names = agents.get("training_patients", []) + detector["training_patients"]
+        terms = [terms for start, terms in recipe.data_sets.items() if any(n.startswith(start) for n in names)]
+        inherited = [text for model in (self.kept, self.earlier) if model for text in model.card.get("data_sets", [])]
         return {
+            **agents,
             **recipe.card,
             "deepaction_version": __version__,
-            "training_patients": names,
-            "data_sets": [
-                terms for start, terms in recipe.data_sets.items() if any(n.startswith(start) for n in names)
-            ],
+            "data_sets": [*dict.fromkeys(terms + inherited)],
+            "detector": detector,
+            "calibration_patients": [patient.name for patient in self.calibration_patients],
+            "recipe": asdict(recipe),
+        }
+
+    def _agents_card(self) -> dict[str, Any]:
+        schedule = [level.actor.episode_steps for level in self.recipe.levels]
+        scores = agent_scores(self.model, self.validation, schedule, True)
+        return {
+            "training_patients": [patient.name for patient in self.patients],
             "validation_patients": [patient.name for patient in self.validation],
-            "validation_patients_were_trained_on": recipe.train_on_validation,
+            "validation_patients_were_trained_on": self.recipe.train_on_validation,
             "validation_scores": {name: round(float(value), 2) for name, value in scores.items()},
             "training_minutes": round(sum(row["seconds"] for row in self.run.curve) / 60, 1),
-            "recipe": asdict(recipe),
         }
 
     def _origin(self) -> str | None:
@@ -164,11 +182,9 @@ class SegmentTraining:
             log.info("Building the %s's template and shape model", organ)
             truths = [patient.truths[organ] for patient in having if patient in self.patients]
             shape = build_shape_model(truths, subdivisions, rounds, most)
-            return [
-                shape.template,
-                shape.modes,
-                *(fit_template(shape.template, p.truths[organ], subdivisions) for p in having),
-            ]
+            each = Progress("Fitting the template", len(having)).over(having)
+            fits = [fit_template(shape.template, patient.truths[organ], subdivisions) for patient in each]
+            return [shape.template, shape.modes, *fits]
 
         template, modes, *fits = self.run.cached(
             f"{organ} shapes", [self.sources, self.data, rounds, most, subdivisions], compute
@@ -181,9 +197,5 @@ class SegmentTraining:
         return Practice(self.model, lessons, rng).results(_HANDED_OVER_PER_CASE)
 
 
-def _take_over(network: nn.Module, earlier: nn.Module) -> None:
-    """Copy the weights that have the same name and shape."""
-    own = network.state_dict()
-    network.load_state_dict(
-        {name: x for name, x in earlier.state_dict().items() if name in own and own[name].shape == x.shape}, False
-    )
+def _named(patients: Sequence[Patient], patterns: Sequence[str]) -> list[Patient]:
+    return [patient for patient in patients if any(map(patient.is_named, patterns))]

@@ -12,6 +12,7 @@ from deepaction.agent.surface import topology
 from deepaction.geometry.icosphere import icosphere
 from deepaction.training.coherent_point_drift import coherent_point_drift
 from deepaction.training.distances import gaps, irregularity
+from deepaction.training.progress import Progress
 from deepaction.training.truth import Truth
 
 _MODES = 12
@@ -32,8 +33,9 @@ def build_shape_model(truths: Sequence[Truth], subdivisions: int, rounds: int, m
     whole = [truth for truth in truths if not truth.is_cut] or truths
     whole = whole[:: -(-len(whole) // most)]
     template = torch.from_numpy(icosphere(subdivisions).vertices).float()
+    progress = Progress("Averaging the shapes", rounds * len(whole))
     for _ in range(rounds):
-        fits = torch.stack([fit_template(template, truth, subdivisions, polish_steps=40) for truth in whole])
+        fits = torch.stack([fit_template(template, one, subdivisions, polish_steps=40) for one in progress.over(whole)])
         fits -= fits.mean(1, keepdim=True)
         template = fits.mean(0)
     _, sizes, directions = torch.linalg.svd((fits - template).flatten(1), full_matrices=False)

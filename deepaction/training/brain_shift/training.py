@@ -26,7 +26,8 @@ from deepaction.training.brain_shift.crops import align_real, simulate_aligned
 from deepaction.training.brain_shift.dagger import Lesson, dagger
 from deepaction.training.brain_shift.recipe import ShiftRecipe
 from deepaction.training.brain_shift.sources import Simulator, read_pair
-from deepaction.training.run import Run, log, optimisers_for
+from deepaction.training.progress import log
+from deepaction.training.run import Run, optimisers_for
 
 _MRI_CUBES_MM = (72, 104, 88)  # users bring whole heads and crops; a cube is enough, and far quicker to simulate
 

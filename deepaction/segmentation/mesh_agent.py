@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +13,6 @@ from deepaction.agent.actions import ACTIONS
 from deepaction.agent.architecture import LevelSpec
 from deepaction.agent.correction import SETTLING_STEPS, drag
 from deepaction.agent.episode import Proposal, State
-from deepaction.agent.model import Model
 from deepaction.agent.networks import Intent
 from deepaction.agent.observation import Observation, observe
 from deepaction.agent.surface import dot
@@ -22,6 +21,7 @@ from deepaction.geometry.icosphere import Icosphere, icosphere, subdivided
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import transform_points
 from deepaction.organs import require_known
+from deepaction.segmentation.model import Model
 
 
 class View(Protocol):
@@ -34,15 +34,21 @@ class MeshAgent:
     def __init__(self, model: Model, organ: str, view: View) -> None:
         require_known(organ, model.spec.organs)
         self.model, self.organ, self.view = model, organ, view
-        self.organ_number = model.spec.organs.index(organ)
         self.device, self.settings = model.templates.device, model.spec.settings
-        self._organ_on_device = torch.tensor([self.organ_number], device=self.device)
         self.handovers: Sequence[float] = [level.handover for level in model.spec.levels[:-1]]
 
     @property
+    def role(self) -> str:
+        """The organ whose template and networks serve."""
+        return self.organ
+
+    @property
     def template(self) -> Mesh:
-        """The mean shape, centred on the origin."""
-        return Mesh(self.model.templates[self.organ_number].cpu().numpy().copy(), self.sphere(0).faces)
+        return self.model.template(self.role)
+
+    @cached_property
+    def _organ_on_device(self) -> Tensor:
+        return torch.tensor([self.model.spec.organs.index(self.role)], device=self.device)
 
     def sphere(self, level: int) -> Icosphere:
         return icosphere(self.model.spec.levels[level].subdivisions)
@@ -74,12 +80,9 @@ class MeshAgent:
     def propose(self, state: State, beta: float) -> Proposal:
         return proposals([state], *self.think(state, beta))[0]
 
-    def coarse_errors(self, proposal: Proposal) -> np.ndarray:
-        """What the coarsest level expects at each vertex of the proposal's state."""
-        state, levels = proposal.state, self.model.spec.levels
-        if not state.level:
-            return proposal.expected_error_mm
-        sphere = self.sphere(0)
+    def coarse_errors(self, state: State) -> np.ndarray:
+        """What the coarsest level expects at each vertex."""
+        levels, sphere = self.model.spec.levels, self.sphere(0)
         coarse = State(state.points[: len(sphere.vertices)], sphere.faces, 0, state.pins)
         errors = present_error(*self._look(coarse))[0].cpu().numpy()
         return subdivided(errors[:, None], levels[0].subdivisions, levels[state.level].subdivisions)[:, 0]

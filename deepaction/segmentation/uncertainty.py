@@ -1,11 +1,14 @@
-"""How wrong a finished mesh is likely to be, from the errors that the actors expect."""
+"""How wrong a finished mesh is likely to be, from the actors' expected errors and the detector's second opinion."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from deepaction.geometry.mesh import Mesh
+from deepaction.segmentation.second_opinion import Disagreement
+
+FloatT = TypeVar("FloatT", float, np.ndarray)
 
 _COARSE_SHARE = 0.75  # the coarsest actor sees far enough to miss a lobe; the finest knows the edge better
 
@@ -45,8 +48,18 @@ class Calibration:
 
     surface_mm: PowerLaw = PowerLaw(1.0)
     dice_loss: PowerLaw = PowerLaw(1.0)
+    second_opinion: float = 0.0  # the disagreement's share, among logarithms, of what `dice_loss` is given
 
-    def applied(self, doubt: Doubt) -> Doubt:
+    def applied(self, doubt: Doubt, second: Disagreement | None) -> Doubt:
         surface_mm = self.surface_mm(doubt.surface_mm)
         at_vertices = doubt.at_vertices_mm * np.float32(surface_mm / doubt.surface_mm)
-        return Doubt(at_vertices, surface_mm, min(self.dice_loss(doubt.dice_loss), 100.0))
+        loss = doubt.dice_loss
+        if second is not None:
+            loss = blended(loss, second.dice_loss, self.second_opinion)
+            at_vertices = np.maximum(at_vertices, second.errors_mm)
+        return Doubt(at_vertices, surface_mm, min(self.dice_loss(loss), 100.0))
+
+
+def blended(own: FloatT, second: FloatT, share: float) -> FloatT:
+    """A weighted geometric mean."""
+    return own ** (1 - share) * second**share

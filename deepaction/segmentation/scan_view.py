@@ -1,12 +1,15 @@
 """What a mesh agent sees of a user's scan: blocks that are cut as the mesh moves about."""
 
+from functools import cached_property
+
 import numpy as np
 from torch import Tensor
 
 from deepaction.agent.architecture import LevelSpec
 from deepaction.agent.block import Block
 from deepaction.agent.preprocessing import filtered
-from deepaction.agent.survey import Survey
+from deepaction.geometry.volume import Volume
+from deepaction.segmentation.detected_scan import DetectedScan
 
 # Margins around the mesh, in reaches. The few far samples that miss a block count as beyond the scan, which is
 # nothing new to the agent, and saves cutting it again.
@@ -15,9 +18,10 @@ _MOST = 0.8  # of the scan
 
 
 class ScanView:
-    def __init__(self, survey: Survey) -> None:
-        self._survey, corners = survey, survey.scan.corners
-        self._everything = np.array([corners.min(axis=0), corners.max(axis=0)])
+    """Points are in the patient's frame."""
+
+    def __init__(self, detected: DetectedScan) -> None:
+        self._detected = detected
         self._kept: dict[LevelSpec, tuple[np.ndarray, Block]] = {}
 
     def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
@@ -27,20 +31,28 @@ class ScanView:
             kept = self._kept[spec] = self._cut(self._box(around, _CUT_MARGIN * spec.reach_mm), spec)
         return kept[1].sample_for(points, spec)
 
+    @cached_property
+    def _scan(self) -> Volume:
+        return self._detected.scan.transformed(self._detected.pose.ras_to_patient)
+
+    @cached_property
+    def _everything(self) -> np.ndarray:
+        return np.array([self._scan.corners.min(axis=0), self._scan.corners.max(axis=0)])
+
     def _box(self, points: np.ndarray, margin_mm: float) -> np.ndarray:
         return np.clip([points.min(axis=0) - margin_mm, points.max(axis=0) + margin_mm], *self._everything)
 
     def _cut(self, box: np.ndarray, spec: LevelSpec) -> tuple[np.ndarray, Block]:
-        """Rather than most of the scan, all of it: that serves every organ and every trial."""
-        survey, model = self._survey, self._survey.model
+        """Rather than most of the scan, all of it: that serves every organ."""
+        detected, model = self._detected, self._detected.model
 
         def cut(part: np.ndarray | None) -> Block:
-            block = survey.greys.cut(survey.scan, spec.spacing_mm, part, model.templates.device)
-            return filtered(block, survey.greys.window, model.spec.preprocessing)
+            block = detected.greys.cut(self._scan, spec.spacing_mm, part, model.templates.device)
+            return filtered(block, detected.greys.window, model.spec.preprocessing)
 
         if np.diff(box, axis=0).prod() < _MOST * np.diff(self._everything, axis=0).prod():
             return box, cut(box)
         key = tuple(spec.spacing_mm)
-        if key not in survey.whole_blocks:
-            survey.whole_blocks[key] = cut(None)
-        return self._everything, survey.whole_blocks[key]
+        if key not in detected.whole_blocks:
+            detected.whole_blocks[key] = cut(None)
+        return self._everything, detected.whole_blocks[key]

@@ -1,0 +1,1 @@
+"""Organ segmentation: the detector that finds the organs, and the agent that outlines them."""

@@ -1,0 +1,213 @@
+"""Runs the detector on a scan, and turns its maps into what is known of each organ and of the scan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import ndimage, special
+from torch import Tensor
+from torch.nn import functional
+
+from deepaction.agent.block import Block, Window
+from deepaction.agent.preprocessing import Greys
+from deepaction.geometry.transform import affine, transform_points
+from deepaction.geometry.volume import Volume
+from deepaction.segmentation.detector import (
+    CELL,
+    MODALITIES,
+    Detector,
+    DetectorOutput,
+    body_weights,
+    detector_input,
+    halved,
+    pooled,
+)
+from deepaction.segmentation.pose import Pose
+
+_FOUND_ABOVE = 0.7  # more than a half, because an invented organ does more harm than a missed sliver
+_PIECE_ABOVE = 0.35  # the probability of the voxels that make up an organ
+_UPRIGHT = 0.75  # the uprightness of scans with a right header, unless they show very little
+_HEADER_MARGIN = 0.4  # of uprightness, which it takes to doubt the header
+_MAX_REFINEMENTS = 2
+_EDGE_VOXELS = 2  # an organ that fills fewer along the edge of the view is hardly cut
+_MAX_SIDE = 640  # voxels: 2.5 m
+
+
+@dataclass(frozen=True, eq=False)
+class OrganDetection:
+    probability: float  # that the organ is in view, at least in part
+    centre: np.ndarray  # RAS mm, of the whole organ: it may lie outside the scan
+    whole_ml: float | None = None
+    cut: float = 0.0  # the probability that it goes on beyond the scan
+    mask: Volume | None = None  # the share of each coarse voxel that it fills; NaN out of view
+    evidence: tuple[float, float] = (0.0, 0.0)  # what `probability` is calibrated on
+
+    @property
+    def is_found(self) -> bool:
+        return self.probability > _FOUND_ABOVE
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    organs: dict[str, OrganDetection]  # by their place in the anatomy: the right kidney is the one below the liver
+    modality: dict[str, float]  # the probability of each of MODALITIES
+    stretched: float  # the probability that the header's spacing is wrong
+    axes: np.ndarray  # (3, 3) the patient's, in RAS; the less certain, the shorter
+    pose: Pose
+    frame: Pose  # in which the detector looked
+
+    @property
+    def uprightness(self) -> float:
+        """In the frame: 1 if the anatomy's axes are surely its own, and -1 if one is surely reversed."""
+        return float((self.frame.axes.T @ self.axes).diagonal().min())
+
+    @property
+    def mirrored(self) -> float:
+        """The probability that the scan shows the usual anatomy's mirror image."""
+        return float(np.clip((1 - np.linalg.det(self.axes)) / 2, 0, 1))
+
+    @property
+    def any_organ(self) -> bool:
+        return any(organ.is_found for organ in self.organs.values())
+
+    def report(self) -> dict[str, Any]:
+        """Plain data for JSON."""
+        return {
+            "in_view": {name: round(organ.probability, 3) for name, organ in self.organs.items()},
+            "cut": {name: round(organ.cut, 3) for name, organ in self.organs.items() if organ.is_found},
+            "modality": {name: round(probability, 3) for name, probability in self.modality.items()},
+            "mirrored": round(self.mirrored, 3),
+            "patient_axes": self.pose.axes.round(3).tolist(),
+            "patient_scale": round(self.pose.scale, 3),
+        }
+
+
+def detect(detector: Detector, organs: Sequence[str], scan: Volume, greys: Greys) -> Detections:
+    """A patient who is not an adult lying flat is looked at again, turned and scaled to be one."""
+    look = partial(_look, detector, organs, scan, greys)
+    first = best = look(Pose())
+    if all(organ.mask is None for organ in first.organs.values()):
+        return replace(first, pose=Pose())
+
+    # The network is surest of anatomy that is upright, so of the two ways to turn it, the right one stands out.
+    if first.uprightness < _UPRIGHT:
+        poses = (Pose.nearest(first.axes, first.pose.scale, mirrored).rounded() for mirrored in (False, True))
+        looks = [look(pose) for pose in poses if not pose.is_identity]
+        best = max([first, *(one for one in looks if one.any_organ)], key=_plausibility)
+    for _ in range(_MAX_REFINEMENTS):
+        if best.frame.inverse.after(best.pose).rounded().is_identity:
+            break
+        again = look(best.pose)
+        if not again.any_organ or again.uprightness < min(best.uprightness, _UPRIGHT):
+            return replace(best, modality=first.modality, stretched=first.stretched, pose=best.frame.rounded())
+        best = again
+    return replace(best, modality=first.modality, stretched=first.stretched, pose=best.pose.rounded())
+
+
+def _plausibility(look: Detections) -> float:
+    return look.uprightness - _HEADER_MARGIN * look.frame.is_misoriented
+
+
+def body_box(block: Block, window: Window) -> np.ndarray:
+    """The lowest and highest RAS corner of what is brighter than air, with a margin."""
+    values = block.values[::2, ::2, ::2].cpu().numpy()
+    body = values > values.min() + 0.12 * (window[1] - window[0])
+    body &= np.roll(body, 1, axis=1) & np.roll(body, -1, axis=1)  # leaves out the table, which is thin
+    ends = []
+    for others, size in zip(((0, 1), (0, 2), (1, 2)), block.values.shape[::-1], strict=True):
+        counts = body.sum(axis=others)
+        used = 2 * np.flatnonzero(counts >= 0.03 * counts.max())
+        ends.append((max(used[0] - 5, -0.5), min(used[-1] + 6, size - 0.5)))
+    corners = transform_points(block.ijk_to_ras, [*product(*ends)])
+    return np.array([corners.min(axis=0), corners.max(axis=0)])
+
+
+@torch.inference_mode()
+def _look(detector: Detector, organs: Sequence[str], scan: Volume, greys: Greys, pose: Pose) -> Detections:
+    voxel_mm = detector.spec.voxel_mm
+    block = greys.cut(scan.transformed(pose.ras_to_patient), voxel_mm, device=detector.stem.weight.device)
+    low, high = body_box(block, greys.window)
+    size = np.minimum(CELL * np.ceil((high - low) / voxel_mm / CELL), _MAX_SIDE).astype(int)
+    ijk_to_patient = affine(voxel_mm * np.eye(3), (low + high - (size - 1) * voxel_mm) / 2)
+    image = detector_input(block.resampled(ijk_to_patient, size), greys.window)[None]
+    return read_maps(detector, organs, image, detector(image), pose.patient_to_ras @ ijk_to_patient)
+
+
+def read_maps(
+    detector: Detector, organs: Sequence[str], image: Tensor, output: DetectorOutput, ijk_to_ras: np.ndarray
+) -> Detections:
+    """`image` is a batch of one, and `ijk_to_ras` its voxels' place: a turn or reflection, a scaling and a shift."""
+    linear = ijk_to_ras[:3, :3] / detector.spec.voxel_mm
+    zoom = float(np.linalg.norm(linear[:, 0]))
+    in_view = halved(image[..., 1:])
+    probabilities = output.organs.movedim(-1, 1).contiguous().sigmoid_()
+
+    anatomy, body = halved(halved(probabilities.square().sum(1)[..., None] * in_view.square())), body_weights(image)
+    axes = pooled(output.axes, anatomy).view(3, 3).cpu().numpy().astype(float)
+    scale = float(pooled(output.log_scale, anatomy).exp())
+    modality = functional.softmax(pooled(output.modality, body).flatten(), 0).tolist()
+    stretched = float(pooled(output.stretched, body).sigmoid())
+
+    masks = probabilities[0].masked_fill_(in_view[0, ..., 0] < 0.5, torch.nan).cpu().numpy()
+    extents = torch.cat([output.to_centre, output.log_size[..., None], output.cut[..., None]], -1)[0].cpu().numpy()
+    mask_to_ras, shares = ijk_to_ras @ affine(2 * np.eye(3), np.full(3, 0.5)), in_view[0, ..., 0].cpu().numpy()
+    is_inner = inner_voxels(shares >= 0.5)
+    detected = {
+        name: _read_organ(
+            Volume(mask, mask_to_ras), shares, is_inner, extents, linear, scale * zoom, detector.spec.presence
+        )
+        for name, mask in zip(organs, masks, strict=True)
+    }
+    frame = Pose(linear / zoom, zoom)
+    pose = frame.after(Pose.nearest(axes, scale))
+    return Detections(detected, dict(zip(MODALITIES, modality, strict=True)), stretched, frame.axes @ axes, pose, frame)
+
+
+def inner_voxels(in_view: np.ndarray) -> np.ndarray:
+    """Those whose six neighbours are in view too."""
+    padded, inner = np.pad(in_view, 1), in_view.copy()
+    for axis, step in product(range(3), (-1, 1)):
+        inner &= np.roll(padded, step, axis)[1:-1, 1:-1, 1:-1]
+    return inner
+
+
+def _read_organ(
+    mask: Volume,
+    in_view: np.ndarray,
+    is_inner: np.ndarray,
+    extents: np.ndarray,
+    linear: np.ndarray,
+    scale: float,
+    presence: Sequence[float],
+) -> OrganDetection:
+    """The organ is the piece of the mask that holds the most probability."""
+    above = np.flatnonzero(mask.array > _PIECE_ABOVE)
+    if not len(above):
+        return OrganDetection(0.0, np.zeros(3))
+    voxels, probabilities = np.transpose(np.unravel_index(above, mask.array.shape)), mask.array.take(above)
+    box = tuple(map(slice, voxels.min(axis=0), voxels.max(axis=0) + 1))
+    pieces = ndimage.label(mask.array[box] > _PIECE_ABOVE)[0]
+    pieces = pieces[pieces > 0]
+    is_largest = pieces == np.bincount(pieces, probabilities**2).argmax()
+    voxels, probabilities = voxels[is_largest], probabilities[is_largest]
+    shares = probabilities * in_view[tuple(voxels.T)]
+    seen_ml = float(shares.sum()) * mask.voxel_ml
+    # By the odds, so that the template starts on the surest part, and not between the organ and a look-alike.
+    weights = shares / (1.03 - probabilities)
+
+    *to_centre, log_size, cut = np.average(extents[tuple(voxels.T // 2)], axis=0, weights=weights)
+    on_edge = probabilities[~is_inner[tuple(voxels.T)]].sum()
+    cut = float(special.expit(cut) * min(on_edge / _EDGE_VOXELS, 1))
+    # For a whole organ, the mask gives the centre and the volume more exactly than the regression does.
+    centre = transform_points(mask.ijk_to_ras, np.average(voxels, axis=0, weights=weights)[::-1])
+    regressed_ml = np.exp(3 * log_size) / 1000 * abs(np.linalg.det(linear))
+    whole_ml = seen_ml * max(regressed_ml / seen_ml, 1) ** cut
+
+    confidence = np.clip(np.percentile(probabilities, 75), 0, 0.999)
+    evidence = float(special.logit(confidence)), float(np.log(seen_ml / scale**3))
+    probability = float(special.expit(np.dot(presence, (1, *evidence))))
+    return OrganDetection(probability, centre + cut * linear @ to_centre, float(whole_ml), cut, mask, evidence)

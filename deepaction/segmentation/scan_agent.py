@@ -1,0 +1,83 @@
+"""The mesh agent on a user's scan. The detector places it, and it sees every patient as an adult lying flat."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from deepaction.agent.episode import Pin, Proposal, State
+from deepaction.errors import InputError
+from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.transform import affine, transform_points
+from deepaction.organs import opposite
+from deepaction.segmentation.detected_scan import DetectedScan
+from deepaction.segmentation.mesh_agent import MeshAgent
+from deepaction.segmentation.model import Model
+from deepaction.segmentation.scan_view import ScanView
+
+
+class ScanAgent(MeshAgent):
+    """States, moves and errors are in RAS mm. β and the Q-values are in the patient's frame, so in an adult's mm."""
+
+    def __init__(self, model: Model, organ: str, detected: DetectedScan) -> None:
+        """`detected` may be another model's, if that reads the scan in the same way and detects the organ."""
+        self.detected, self.scan = detected, detected.scan
+        super().__init__(model, organ, ScanView(detected))
+
+    @cached_property
+    def role(self) -> str:
+        """The organ as the networks know it. In a mirrored patient the right kidney lies below the spleen."""
+        is_swapped = self.detected.pose.is_mirrored and opposite(self.organ) in self.model.spec.organs
+        return opposite(self.organ) if is_swapped else self.organ
+
+    @property
+    def template(self) -> Mesh:
+        """The mean shape, centred on the origin, and turned and scaled with the patient."""
+        mesh = super().template
+        return Mesh(self._in_ras(mesh.vertices, 0), mesh.faces)
+
+    def locate(self) -> np.ndarray:
+        """The 4 x 4 placement of the template on the organ. Raises if the scan is not one to segment."""
+        self.detected.require_suitable([self.organ])
+        detection, template = self.detected.detection_of(self.role), self.template
+        if not detection.is_found:
+            raise self.detected.not_found([self.organ])
+        scale = 1 if detection.whole_ml is None else (detection.whole_ml / template.volume_ml) ** (1 / 3)
+        return affine(scale * np.eye(3), detection.centre - scale * template.centroid)
+
+    def start(self, placement: np.ndarray | None) -> State:
+        # Where a block was cut affects the samples a little, so each episode starts without any.
+        self.view = ScanView(self.detected)
+        if placement is not None:
+            self.detected.require_usable_values()
+        return super().start(self.locate() if placement is None else placement)
+
+    def propose(self, state: State, beta: float) -> Proposal:
+        seen = super().propose(self._in_patient(state), beta)
+        moves = {action: self._in_ras(move, state.level) for action, move in seen.moves.items()}
+        return Proposal(state, moves, seen.q_values, self._errors_in_ras(seen.expected_error_mm, state.level))
+
+    def coarse_errors(self, state: State) -> np.ndarray:
+        return self._errors_in_ras(super().coarse_errors(self._in_patient(state)), state.level)
+
+    def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
+        if self.scan.mm_outside(position) > 0:
+            raise InputError("The point lies outside the scan. Put it on the organ's boundary.")
+        return super().correct(state, position, vertex, beta)
+
+    def _order(self, level: int) -> np.ndarray | slice:
+        """A mirrored mesh would be inside out. Renumbering its vertices by their mirror images mends that."""
+        return self.sphere(level).mirror_images if self.detected.pose.is_mirrored else slice(None)
+
+    def _in_patient(self, state: State) -> State:
+        """For the observation alone, which reads no pin's vertex."""
+        matrix = self.detected.pose.ras_to_patient
+        pins = tuple(Pin(pin.vertex, tuple(transform_points(matrix, pin.position))) for pin in state.pins)
+        points = transform_points(matrix, state.points[self._order(state.level)]).astype(np.float32)
+        return replace(state, points=points, pins=pins)
+
+    def _in_ras(self, vectors: np.ndarray, level: int) -> np.ndarray:
+        return (vectors[self._order(level)] @ self.detected.pose.linear.T).astype(np.float32)
+
+    def _errors_in_ras(self, errors: np.ndarray, level: int) -> np.ndarray:
+        return errors[self._order(level)] * np.float32(self.detected.pose.scale)
