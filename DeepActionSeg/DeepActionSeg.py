@@ -66,7 +66,7 @@ class DeepActionSeg(ScriptedLoadableModule):
 
         from deepaction.slicer_support.migration import migrate_on_import
 
-        migrate_on_import(self.moduleName, records.migrate)
+        migrate_on_import(self.moduleName, lambda _parameters: records.migrate())
         register_sample(self.resourcePath("Icons/DeepActionDemoCT.png"))
         effect = effects.qSlicerSegmentEditorScriptedEffect(None)
         effect.setPythonSource((FOLDER / "DeepActionSegEffect" / "SegmentEditorEffect.py").as_posix())

@@ -7,7 +7,7 @@ import slicer
 from deepaction.slicer_support.parameters import Parameters
 
 
-def migrate_on_import(module_name: str, *migrations: Callable[[], None]) -> None:
+def migrate_on_import(module_name: str, *migrations: Callable[[Parameters], None]) -> None:
     """`migrations` are the module's own. Each must leave an up-to-date scene as it is."""
 
     def migrate(*_: object) -> None:
@@ -16,7 +16,7 @@ def migrate_on_import(module_name: str, *migrations: Callable[[], None]) -> None
             _show_what_was_saved_hidden(parameters)
             _hide_saved_step(parameters)
             for migration in migrations:
-                migration()
+                migration(parameters)
 
     slicer.mrmlScene.AddObserver(slicer.mrmlScene.EndImportEvent, migrate)
 
