@@ -176,7 +176,7 @@ class OrganEpisodes(SteppingLogic):
             return None, ""
 
     def _episode_of(self, steps: list[Step], end_reason: str | None, model_name: str | None) -> Shelved:
-        saved = dict(zip(_OF_THE_EPISODE, (end_reason, self.changed_settings, model_name, None), strict=True))
+        saved = dict(zip(_OF_THE_EPISODE, (end_reason, self.changed_settings, model_name), strict=True))
         return Shelved(steps, len(steps) - 1, corrections.positions_in(steps), saved)
 
     def _take_up(self, scan: Scan, episode: Shelved) -> None:
