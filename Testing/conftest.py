@@ -21,6 +21,6 @@ def real_data():
 @pytest.fixture(scope="session")
 def demo():
     """The generated scan and its liver. Tests must not change them."""
-    from deepaction.tasks.demo_scan import demo_scan
+    from deepaction.segmentation.demo_scan import demo_scan
 
     return demo_scan()

@@ -9,19 +9,19 @@ __version__ = "0.2.0"
 
 # Loaded on first use, so that Slicer's start-up and `--help` do not wait for torch.
 _HOMES = {
-    "Episode": "deepaction.agent.episode",
+    "Episode": "deepaction.episode",
     "Mesh": "deepaction.geometry.mesh",
-    "Registration": "deepaction.tasks.register",
-    "Segmentation": "deepaction.tasks.segment",
-    "Settings": "deepaction.agent.episode",
+    "Registration": "deepaction.registration.register",
+    "Segmentation": "deepaction.segmentation.segment",
+    "Settings": "deepaction.episode",
     "Volume": "deepaction.geometry.volume",
-    "Warping": "deepaction.tasks.warp",
-    "register": "deepaction.tasks.register",
-    "registration_episode": "deepaction.tasks.register",
-    "sample_pair": "deepaction.simulation.sample",
-    "segment": "deepaction.tasks.segment",
-    "segmentation_episode": "deepaction.tasks.segment",
-    "warp": "deepaction.tasks.warp",
+    "Warping": "deepaction.phantom.warp",
+    "register": "deepaction.registration.register",
+    "registration_episode": "deepaction.registration.register",
+    "sample_pair": "deepaction.registration.simulation.sample",
+    "segment": "deepaction.segmentation.segment",
+    "segmentation_episode": "deepaction.segmentation.segment",
+    "warp": "deepaction.phantom.warp",
 }
 __all__ = ["InputError", "NoMatch", "OrganNotFound", *_HOMES]
 

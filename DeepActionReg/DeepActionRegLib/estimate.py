@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from deepaction.agent.episode import Episode, Proposal, State, Step
+from deepaction.episode import Episode, Proposal, State, Step
 from deepaction.files.landmarks import Landmarks
+from deepaction.registration.shift_report import ShiftReport
 from deepaction.slicer_support.history import expected_errors
-from deepaction.tasks.shift_report import ShiftReport
 from DeepActionRegLib.old_errors import with_real_errors
 
 if TYPE_CHECKING:
-    from deepaction.tasks.register import Registration
+    from deepaction.registration.register import Registration
 
 Side = Literal["mri", "ultrasound"]
 Move = list[list[float]]  # a landmark moved by hand: its place in the MRI, and in the ultrasound
 _SAME_LANDMARK_MM = 1.0
-_MOST_ARROWS = 60
+_MAX_ARROWS = 60
 
 
 class JudgedEpisode(Episode):
@@ -87,7 +87,7 @@ def in_force(moves: Sequence[Move]) -> np.ndarray:
 
 def carry(episode: Episode, landmarks: Landmarks, side: Side, moves: Sequence[Move]) -> tuple[Estimate, "Registration"]:
     """The landmarks under the episode's last state, bent so that the moves hold."""
-    from deepaction.tasks.register import PairAgent, Registration, require_near
+    from deepaction.registration.register import PairAgent, Registration, require_near
 
     support, pins = episode.agent, in_force(moves)
     require_near(landmarks.points, support.match)
@@ -103,7 +103,7 @@ def carry(episode: Episode, landmarks: Landmarks, side: Side, moves: Sequence[Mo
     arrows = np.stack([result.given, result.points], axis=1)
     if not len(arrows):
         arrows = np.stack([agent.mri_points, pinned.state.points], axis=1)
-        arrows = np.random.default_rng(0).permutation(arrows)[:_MOST_ARROWS]
+        arrows = np.random.default_rng(0).permutation(arrows)[:_MAX_ARROWS]
     to_pins = np.linalg.norm(result.given[:, None] - pins[:, int(side == "ultrasound")], axis=-1)
     report = {field.name: getattr(result, field.name) for field in fields(ShiftReport)}
     by_hand = (to_pins < _SAME_LANDMARK_MM).any(axis=1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepaction.agent.episode import Episode
+from deepaction.episode import Episode
 from deepaction.errors import InputError
 from deepaction.files.landmarks import Landmarks
 from deepaction.slicer_support.background import Progress

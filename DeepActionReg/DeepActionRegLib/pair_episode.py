@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import deepaction
-from deepaction.agent.episode import Episode, Step
+from deepaction.episode import Episode, Step
 from deepaction.errors import InputError
 from deepaction.files.model_file import DEFAULT_REGISTRATION_MODEL
 from deepaction.slicer_support.background import Progress

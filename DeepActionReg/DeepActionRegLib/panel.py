@@ -23,7 +23,7 @@ from DeepActionRegLib.result_display import ResultDisplay
 from DeepActionRegLib.shift_display import ShiftDisplay, look_at_arrows
 from DeepActionRegLib.step_details import ErrorDetails
 
-_LEAST_STEP = "Least step:", "The episode ends when the next step's mean move would be shorter."
+_MIN_STEP = "Least step:", "The episode ends when the next step's mean move would be shorter."
 
 
 class Panel(ModulePanel[DeepActionRegLogic]):
@@ -35,7 +35,7 @@ class Panel(ModulePanel[DeepActionRegLogic]):
         self._landmarks = LandmarkControls(logic, activity, self._update_soon)
         self._details, self._drawing, self._hidden = ErrorDetails(logic), ShiftDisplay(), HiddenPointLists()
         self._stepping = SteppingControls(logic, activity, self._details)
-        self._settings = SettingsControls(logic, activity, _LEAST_STEP)
+        self._settings = SettingsControls(logic, activity, _MIN_STEP)
         self._phantom = PhantomControls(logic, activity)
         logic.on_begun, logic.on_delivered = self._show_sweep, self._show_result
 

@@ -9,9 +9,9 @@ import slicer
 import vtk
 
 from deepaction.errors import InputError
-from deepaction.geometry.spline import Spline
 from deepaction.geometry.volume import Volume
 from deepaction.organs import flag_suffix
+from deepaction.phantom.spline import Spline
 from deepaction.slicer_support.nodes import Node, add_node
 from deepaction.slicer_support.oriented_images import LABELMAP, contents_of, oriented_image
 from DeepActionRegLib.vtk_fields import vector_grid

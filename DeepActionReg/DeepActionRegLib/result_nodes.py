@@ -18,7 +18,7 @@ from DeepActionRegLib.frames import frame_of, mark_as_correction
 from DeepActionRegLib.vtk_fields import vector_grid
 
 if TYPE_CHECKING:
-    from deepaction.tasks.register import Registration
+    from deepaction.registration.register import Registration
 
 _ROLES = _TRANSFORM, _RIGID, _VOLUME, _POINTS = "Transform", "Rigid", "CorrectedMRI", "CorrectedLandmarks"
 _FRAME = "ResultFrame"

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from functools import partial
 
-from deepaction.agent.episode import PLACEMENT, Step
+from deepaction.episode import PLACEMENT, Step
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.step_plot import StepPlot
 from deepaction.slicer_support.panel.step_table import StepTable

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import vtk
 
-from deepaction.agent.episode import CORRECTION, Episode, Step
+from deepaction.episode import CORRECTION, Episode, Step
 from deepaction.errors import InputError
 from deepaction.slicer_support.background import Progress
 from deepaction.slicer_support.markups import placed_points

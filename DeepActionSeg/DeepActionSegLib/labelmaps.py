@@ -19,7 +19,7 @@ from deepaction.slicer_support.oriented_images import contents_of, oriented_imag
 from deepaction.slicer_support.scan import Scan
 
 _GEOMETRY = "Reference image geometry"
-_MOST_VOXELS = 1e9
+_MAX_VOXELS = 1e9
 
 
 def grid_of(segmentation: Node) -> np.ndarray | None:
@@ -45,7 +45,7 @@ def fit_to(segmentation: Node, scan: Scan, mesh: Mesh, mask: Volume | None = Non
         # The box is the surface's and not the segmentation's, which may be too small and would cut it off.
         indices = transform_points(np.linalg.inv(grid), surface.vertices)
         low, high = np.floor(indices.min(axis=0)), np.ceil(indices.max(axis=0))
-        if np.prod(high - low) > _MOST_VOXELS:
+        if np.prod(high - low) > _MAX_VOXELS:
             raise InputError(
                 f"The voxels of {segmentation.GetName()} are too small for a whole organ. Use a new segmentation."
             )

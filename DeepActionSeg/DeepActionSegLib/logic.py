@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepaction.agent.episode import Episode, Step
+from deepaction.episode import Episode, Step
 from deepaction.errors import InputError
 from deepaction.slicer_support.background import Cancelled, Progress
 from deepaction.slicer_support.markups import placed_points
@@ -22,7 +22,7 @@ from DeepActionSegLib.origin import Origin, require_same_meshes
 from DeepActionSegLib.segment_writer import AskAboutEdits, Edits
 
 if TYPE_CHECKING:
-    from deepaction.tasks.segment import Segmentation
+    from deepaction.segmentation.segment import Segmentation
 
 
 class DeepActionSegLogic(OrganEpisodes):

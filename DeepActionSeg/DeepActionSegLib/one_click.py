@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from deepaction.agent.episode import Episode
+from deepaction.episode import Episode
 from deepaction.errors import DeepActionError, OrganNotFound
 from deepaction.files.images import read_volume
 from deepaction.files.model_file import CT_MODELS, MULTI_MODAL_MODEL
@@ -18,7 +18,7 @@ from DeepActionSegLib import corrections
 
 if TYPE_CHECKING:
     from deepaction.segmentation.scan_agent import ScanAgent
-    from deepaction.tasks.segment import Segmentation
+    from deepaction.segmentation.segment import Segmentation
 
 
 @dataclass
@@ -35,8 +35,8 @@ def episodes_for(
     scan: Volume, organs: Sequence[str], model: str | None, device: Any, settings: Mapping[str, Any]
 ) -> list[Episode]:
     """They share one run of the detector. `settings` are those that differ from each model's own."""
-    from deepaction.tasks.model_choice import agents_for  # imports torch
-    from deepaction.tasks.segment import episode_of
+    from deepaction.segmentation.model_choice import agents_for  # imports torch
+    from deepaction.segmentation.segment import episode_of
 
     return [episode_of(agent, settings) for agent in agents_for(read_volume(scan), organs, model, device, None)]
 
@@ -47,7 +47,7 @@ def shipped_model(episode: Episode) -> str | None:
 
 
 def run(episodes: Sequence[Episode], points: Mapping[str, np.ndarray], progress: Progress) -> Outcome:
-    from deepaction.tasks.segment import run_each  # imports torch
+    from deepaction.segmentation.segment import run_each  # imports torch
 
     outcome, by_organ = Outcome(), {episode.agent.organ: episode for episode in episodes}
 
@@ -76,7 +76,7 @@ def place(episode: Episode, progress: Progress, where: Any = None) -> None:
 
 def fill(episodes: Sequence[Episode], progress: Progress) -> "Segmentation":
     """The organs that ended within the scan. Raises OrganNotFound if none did."""
-    from deepaction.tasks.segment import delivered
+    from deepaction.segmentation.segment import delivered
 
     progress.report("Filling the surface…")
     return delivered(episodes, [episode.agent for episode in episodes])

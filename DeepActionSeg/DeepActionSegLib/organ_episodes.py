@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from deepaction.agent.episode import Step
+from deepaction.episode import Step
 from deepaction.errors import InputError
 from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, model_path
 from deepaction.organs import ORGANS, require_known, title_of

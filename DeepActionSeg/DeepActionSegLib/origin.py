@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from deepaction.agent.episode import CORRECTION, Episode, State, Step
+from deepaction.episode import CORRECTION, Episode, State, Step
 from deepaction.errors import InputError
 from deepaction.slicer_support.background import Progress
 from DeepActionSegLib.packing import pack, unpack

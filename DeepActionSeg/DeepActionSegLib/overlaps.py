@@ -15,7 +15,7 @@ from DeepActionSegLib import alignment, labelmaps
 from DeepActionSegLib.organ_segment import OrganSegment
 
 if TYPE_CHECKING:
-    from deepaction.tasks.organ_result import OrganResult
+    from deepaction.segmentation.organ_result import OrganResult
 
 _EDITED, _CURRENT, _EARLIER = range(3)
 

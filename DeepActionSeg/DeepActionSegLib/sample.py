@@ -22,9 +22,9 @@ def register_sample(thumbnail: str) -> None:
 
 def load_sample() -> Any:
     """Generate the scan, show it, and return its volume node."""
+    from deepaction.segmentation.demo_scan import demo_scan
     from deepaction.slicer_support.background import background
     from deepaction.slicer_support.views import show_volume
-    from deepaction.tasks.demo_scan import demo_scan
 
     scan, _ = background.run(lambda _progress: demo_scan())
     node = slicer.util.addVolumeFromArray(scan.array, scan.ijk_to_ras, slicer.mrmlScene.GenerateUniqueName(NAME))

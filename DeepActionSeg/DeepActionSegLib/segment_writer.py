@@ -27,8 +27,8 @@ from DeepActionSegLib.origin import Origin
 from DeepActionSegLib.packing import pack_mesh
 
 if TYPE_CHECKING:
-    from deepaction.tasks.organ_result import OrganResult
-    from deepaction.tasks.segment import Segmentation
+    from deepaction.segmentation.organ_result import OrganResult
+    from deepaction.segmentation.segment import Segmentation
 
 
 class Edits(Enum):

@@ -5,9 +5,9 @@ from unittest import TestCase
 import numpy as np
 import slicer
 
+from deepaction.segmentation.demo_scan import demo_scan
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.self_testing import save_and_reopen
-from deepaction.tasks.demo_scan import demo_scan
 from DeepActionSegLib.logic import DeepActionSegLogic
 from DeepActionSegLib.sample import load_sample
 

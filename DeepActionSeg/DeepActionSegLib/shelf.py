@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from deepaction.agent.episode import Step
+from deepaction.episode import Step
 from deepaction.slicer_support.history import record_of, step_from
 from deepaction.slicer_support.parameters import Parameters
 from DeepActionSegLib.packing import pack_mesh, unpack_mesh

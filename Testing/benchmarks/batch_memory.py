@@ -13,7 +13,7 @@ import psutil
 
 from deepaction import Volume
 from deepaction.files.images import write_image
-from deepaction.tasks.demo_scan import demo_scan
+from deepaction.segmentation.demo_scan import demo_scan
 
 
 def main():

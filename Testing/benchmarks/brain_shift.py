@@ -19,13 +19,13 @@ import torch
 import deepaction
 from benchmarks.choosing import parse_with_studies
 from benchmarks.reference_scan import DATA
-from deepaction.agent.brain_shift.model import load_shift_model
 from deepaction.files.resect import find_pairs
 from deepaction.geometry.transform import transform_points
-from deepaction.simulation.chance import Chance
-from deepaction.training.brain_shift.evaluation import leaving_out, score_pair
-from deepaction.training.brain_shift.impostors import centred_on, halved, mirrored, moved
-from deepaction.training.brain_shift.sources import Simulator, read_pair
+from deepaction.registration.model import load_shift_model
+from deepaction.registration.simulation.chance import Chance
+from deepaction.training.registration.evaluation import leaving_out, score_pair
+from deepaction.training.registration.impostors import centred_on, halved, mirrored, moved
+from deepaction.training.registration.sources import Simulator, read_pair
 
 BRAIN = DATA / "brain"
 

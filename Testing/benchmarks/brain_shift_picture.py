@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from deepaction.agent.brain_shift.grids import grid_positions, transformed
 from deepaction.geometry.transform import affine
-from deepaction.simulation.anatomy import anatomy_of
-from deepaction.simulation.chance import Chance
-from deepaction.simulation.mri import SEQUENCES, scan_mri
-from deepaction.simulation.pair import open_skull
-from deepaction.simulation.sample import generated_head
-from deepaction.simulation.tissue import grow_tissue
-from deepaction.simulation.ultrasound import scan_ultrasound
+from deepaction.registration.grids import grid_positions, transformed
+from deepaction.registration.simulation.anatomy import anatomy_of
+from deepaction.registration.simulation.chance import Chance
+from deepaction.registration.simulation.mri import SEQUENCES, scan_mri
+from deepaction.registration.simulation.pair import open_skull
+from deepaction.registration.simulation.sample import generated_head
+from deepaction.registration.simulation.tissue import grow_tissue
+from deepaction.registration.simulation.ultrasound import scan_ultrasound
 
 SHAPE = (76, 12, 76)
 

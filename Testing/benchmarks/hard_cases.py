@@ -7,8 +7,8 @@ import torch
 
 from benchmarks.patients import attempt, read, run_studies
 from deepaction import Volume
-from deepaction.agent.preprocessing import Greys
 from deepaction.geometry.metrics import dice, score
+from deepaction.segmentation.preprocessing import IntensityNormaliser
 from deepaction.training.hard_cases import HardCases
 from deepaction.training.patient import Patient
 from deepaction.training.truth import truth_of
@@ -23,7 +23,7 @@ def seeded():
 
 def cases_of(one, organ, rng):
     mask = one.mask(organ)
-    patient = Patient(one.name, one.scan, Greys((0, 1)), {organ: mask}, {organ: truth_of(mask, rng)})
+    patient = Patient(one.name, one.scan, IntensityNormaliser((0, 1)), {organ: mask}, {organ: truth_of(mask, rng)})
     return HardCases(patient, organ)
 
 

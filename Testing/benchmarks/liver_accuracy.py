@@ -10,11 +10,11 @@ from scipy.spatial import KDTree
 import deepaction
 from benchmarks.patients import read, run_studies
 from deepaction import Volume
-from deepaction.agent.actions import ACTIONS
-from deepaction.agent.block import CPU
-from deepaction.agent.surface import topology
+from deepaction.actions import ACTIONS
+from deepaction.backend.roi import CPU
 from deepaction.geometry.folds import crossing_faces, folded_faces
 from deepaction.geometry.metrics import border_points, dice, score
+from deepaction.segmentation.surface import topology
 from deepaction.training.distances import gaps
 from deepaction.training.truth import truth_of
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepaction.agent.episode import Episode
+from deepaction.episode import Episode
 from deepaction.files.dataset import find_cases
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise

@@ -9,14 +9,14 @@ from monai.losses import DiceCELoss
 from monai.networks.nets import UNet
 from scipy import ndimage
 
-from deepaction.agent.block import CPU, Block
-from deepaction.agent.networks import fast_precision
-from deepaction.agent.observation import windowed
+from deepaction.backend.roi import CPU, Roi
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
-from deepaction.training.appearance import vary_organ, vary_scanner
-from deepaction.training.distortion import random_linear, tensor
+from deepaction.segmentation.networks import fast_precision
+from deepaction.segmentation.observation import windowed
+from deepaction.training.augmentation.appearance import vary_organ, vary_scanner
+from deepaction.training.augmentation.distortion import random_linear, tensor
 from deepaction.training.progress import log
 from deepaction.training.segment_recipe import Augmentation
 from experiments.agents import START_RANGE_MM
@@ -35,7 +35,7 @@ def region(patient):
     corners = patient.masks["liver"].corners
     low, high = corners.min(axis=0) - START_RANGE_MM / 2, corners.max(axis=0) + START_RANGE_MM / 2
     size = np.ceil((high - low) / VOXEL_MM / _MULTIPLE).astype(int) * _MULTIPLE
-    return Block(torch.empty(*size[::-1]), affine(VOXEL_MM * np.eye(3), (low + high - VOXEL_MM * (size - 1)) / 2))
+    return Roi(torch.empty(*size[::-1]), affine(VOXEL_MM * np.eye(3), (low + high - VOXEL_MM * (size - 1)) / 2))
 
 
 def unet_dice(laboratory, agent):
@@ -47,20 +47,20 @@ def unet_dice(laboratory, agent):
 
 
 def _image(patient):
-    return patient.greys.cut(patient.scan, VOXEL_MM)
+    return patient.normaliser.extract(patient.scan, VOXEL_MM)
 
 
 def _train(patients, window, minutes, rng):
     cases = [(_image(one), _label(one), one.truths["liver"], region(one).positions().flatten(0, 2)) for one in patients]
     grid = affine(VOXEL_MM * np.eye(3), [-VOXEL_MM * PATCH / 2] * 3)
-    offsets, amount = Block(torch.empty(PATCH, PATCH, PATCH), grid).positions(), Augmentation(thick_slices=0)
+    offsets, amount = Roi(torch.empty(PATCH, PATCH, PATCH), grid).positions(), Augmentation(thick_slices=0)
 
     def example():
         """With the agent's diseases, contrasts and noise."""
         image, label, truth, places = cases[rng.integers(len(cases))]
         centre = places[rng.integers(len(places))].lerp(places[[0, -1]].mean(0), 0.4)
         points = centre + offsets @ tensor(random_linear(rng, 7, 0.09, 0.07))
-        patch = vary_organ(Block(image.interpolate(points), grid), truth.distance.interpolate(points), rng, amount)
+        patch = vary_organ(Roi(image.interpolate(points), grid), truth.distance.interpolate(points), rng, amount)
         return windowed(vary_scanner(patch, rng, amount, window).values, window)[None], label.interpolate(points)[None]
 
     unet, loss, start, steps = network(), DiceCELoss(sigmoid=True, batch=True), time.process_time(), 0
@@ -85,7 +85,7 @@ def _label(patient):
     start = np.round((patient.scan.ras_to_ijk @ mask.ijk_to_ras)[:3, 3])
     before, after = (start > 0).astype(int), (start + mask.size < patient.scan.size).astype(int)
     values = np.pad(mask.array, np.stack([before, after], axis=1)[::-1])
-    return Block(tensor(values), mask.ijk_to_ras @ affine(offset=-before))
+    return Roi(tensor(values), mask.ijk_to_ras @ affine(offset=-before))
 
 
 @torch.no_grad()
@@ -93,7 +93,7 @@ def _segment(unet, patient, window):
     """Its largest piece, on the scan's own grid."""
     around, scan = region(patient), patient.scan
     logits = unet(windowed(_image(patient).interpolate(around.positions()), window)[None, None])[0, 0]
-    voxels = Block(torch.empty(scan.array.shape), scan.ijk_to_ras).positions()
-    pieces, _ = ndimage.label(Block(logits, around.ijk_to_ras).sample(voxels) > 0)
+    voxels = Roi(torch.empty(scan.array.shape), scan.ijk_to_ras).positions()
+    pieces, _ = ndimage.label(Roi(logits, around.ijk_to_ras).sample(voxels) > 0)
     largest = 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax()
     return Volume((pieces == largest).view(np.uint8), scan.ijk_to_ras)

@@ -2,11 +2,11 @@
 
 import numpy as np
 import slicer
-from phantoms.scene import add_phantom
+from phantom.scene import add_phantom
 from PIL import Image
 from slicer_modules.scenes import add_volume
 
-from deepaction.tasks.demo_scan import demo_scan
+from deepaction.segmentation.demo_scan import demo_scan
 from host.icons import draw_brain_icon, icon_folder
 
 

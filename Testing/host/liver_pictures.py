@@ -4,7 +4,7 @@ import numpy as np
 import slicer
 from PIL import Image
 
-from deepaction.tasks.demo_scan import demo_scan
+from deepaction.segmentation.demo_scan import demo_scan
 from host.icons import draw_liver_icon, icon_folder
 
 

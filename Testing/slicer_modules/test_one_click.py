@@ -9,7 +9,7 @@ import slicer
 from slicer_modules import scenes
 
 import deepaction
-from deepaction.tasks import model_choice
+from deepaction.segmentation import model_choice
 
 
 def test_one_click_shows_the_liver_and_its_volume(user, module, volume, engine_result):
@@ -199,7 +199,7 @@ def test_a_script_gets_the_demo_scan_from_sample_data(application, demo):
 
 def test_the_self_test_allows_for_the_rounding_of_a_gpu(application, monkeypatch):
     """A GPU adds in another order each time, so two runs agree only nearly."""
-    from deepaction.agent.episode import Episode
+    from deepaction.episode import Episode
 
     real, rng = Episode.step, np.random.default_rng(0)
 

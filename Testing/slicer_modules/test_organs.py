@@ -8,9 +8,9 @@ from slicer_modules import scenes
 import deepaction
 from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, read_model, write_model
 from deepaction.organs import ORGANS
+from deepaction.segmentation.demo_scan import demo_scan
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.detection import OrganDetection
-from deepaction.tasks.demo_scan import demo_scan
 
 TITLES = [organ.title for organ in ORGANS.values()]
 NEIGHBOURS = ["liver", "right_kidney"]

@@ -9,7 +9,7 @@ from slicer_modules import scenes
 
 import deepaction
 from deepaction.segmentation.detected_scan import DetectedScan
-from deepaction.tasks.organ_result import OrganResult
+from deepaction.segmentation.organ_result import OrganResult
 
 
 def colours():

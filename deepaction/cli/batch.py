@@ -18,7 +18,7 @@ from deepaction.modality import modality_code
 from deepaction.organs import ORGANS, require_known
 
 if TYPE_CHECKING:
-    from deepaction.cohorts.plan import Plan
+    from deepaction.batch.plan import Plan
 
 _FORMATS = ("seg.nrrd", "nii.gz", "nii", "nrrd", "mha", "dcm")
 
@@ -57,9 +57,9 @@ def add_parser(subparsers: Subparsers) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from deepaction.cohorts.batch import run_batch
-    from deepaction.cohorts.row import tally
-    from deepaction.cohorts.store import PAGE, TABLE
+    from deepaction.batch.batch import run_batch
+    from deepaction.batch.row import tally
+    from deepaction.batch.store import PAGE, TABLE
 
     if options.jobs is not None and options.jobs < 1:
         raise InputError(f"--jobs must be at least 1, got {options.jobs}.")
@@ -77,7 +77,7 @@ def _ending(text: str) -> str:
 
 def _plan(options: argparse.Namespace) -> "Plan":
     """Organs and formats come in a fixed order, so that a resume may name them in any."""
-    from deepaction.cohorts.plan import Plan
+    from deepaction.batch.plan import Plan
     from deepaction.files.model_file import model_path, read_model
 
     model = model_path(options.model).absolute() if options.model else None

@@ -19,8 +19,8 @@ def run(options: argparse.Namespace) -> None:
     import_torch_quickly()
     from deepaction.files.images import write_image
     from deepaction.geometry.metrics import dice
-    from deepaction.tasks.demo_scan import demo_scan
-    from deepaction.tasks.segment import segment
+    from deepaction.segmentation.demo_scan import demo_scan
+    from deepaction.segmentation.segment import segment
 
     scan, truth = demo_scan()
     result = segment(scan, device=options.device)

@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     from deepaction.files.resect import find_pairs
-    from deepaction.tasks.evaluate import evaluate
+    from deepaction.segmentation.evaluate import evaluate
 
     if options.folds is not None or options.recipe or options.models or find_pairs(options.folder):
         return evaluate_pairs.run(options)

@@ -18,9 +18,9 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     from deepaction.schema import build
-    from deepaction.training.brain_shift.evaluation import cross_validate, score_folder
-    from deepaction.training.brain_shift.recipe import ShiftRecipe
     from deepaction.training.recipe import load_recipe
+    from deepaction.training.registration.evaluation import cross_validate, score_folder
+    from deepaction.training.registration.recipe import ShiftRecipe
 
     if options.results or options.organ:
         raise InputError("--results and --organ are for segmentations, not for MRI and ultrasound pairs.")

@@ -18,7 +18,7 @@ from deepaction.errors import InputError
 from deepaction.files.output import all_or_nothing, check_outputs
 
 if TYPE_CHECKING:
-    from deepaction.tasks.registration import Registration
+    from deepaction.registration.result import Registration
 
 
 def add_parser(subparsers: Subparsers) -> None:
@@ -76,8 +76,8 @@ def run(options: argparse.Namespace) -> None:
         mris, ultrasound = list(map(read_volume, options.mri, series)), read_volume(options.us)
 
     import_torch_quickly()
-    from deepaction.tasks.register import registration_episode
-    from deepaction.tasks.registration import Registration
+    from deepaction.registration.register import registration_episode
+    from deepaction.registration.result import Registration
 
     points, labels = (landmarks.points, landmarks.labels) if landmarks else (None, [])
     episode = registration_episode(

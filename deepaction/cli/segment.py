@@ -21,7 +21,7 @@ from deepaction.organs import flag_suffix
 
 if TYPE_CHECKING:
     from deepaction.geometry.volume import Volume
-    from deepaction.tasks.segment import Segmentation
+    from deepaction.segmentation.segment import Segmentation
 
 
 def add_parser(subparsers: Subparsers) -> None:
@@ -90,7 +90,7 @@ def _mesh_paths(path: Path | None, organs: Sequence[str]) -> dict[str, Path]:
 
 
 def _segment(scan: "Volume", options: argparse.Namespace) -> "Segmentation":
-    from deepaction.tasks.segment import segment
+    from deepaction.segmentation.segment import segment
 
     settings = given_settings(options)
     return segment(

@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> None:
         phantom, scan = read_phantom_file(options.phantom), read_volume(options.scan, options.series)
 
     import_torch_quickly()
-    from deepaction.tasks.warp import warp
+    from deepaction.phantom.warp import warp
 
     result = warp(phantom, scan, labels, model=options.model, device=options.device, modality=options.modality)
     with native_output_hidden(), all_or_nothing():

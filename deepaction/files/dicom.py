@@ -12,7 +12,7 @@ from deepaction.errors import InputError
 from deepaction.files.dicom_slices import DamagedFile, Slice, slices_in
 from deepaction.files.dicom_stack import read_stack
 from deepaction.files.dicom_volumes import MIN_SLICES, grouped, volumes_in
-from deepaction.files.scan_checks import DAMAGED, MOST_VOXELS, reading
+from deepaction.files.scan_checks import DAMAGED, MAX_VOXELS, reading
 from deepaction.geometry.volume import Volume
 
 _UNPACK_IT = "the archive is too large or is locked. Unpack it, and give the folder."
@@ -104,7 +104,7 @@ def read_dicom(path: Path, series: str | int | None) -> Volume:
 def unpack(path: Path, folder: str) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > 2 * MOST_VOXELS:
+            if sum(entry.file_size for entry in archive.infolist()) > 2 * MAX_VOXELS:
                 raise InputError(_UNPACK_IT)
             archive.extractall(folder)
     except RuntimeError as error:  # a password, or an unknown way of packing

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from deepaction.errors import InputError
 
-MOST_VOXELS = 2**32  # 1024 x 1024 x 4096
+MAX_VOXELS = 2**32  # 1024 x 1024 x 4096
 _BEST_COMPRESSION = 1032  # of deflate
 
 DAMAGED = "the file is damaged, incomplete or not what its ending says. Copy or export it again."
@@ -35,8 +35,8 @@ def require_3d(size: Sequence[int]) -> None:
 
 def require_room_for(size: Sequence[int], file: Path | None = None) -> None:
     """Refuse a size above the limit, or one that the `file` is too short to hold however well it is packed."""
-    if math.prod(size) > MOST_VOXELS:
-        raise InputError(f"it claims {_times(size)} voxels, and the limit is {MOST_VOXELS:,}. Crop it.")
+    if math.prod(size) > MAX_VOXELS:
+        raise InputError(f"it claims {_times(size)} voxels, and the limit is {MAX_VOXELS:,}. Crop it.")
     if file and math.prod(size) > _BEST_COMPRESSION * file.stat().st_size:
         raise InputError(DAMAGED)
 

@@ -7,13 +7,13 @@ import numpy as np
 from deepaction.geometry.icosphere import Icosphere
 
 _FOLD_COSINE = -0.5  # neighbouring faces whose normals are more than 120 degrees apart
-_MOST_ROUNDS = 60
+_MAX_ROUNDS = 60
 
 
 def unfold(vertices: np.ndarray, sphere: Icosphere, held: Sequence[int] = ()) -> np.ndarray:
     """Smooth the mesh where it is folded, and nowhere else. The `held` vertices stay."""
     vertices = vertices.copy()
-    for attempt in range(_MOST_ROUNDS):
+    for attempt in range(_MAX_ROUNDS):
         faces = folded_faces(vertices, sphere)
         if not len(faces):
             break
@@ -24,7 +24,7 @@ def unfold(vertices: np.ndarray, sphere: Icosphere, held: Sequence[int] = ()) ->
 def untangle(vertices: np.ndarray, sphere: Icosphere, held: Sequence[int] = ()) -> np.ndarray:
     """Also smooth away the places where the mesh passes through itself, which take longer to find."""
     vertices, faces = vertices.copy(), crossing_faces(vertices, sphere)
-    for attempt in range(_MOST_ROUNDS):
+    for attempt in range(_MAX_ROUNDS):
         if not len(faces):
             break
         before = vertices.copy()

@@ -5,15 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from deepaction.agent.block import Block
-from deepaction.agent.diagnosis import require_grey_values, require_hounsfield_units, stated_modality
-from deepaction.agent.preprocessing import Greys
+from deepaction.backend.roi import Roi
 from deepaction.errors import InputError, OrganNotFound
 from deepaction.geometry.volume import FAT_BELOW_HU, Volume
 from deepaction.organs import not_found, spoken
 from deepaction.segmentation.detection import Detections, OrganDetection, detect
+from deepaction.segmentation.input_checks import require_grey_values, require_hounsfield_units, stated_modality
 from deepaction.segmentation.model import Model
 from deepaction.segmentation.pose import Pose
+from deepaction.segmentation.preprocessing import IntensityNormaliser
 
 _MIN_THICKNESS_MM = 20.0  # the detector learns from slabs a little thicker than this
 _POSSIBLE = 0.2  # a probability that is worth a sentence to the user
@@ -27,20 +27,24 @@ class DetectedScan:
         self.model, self.scan = model, scan
         self._stated, self._insisted = stated_modality(scan, modality), modality is not None
         self._has_passed, self._reads_hounsfield = False, model.spec.preprocessing == "window"
-        self.whole_blocks: dict[tuple[float, ...], Block] = {}  # by their spacing, for all agents on this scan
+        self.whole_rois: dict[tuple[float, ...], Roi] = {}  # by their spacing, for all agents on this scan
         if self._stated not in (None, *model.spec.modalities):
             raise InputError(f"The scan's modality is {self._stated}, and this model can segment CT only.")
 
     @cached_property
-    def greys(self) -> Greys:
-        return Greys.of(self.scan, self.model.spec.window, self.model.spec.preprocessing)
+    def normaliser(self) -> IntensityNormaliser:
+        return IntensityNormaliser.of(self.scan, self.model.spec.window, self.model.spec.preprocessing)
 
     @cached_property
     def detections(self) -> Detections:
         model = self.model.with_detector()
         assert model.detector is not None
-        greys = self.greys if model is self.model else Greys.of(self.scan, model.spec.window, model.spec.preprocessing)
-        return detect(model.detector, model.spec.located, self.scan, greys)
+        normaliser = (
+            self.normaliser
+            if model is self.model
+            else IntensityNormaliser.of(self.scan, model.spec.window, model.spec.preprocessing)
+        )
+        return detect(model.detector, model.spec.located, self.scan, normaliser)
 
     @cached_property
     def pose(self) -> Pose:
@@ -150,7 +154,7 @@ class DetectedScan:
         assert self.model.locator is not None
         scan, device = self.scan.transformed(self.pose.ras_to_patient), self.model.templates.device
         centres, probabilities = self.model.locator.search(
-            self.greys.cut(scan, self.model.locator.spec.voxel_mm, None, device)
+            self.normaliser.extract(scan, self.model.locator.spec.voxel_mm, None, device)
         )
         found = map(OrganDetection, probabilities.tolist(), centres @ self.pose.linear.T)
         return dict(zip(self.model.spec.located, found, strict=True))

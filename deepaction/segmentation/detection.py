@@ -12,8 +12,7 @@ from scipy import ndimage, special
 from torch import Tensor
 from torch.nn import functional
 
-from deepaction.agent.block import Block, Window
-from deepaction.agent.preprocessing import Greys
+from deepaction.backend.roi import Roi, Window
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.segmentation.detector import (
@@ -27,6 +26,7 @@ from deepaction.segmentation.detector import (
     pooled,
 )
 from deepaction.segmentation.pose import Pose
+from deepaction.segmentation.preprocessing import IntensityNormaliser
 
 _FOUND_ABOVE = 0.7  # more than a half, because an invented organ does more harm than a missed sliver
 _PIECE_ABOVE = 0.35  # the probability of the voxels that make up an organ
@@ -86,9 +86,9 @@ class Detections:
         }
 
 
-def detect(detector: Detector, organs: Sequence[str], scan: Volume, greys: Greys) -> Detections:
+def detect(detector: Detector, organs: Sequence[str], scan: Volume, normaliser: IntensityNormaliser) -> Detections:
     """A patient who is not an adult lying flat is looked at again, turned and scaled to be one."""
-    look = partial(_look, detector, organs, scan, greys)
+    look = partial(_look, detector, organs, scan, normaliser)
     first = best = look(Pose())
     if all(organ.mask is None for organ in first.organs.values()):
         return replace(first, pose=Pose())
@@ -112,28 +112,30 @@ def _plausibility(look: Detections) -> float:
     return look.uprightness - _HEADER_MARGIN * look.frame.is_misoriented
 
 
-def body_box(block: Block, window: Window) -> np.ndarray:
+def body_box(roi: Roi, window: Window) -> np.ndarray:
     """The lowest and highest RAS corner of what is brighter than air, with a margin."""
-    values = block.values[::2, ::2, ::2].cpu().numpy()
+    values = roi.values[::2, ::2, ::2].cpu().numpy()
     body = values > values.min() + 0.12 * (window[1] - window[0])
     body &= np.roll(body, 1, axis=1) & np.roll(body, -1, axis=1)  # leaves out the table, which is thin
     ends = []
-    for others, size in zip(((0, 1), (0, 2), (1, 2)), block.values.shape[::-1], strict=True):
+    for others, size in zip(((0, 1), (0, 2), (1, 2)), roi.values.shape[::-1], strict=True):
         counts = body.sum(axis=others)
         used = 2 * np.flatnonzero(counts >= 0.03 * counts.max())
         ends.append((max(used[0] - 5, -0.5), min(used[-1] + 6, size - 0.5)))
-    corners = transform_points(block.ijk_to_ras, [*product(*ends)])
+    corners = transform_points(roi.ijk_to_ras, [*product(*ends)])
     return np.array([corners.min(axis=0), corners.max(axis=0)])
 
 
 @torch.inference_mode()
-def _look(detector: Detector, organs: Sequence[str], scan: Volume, greys: Greys, pose: Pose) -> Detections:
+def _look(
+    detector: Detector, organs: Sequence[str], scan: Volume, normaliser: IntensityNormaliser, pose: Pose
+) -> Detections:
     voxel_mm = detector.spec.voxel_mm
-    block = greys.cut(scan.transformed(pose.ras_to_patient), voxel_mm, device=detector.stem.weight.device)
-    low, high = body_box(block, greys.window)
+    roi = normaliser.extract(scan.transformed(pose.ras_to_patient), voxel_mm, device=detector.stem.weight.device)
+    low, high = body_box(roi, normaliser.window)
     size = np.minimum(CELL * np.ceil((high - low) / voxel_mm / CELL), _MAX_SIDE).astype(int)
     ijk_to_patient = affine(voxel_mm * np.eye(3), (low + high - (size - 1) * voxel_mm) / 2)
-    image = detector_input(block.resampled(ijk_to_patient, size), greys.window)[None]
+    image = detector_input(roi.resampled(ijk_to_patient, size), normaliser.window)[None]
     return read_maps(detector, organs, image, detector(image), pose.patient_to_ras @ ijk_to_patient)
 
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepaction.agent.block import Window
-from deepaction.agent.device import fast_dtype
-from deepaction.agent.networks import fast_precision, normalised
+from deepaction.backend.device import fast_dtype
+from deepaction.backend.roi import Window
+from deepaction.segmentation.networks import fast_precision, normalised
 
 MODALITIES = ("CT", "MR", "neither")
 CELL = 4  # input voxels along a side of the finest features. Organ probabilities have half that side.

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from deepaction.agent.block import Block, Window
-from deepaction.agent.networks import normalised
-from deepaction.agent.observation import around, windowed
+from deepaction.backend.roi import Roi, Window
 from deepaction.geometry.transform import transform_points
+from deepaction.segmentation.networks import normalised
+from deepaction.segmentation.observation import around, windowed
 
 _START_SPACING_MM, _MAX_STARTS_PER_AXIS = 70, 32
 _SURVIVORS = (24, 12, 6)  # the surest estimates that each round keeps
@@ -50,7 +50,7 @@ class Locator(nn.Module):
         return 60 * out[..., :3], out[..., 3], out[..., 4]
 
     @torch.no_grad()
-    def search(self, overview: Block) -> tuple[np.ndarray, np.ndarray]:
+    def search(self, overview: Roi) -> tuple[np.ndarray, np.ndarray]:
         """From all over the scan, follow the offsets and keep the surest. Gives (O, 3) centres and probabilities."""
         size = np.array(overview.values.shape[::-1])
         counts = np.clip(np.round(size * overview.spacing / _START_SPACING_MM), 2, _MAX_STARTS_PER_AXIS).astype(int)

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepaction.agent.actions import ACTIONS
-from deepaction.agent.architecture import LevelSpec
-from deepaction.agent.correction import SETTLING_STEPS, drag
-from deepaction.agent.episode import Proposal, State
-from deepaction.agent.networks import Intent
-from deepaction.agent.observation import Observation, observe
-from deepaction.agent.surface import dot
+from deepaction.actions import ACTIONS
+from deepaction.episode import Proposal, State
 from deepaction.geometry.folds import unfold, untangle
 from deepaction.geometry.icosphere import Icosphere, icosphere, subdivided
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import transform_points
 from deepaction.organs import require_known
+from deepaction.segmentation.architecture import LevelSpec
+from deepaction.segmentation.correction import SETTLING_STEPS, drag
 from deepaction.segmentation.model import Model
+from deepaction.segmentation.networks import ActorOutput
+from deepaction.segmentation.observation import Observation, observe
+from deepaction.segmentation.surface import dot
 
 
 class View(Protocol):
@@ -66,19 +66,19 @@ class MeshAgent:
         return observe(sample, vertices, pins, spec, self.model.spec.window)
 
     @torch.inference_mode()
-    def _look(self, state: State) -> tuple[Observation, Intent]:
-        seen = batch([self.observe(state)])
+    def _look(self, state: State) -> tuple[Observation, ActorOutput]:
+        seen = stack_observations([self.observe(state)])
         return seen, self.model.level(state.level).actor(seen, self._organ_on_device)
 
     @torch.inference_mode()
-    def think(self, state: State, beta: float) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, state: State, beta: float) -> tuple[Tensor, Tensor, Tensor]:
         """Moves, Q-values and expected errors, each as a batch of one and still on the device."""
-        level, (seen, intent) = self.model.level(state.level), self._look(state)
-        moves = intent.moves(seen.vertices, beta * level.spec.beta_share)
-        return moves, level.value(level.value.describe(seen, intent, moves)), present_error(seen, intent)
+        level, (seen, output) = self.model.level(state.level), self._look(state)
+        moves = output.moves(seen.vertices, beta * level.spec.beta_share)
+        return moves, level.value(level.value.describe(seen, output, moves)), present_error(seen, output)
 
     def propose(self, state: State, beta: float) -> Proposal:
-        return proposals([state], *self.think(state, beta))[0]
+        return proposals([state], *self.forward(state, beta))[0]
 
     def coarse_errors(self, state: State) -> np.ndarray:
         """What the coarsest level expects at each vertex."""
@@ -109,13 +109,13 @@ class MeshAgent:
         return state
 
 
-def batch(observations: Sequence[Observation]) -> Observation:
+def stack_observations(observations: Sequence[Observation]) -> Observation:
     return Observation(*(torch.stack(x) if len(x) > 1 else x[0][None] for x in zip(*observations, strict=True)))
 
 
-def present_error(seen: Observation, intent: Intent) -> Tensor:
+def present_error(seen: Observation, output: ActorOutput) -> Tensor:
     """The actor estimates the error that its step will leave; until then, the step itself is error too."""
-    return intent.expected_error.hypot(dot(intent.step, seen.normals))
+    return output.expected_error.hypot(dot(output.step, seen.normals))
 
 
 def proposals(states: Sequence[State], moves: Tensor, q_values: Tensor, errors: Tensor) -> list[Proposal]:

@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from deepaction.agent.architecture import LevelSpec
-from deepaction.agent.episode import Settings
-from deepaction.agent.networks import Level
-from deepaction.agent.preprocessing import Preprocessing
-from deepaction.agent.stored import load_stored
+from deepaction.backend.weights import load_stored
+from deepaction.episode import Settings
 from deepaction.errors import InputError
 from deepaction.files.model_file import CT_MODELS, MULTI_MODAL_MODEL, model_path, write_model
 from deepaction.files.output import PathLike
 from deepaction.geometry.icosphere import icosphere
 from deepaction.geometry.mesh import Mesh
+from deepaction.segmentation.architecture import LevelSpec
 from deepaction.segmentation.detector import Detector, DetectorSpec
 from deepaction.segmentation.format1 import Locator, LocatorSpec
+from deepaction.segmentation.networks import Level
+from deepaction.segmentation.preprocessing import Preprocessing
 from deepaction.segmentation.uncertainty import Calibration
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from deepaction.agent.episode import Pin, Proposal, State
+from deepaction.episode import Pin, Proposal, State
 from deepaction.errors import InputError
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import affine, transform_points
@@ -13,7 +13,7 @@ from deepaction.organs import opposite
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.mesh_agent import MeshAgent
 from deepaction.segmentation.model import Model
-from deepaction.segmentation.scan_view import ScanView
+from deepaction.segmentation.roi_cache import RoiCache
 
 
 class ScanAgent(MeshAgent):
@@ -22,7 +22,7 @@ class ScanAgent(MeshAgent):
     def __init__(self, model: Model, organ: str, detected: DetectedScan) -> None:
         """`detected` may be another model's, if that reads the scan in the same way and detects the organ."""
         self.detected, self.scan = detected, detected.scan
-        super().__init__(model, organ, ScanView(detected))
+        super().__init__(model, organ, RoiCache(detected))
 
     @cached_property
     def role(self) -> str:
@@ -47,7 +47,7 @@ class ScanAgent(MeshAgent):
 
     def start(self, placement: np.ndarray | None) -> State:
         # Where a block was cut affects the samples a little, so each episode starts without any.
-        self.view = ScanView(self.detected)
+        self.view = RoiCache(self.detected)
         if placement is not None:
             self.detected.require_usable_values()
         return super().start(self.locate() if placement is None else placement)

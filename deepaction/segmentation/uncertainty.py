@@ -13,13 +13,15 @@ FloatT = TypeVar("FloatT", float, np.ndarray)
 _COARSE_SHARE = 0.75  # the coarsest actor sees far enough to miss a lobe; the finest knows the edge better
 
 
-class Doubt(NamedTuple):
+class Uncertainty(NamedTuple):
     at_vertices_mm: np.ndarray
     surface_mm: float  # their mean over the surface within the scan
     dice_loss: float  # percent: the share of the organ that a layer so thick would hold
 
     @classmethod
-    def of(cls, coarse: np.ndarray, fine: np.ndarray, mesh: Mesh, in_view: np.ndarray, volume_ml: float) -> "Doubt":
+    def of(
+        cls, coarse: np.ndarray, fine: np.ndarray, mesh: Mesh, in_view: np.ndarray, volume_ml: float
+    ) -> "Uncertainty":
         """`coarse` and `fine` are what two levels expect at each vertex; `volume_ml` is of the part in view."""
         errors = coarse**_COARSE_SHARE * fine ** (1 - _COARSE_SHARE)
         areas = mesh.vertex_areas * (in_view if in_view.any() else 1)
@@ -50,14 +52,14 @@ class Calibration:
     dice_loss: PowerLaw = PowerLaw(1.0)
     second_opinion: float = 0.0  # the disagreement's share, among logarithms, of what `dice_loss` is given
 
-    def applied(self, doubt: Doubt, second: Disagreement | None) -> Doubt:
-        surface_mm = self.surface_mm(doubt.surface_mm)
-        at_vertices = doubt.at_vertices_mm * np.float32(surface_mm / doubt.surface_mm)
-        loss = doubt.dice_loss
+    def applied(self, uncertainty: Uncertainty, second: Disagreement | None) -> Uncertainty:
+        surface_mm = self.surface_mm(uncertainty.surface_mm)
+        at_vertices = uncertainty.at_vertices_mm * np.float32(surface_mm / uncertainty.surface_mm)
+        loss = uncertainty.dice_loss
         if second is not None:
             loss = blended(loss, second.dice_loss, self.second_opinion)
             at_vertices = np.maximum(at_vertices, second.errors_mm)
-        return Doubt(at_vertices, surface_mm, min(self.dice_loss(loss), 100.0))
+        return Uncertainty(at_vertices, surface_mm, min(self.dice_loss(loss), 100.0))
 
 
 def blended(own: FloatT, second: FloatT, share: float) -> FloatT:

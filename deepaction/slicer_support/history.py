@@ -9,7 +9,7 @@ import slicer
 import vtk
 from vtk.util.numpy_support import vtk_to_numpy
 
-from deepaction.agent.episode import Pin, State, Step
+from deepaction.episode import Pin, State, Step
 from deepaction.geometry.mesh import Mesh
 from deepaction.slicer_support.colour_scale import set_values
 from deepaction.slicer_support.nodes import Node, add_node, file_beside, remove_node, share_transform

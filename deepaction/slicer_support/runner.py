@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from deepaction.agent.episode import Episode, Step
+from deepaction.episode import Episode, Step
 from deepaction.slicer_support.background import Progress, background
 from deepaction.slicer_support.torch_setup import ensure_torch, import_torch
 
@@ -50,7 +50,7 @@ class Runner:
 
     def _run(self, choice: str, work: Callable[[Any, Progress], T], progress: Progress) -> T:
         torch = import_torch()
-        from deepaction.agent.device import choose_device
+        from deepaction.backend.device import choose_device
 
         if choice == "cuda" and not torch.cuda.is_available():
             self.gpu_failure = "PyTorch finds no GPU"

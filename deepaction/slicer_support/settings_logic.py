@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
-from deepaction.agent.episode import Settings
+from deepaction.episode import Settings
 from deepaction.errors import InputError
 from deepaction.files.model_file import read_model
 from deepaction.schema import build

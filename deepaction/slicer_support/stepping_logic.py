@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import ClassVar, TypeVar
 
-from deepaction.agent.episode import Episode, Proposal, Step
+from deepaction.episode import Episode, Proposal, Step
 from deepaction.geometry.mesh import Mesh
 from deepaction.slicer_support import step_display
 from deepaction.slicer_support.background import Cancelled, Progress

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from deepaction.agent.episode import Episode
+from deepaction.episode import Episode
 from deepaction.errors import DeepActionError
 from deepaction.geometry.metrics import score
 from deepaction.geometry.volume import Volume
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.model import Model
+from deepaction.segmentation.organ_result import OrganResult
 from deepaction.segmentation.scan_agent import ScanAgent
 from deepaction.segmentation.uncertainty import Calibration, PowerLaw, blended
-from deepaction.tasks.organ_result import OrganResult
 from deepaction.training.hard_cases import HardCases
 from deepaction.training.patient import Patient
 from deepaction.training.progress import Progress

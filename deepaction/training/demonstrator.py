@@ -4,27 +4,27 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepaction.agent.actions import limit_length, rigid_moves
-from deepaction.agent.surface import length
-from deepaction.training.lesson import Lesson
+from deepaction.actions import limit_length, rigid_moves
+from deepaction.segmentation.surface import length
+from deepaction.training.samples import TrainingSample
 
 _SMOOTHING = 0.5  # stands for λ of Eq. 6
 
 
-def optimal_field(lesson: Lesson, vertices: Tensor, is_near: bool, iterations: int = 2) -> Tensor:
+def optimal_field(sample: TrainingSample, vertices: Tensor, is_near: bool, iterations: int = 2) -> Tensor:
     """D* of Eq. 6, by turns smoothing the field and projecting onto the true surface.
 
     Far from the organ, nearest points would collapse the mesh onto one side of it, so the search starts from the
     fitted template unless the estimate `is_near`.
     """
-    field = torch.zeros_like(vertices) if is_near else lesson.fit - vertices
+    field = torch.zeros_like(vertices) if is_near else sample.fit - vertices
     for _ in range(iterations):
         with torch.enable_grad():
             points = (vertices + field).requires_grad_()
-            distance = lesson.signed_distance(points)
+            distance = sample.signed_distance(points)
             (slope,) = torch.autograd.grad(distance.sum(), points)
         field = field - distance.detach()[:, None] * functional.normalize(slope, dim=1)
-        field = field + _SMOOTHING * lesson.mesh.laplacian(field)
+        field = field + _SMOOTHING * sample.mesh.laplacian(field)
     return field
 
 

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional
 
-from deepaction.agent.surface import Topology, dot, gather, length
+from deepaction.segmentation.surface import Topology, dot, gather, length
 
 
 class Gaps(NamedTuple):

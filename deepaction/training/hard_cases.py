@@ -6,14 +6,14 @@ from dataclasses import fields
 import numpy as np
 import torch
 
-from deepaction.agent.block import Block
-from deepaction.agent.preprocessing import Greys
+from deepaction.backend.roi import Roi
 from deepaction.geometry.masks import uncropped
 from deepaction.geometry.volume import Volume
-from deepaction.training.appearance import noise_like, vary_organ
-from deepaction.training.contrasts import vary_sequence
+from deepaction.segmentation.preprocessing import IntensityNormaliser
+from deepaction.training.augmentation.appearance import noise_like, vary_organ
+from deepaction.training.augmentation.contrasts import vary_sequence
+from deepaction.training.augmentation.reshaping import Reshaping
 from deepaction.training.patient import Patient
-from deepaction.training.reshaping import Reshaping
 from deepaction.training.segment_recipe import Augmentation
 
 # Named as in a recipe's augmentation.
@@ -31,21 +31,24 @@ class HardCases:
         self.patient, self.truth, scan = patient, patient.truths[organ], patient.scan
         values = torch.from_numpy(scan.array.astype(np.float32))
         if patient.modality == "MR":
-            values = values * (_MR_TISSUE / (Greys.of(scan, _CT_WINDOW, "normalised").tissue or 1)) + _CT_WINDOW[0]
-        self._block, self._mask = Block(values, scan.ijk_to_ras), uncropped(patient.masks[organ], scan).array
+            values = (
+                values * (_MR_TISSUE / (IntensityNormaliser.of(scan, _CT_WINDOW, "normalised").tissue or 1))
+                + _CT_WINDOW[0]
+            )
+        self._block, self._mask = Roi(values, scan.ijk_to_ras), uncropped(patient.masks[organ], scan).array
         self._distance = self.truth.distance.interpolate(self._block.positions())
 
     def make(self, faults: Collection[str], rng: np.random.Generator, noise_hu: float = 50) -> tuple[Volume, Volume]:
         """The scan and its 0/1 label."""
-        block, distance, mask, ijk_to_ras = self._block, self._distance, self._mask, self._block.ijk_to_ras
+        roi, distance, mask, ijk_to_ras = self._block, self._distance, self._mask, self._block.ijk_to_ras
         for name, kind in ("bulging_tumours", Reshaping.bulging_tumour), ("resections", Reshaping.resection):
             if name in faults:
                 change = kind(self.truth, rng)
-                block = change.painted(block, distance, rng)
-                distance = change.distance(Block(distance, ijk_to_ras)).values
-                mask = (change.distance(Block(torch.from_numpy(0.5 - mask), ijk_to_ras)).values < 0).byte().numpy()
+                roi = change.painted(roi, distance, rng)
+                distance = change.distance(Roi(distance, ijk_to_ras)).values
+                mask = (change.distance(Roi(torch.from_numpy(0.5 - mask), ijk_to_ras)).values < 0).byte().numpy()
         amount = Augmentation(**{field.name: float(field.name in faults) for field in fields(Augmentation)})
-        values = vary_sequence(vary_organ(block, distance, rng, amount), rng, amount, _CT_WINDOW).values
+        values = vary_sequence(vary_organ(roi, distance, rng, amount), rng, amount, _CT_WINDOW).values
         if "noise" in faults:
             values.add_(noise_like(values, rng), alpha=noise_hu)
         if self.patient.modality == "MR":

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepaction.agent.block import Block
-from deepaction.agent.preprocessing import Greys
+from deepaction.backend.roi import Roi
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
+from deepaction.segmentation.preprocessing import IntensityNormaliser
 from deepaction.training.truth import Truth
 
 _LABEL_POINTS = 2000
@@ -21,7 +21,7 @@ _LABEL_POINTS = 2000
 class Patient:
     name: str
     scan: Volume
-    greys: Greys
+    normaliser: IntensityNormaliser
     masks: dict[str, Volume]  # cropped; an organ that is missing here is unlabelled, not absent
     truths: dict[str, Truth] = field(default_factory=dict)  # of the organs to segment
     fits: dict[str, Tensor] = field(default_factory=dict)  # each of their templates, fitted to its truth
@@ -43,9 +43,9 @@ class Patient:
         chosen = np.linspace(0, len(ijk) - 1, _LABEL_POINTS).astype(int)
         return torch.from_numpy(transform_points(mask.ijk_to_ras, ijk[chosen])).float()
 
-    def blocks(self, organ: str, voxel_mm: float | np.ndarray, margin_mm: float) -> tuple[Block, Tensor]:
+    def blocks(self, organ: str, voxel_mm: float | np.ndarray, margin_mm: float) -> tuple[Roi, Tensor]:
         """The scan around the organ, and at the same voxels the signed distance to it."""
         truth = self.truths[organ]
         box = np.array([truth.surface.amin(0) - margin_mm, truth.surface.amax(0) + margin_mm])
-        block = self.greys.cut(self.scan, voxel_mm, box)
-        return block, truth.distance.interpolate(block.positions())
+        roi = self.normaliser.extract(self.scan, voxel_mm, box)
+        return roi, truth.distance.interpolate(roi.positions())

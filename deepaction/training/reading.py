@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from deepaction.agent.block import Block
-from deepaction.agent.preprocessing import Greys
+from deepaction.backend.roi import Roi
 from deepaction.errors import InputError
 from deepaction.files.dataset import Case, Labels, absent_organs, describe_labels, find_cases, label_values, organ_mask
 from deepaction.geometry.masks import uncropped
 from deepaction.geometry.volume import Volume
+from deepaction.segmentation.preprocessing import IntensityNormaliser
 from deepaction.training.patient import Patient
 from deepaction.training.progress import Progress, log
 from deepaction.training.run import Run
@@ -37,7 +37,9 @@ def _read(case: Case, labels: Labels, absent: tuple[str, ...], recipe: SegmentRe
     scan, labelmap = case.read()
     files = [path.stat() for path in (case.image, case.label) if path]
     source = case.name, [(file.st_size, file.st_mtime_ns) for file in files], labels
-    patient = Patient(case.name, scan, Greys.of(scan, recipe.window, recipe.preprocessing), {}, source=source)
+    patient = Patient(
+        case.name, scan, IntensityNormaliser.of(scan, recipe.window, recipe.preprocessing), {}, source=source
+    )
     patient.absent = tuple(organ for organ in absent if organ in labels)
     for organ, values in labels.items():
         if (mask := organ_mask(labelmap, values)).array.any():
@@ -53,7 +55,7 @@ def add_truths(patients: Sequence[Patient], organs: Sequence[str], run: Run) -> 
     for patient in Progress("Finding the labels' surfaces", len(patients)).over(patients):
         for organ in (organ for organ in organs if organ in patient.masks):
             stored = run.cached(f"{organ} truth", patient.source, partial(_stored_truth, patient, organ))
-            patient.truths[organ] = Truth(Block(stored[0], stored[1].numpy()), *stored[2:])
+            patient.truths[organ] = Truth(Roi(stored[0], stored[1].numpy()), *stored[2:])
 
 
 def _stored_truth(patient: Patient, organ: str, rng: np.random.Generator) -> list[object]:

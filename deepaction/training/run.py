@@ -20,7 +20,7 @@ from deepaction.training.progress import Progress, log
 # Given a random generator, and the share of the stage done before each of the coming steps: yields each step's loss.
 Losses = Callable[[np.random.Generator, Sequence[float]], Iterator[Tensor]]
 
-_STEPS_PER_CHECKPOINT, _MOST_CHECKPOINTS = 500, 10
+_STEPS_PER_CHECKPOINT, _MAX_CHECKPOINTS = 500, 10
 
 
 class Run:
@@ -64,7 +64,7 @@ class Run:
                 holder.load_state_dict(state)
             log.info("%s: resumed at step %d of %d", name, curve[-1]["step"], steps)
 
-        parts = min(-(-steps // _STEPS_PER_CHECKPOINT), _MOST_CHECKPOINTS)
+        parts = min(-(-steps // _STEPS_PER_CHECKPOINT), _MAX_CHECKPOINTS)
         progress = Progress(name, steps, curve[-1]["step"] if curve else 0)
         for start, stop in list(pairwise(np.linspace(0, steps, parts + 1).astype(int).tolist()))[len(curve) :]:
             began, total, shares = time.monotonic(), 0.0, [step / steps for step in range(start, stop)]

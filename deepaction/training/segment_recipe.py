@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from deepaction.agent.architecture import LevelSpec
-from deepaction.agent.episode import Settings
-from deepaction.agent.preprocessing import Preprocessing
+from deepaction.episode import Settings
 from deepaction.errors import InputError
+from deepaction.segmentation.architecture import LevelSpec
 from deepaction.segmentation.detector import DetectorSpec
 from deepaction.segmentation.model import ModelSpec
+from deepaction.segmentation.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)

@@ -10,23 +10,23 @@ import numpy as np
 import torch
 
 from deepaction import __version__
-from deepaction.agent.block import CPU
-from deepaction.agent.device import choose_device
-from deepaction.agent.networks import Level
+from deepaction.backend.device import choose_device
+from deepaction.backend.roi import CPU
 from deepaction.errors import InputError
 from deepaction.files.output import PathLike
 from deepaction.segmentation.model import Model, load_model
+from deepaction.segmentation.networks import Level
 from deepaction.training import processes
 from deepaction.training.calibration import calibrate
 from deepaction.training.dagger import dagger
-from deepaction.training.ddpg import ddpg
 from deepaction.training.detector.training import DetectorTraining
-from deepaction.training.lesson import Lessons
 from deepaction.training.patient import Patient
-from deepaction.training.practice import Practice
 from deepaction.training.progress import Progress, log
+from deepaction.training.q_learning import q_learning
 from deepaction.training.reading import add_truths, read_patients
+from deepaction.training.rollouts import RolloutPool
 from deepaction.training.run import Run, optimisers_for, take_over
+from deepaction.training.samples import SampleGenerator
 from deepaction.training.segment_recipe import SegmentRecipe
 from deepaction.training.shape_model import ShapeModel, build_shape_model, fit_template
 from deepaction.training.validation import agent_scores
@@ -105,24 +105,24 @@ class SegmentTraining:
             networks.load_state_dict(Level(level.network, len(recipe.organs)).state_dict())
             if self.earlier and number < len(self.earlier.levels):
                 take_over(networks, self.earlier.level(number))
-            lessons = Lessons(recipe, number, self.patients, self.shapes)
-            lessons.handed_over = handed_over
+            generator = SampleGenerator(recipe, number, self.patients, self.shapes)
+            generator.handed_over = handed_over
             schedule.append(level.actor.episode_steps)
             validate = partial(agent_scores, model, self.validation, schedule)
 
             basis.append({**asdict(level.network), "handover": None})
             for part, training in level.rounds.items():
                 basis.append(training)
-                lessons.training = training
+                generator.training = training
                 optimisers = optimisers_for(networks.actor, training.learning_rate, training.weight_decay)
-                losses = partial(dagger, model, lessons)
+                losses = partial(dagger, model, generator)
                 run.stage(f"{name} {part}", basis, networks.actor, optimisers, training.steps, losses, validate)
             if number + 1 < len(recipe.levels):
-                handed_over = run.cached(f"{name} results", basis, partial(self._results, lessons))
+                handed_over = run.cached(f"{name} results", basis, partial(self._results, generator))
 
             slow = torch.optim.Adam(networks.actor.parameters(), level.value.actor_learning_rate)
             optimisers = [*optimisers_for(networks.value, level.value.learning_rate), slow]
-            losses, validate = partial(ddpg, model, lessons), partial(validate, by_value=True)
+            losses, validate = partial(q_learning, model, generator), partial(validate, by_value=True)
             run.stage(f"{name} value", [basis, level.value], networks, optimisers, level.value.steps, losses, validate)
 
     def train_detector(self) -> None:
@@ -193,8 +193,8 @@ class SegmentTraining:
             patient.fits[organ] = fit
         return ShapeModel(template, modes)
 
-    def _results(self, lessons: Lessons, rng: np.random.Generator) -> list[torch.Tensor]:
-        return Practice(self.model, lessons, rng).results(_HANDED_OVER_PER_CASE)
+    def _results(self, generator: SampleGenerator, rng: np.random.Generator) -> list[torch.Tensor]:
+        return RolloutPool(self.model, generator, rng).results(_HANDED_OVER_PER_CASE)
 
 
 def _named(patients: Sequence[Patient], patterns: Sequence[str]) -> list[Patient]:

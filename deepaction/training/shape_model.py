@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepaction.agent.block import CPU
-from deepaction.agent.surface import topology
+from deepaction.backend.roi import CPU
 from deepaction.geometry.icosphere import icosphere
+from deepaction.segmentation.surface import topology
 from deepaction.training.coherent_point_drift import coherent_point_drift
 from deepaction.training.distances import gaps, irregularity
 from deepaction.training.progress import Progress

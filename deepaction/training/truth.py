@@ -10,7 +10,7 @@ from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import vtkImageData
 from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D
 
-from deepaction.agent.block import Block
+from deepaction.backend.roi import Roi
 from deepaction.geometry.masks import is_cut
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
@@ -22,7 +22,7 @@ _SURFACE_POINTS = 12_000
 
 @dataclass(frozen=True, eq=False)
 class Truth:
-    distance: Block  # mm to the surface, negative inside
+    distance: Roi  # mm to the surface, negative inside
     surface: Tensor  # (M, 3) evenly spread, in random order
     is_cut: bool  # by the edge of the scan
 
@@ -47,7 +47,7 @@ def truth_of(mask: Volume, rng: np.random.Generator) -> Truth:
 
     values, ijk_to_ras = distance.astype(np.float32), mask.ijk_to_ras @ affine(offset=start[::-1])
     surface = _points_on_zero_level(values, ijk_to_ras, rng)
-    return Truth(Block(torch.from_numpy(values), ijk_to_ras), torch.from_numpy(surface).float(), is_cut(mask, mask))
+    return Truth(Roi(torch.from_numpy(values), ijk_to_ras), torch.from_numpy(surface).float(), is_cut(mask, mask))
 
 
 def _solid(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:

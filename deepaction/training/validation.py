@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from deepaction.agent.episode import Episode
+from deepaction.episode import Episode
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise
 from deepaction.segmentation.detected_scan import DetectedScan

@@ -11,7 +11,7 @@ from benchmarks.speed.registering import register
 from benchmarks.speed.segmenting import headline, segment, sizes, steps
 from benchmarks.speed.training import training
 from benchmarks.speed.warping import warp
-from deepaction.agent.device import choose_device, fast_dtype
+from deepaction.backend.device import choose_device, fast_dtype
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description="Time DeepAction beside its peers.")
 options = parse_with_studies(parser, headline, sizes, segment, steps, register, warp, training)

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pytest
 import slicer
-from phantoms.generated import AORTA, NAMES, patient, phantom
-from phantoms.scene import COLOURS, add_phantom
+from phantom.generated import AORTA, NAMES, patient, phantom
+from phantom.scene import COLOURS, add_phantom
 from slicer_modules import scenes
 from slicer_modules.brain import brain_scenes as brain
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from deepaction.agent.episode import Proposal
+from deepaction.episode import Proposal
 from deepaction.slicer_support import step_display
 from deepaction.slicer_support.panel import controls
 from deepaction.slicer_support.panel.activity import Activity

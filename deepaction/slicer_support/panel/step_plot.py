@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import qt
 
-from deepaction.agent.episode import Step
+from deepaction.episode import Step
 from deepaction.slicer_support.panel.step_table import Values, value_names
 from deepaction.slicer_support.panel.wording import action_colour, action_title
 

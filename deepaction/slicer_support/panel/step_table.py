@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from deepaction.agent.episode import Step
+from deepaction.episode import Step
 from deepaction.slicer_support.panel.table import Table
 from deepaction.slicer_support.panel.wording import action_colour, action_title
 

@@ -1,6 +1,6 @@
 """How actions and endings are named and coloured, in the panel and the views alike."""
 
-from deepaction.agent.episode import CORRECTION, PLACEMENT, Q_MIN, T_MAX, Step
+from deepaction.episode import CORRECTION, PLACEMENT, Q_MIN, T_MAX, Step
 from deepaction.slicer_support.stepping_logic import RESUMED, STOPPED
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepaction.agent.block import Window
-from deepaction.training.appearance import blobs, blurred, noise_like, without_contrast
+from deepaction.backend.roi import Window
+from deepaction.training.augmentation.appearance import blobs, blurred, noise_like, without_contrast
 from deepaction.training.detector.removal import paint_out
 from deepaction.training.detector.sources import Source
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepaction.agent.block import Block, Window
+from deepaction.backend.roi import Roi, Window
 from deepaction.geometry.transform import affine
-from deepaction.training.appearance import blobs, blurred, noise_like
+from deepaction.training.augmentation.appearance import blobs, blurred, noise_like
 from deepaction.training.detector.sources import Source
 
 _VOXEL_MM = 4
@@ -28,7 +28,7 @@ def head_or_limbs(organ_count: int, window: Window, rng: np.random.Generator) ->
     values = torch.from_numpy(np.interp(radius.numpy(), *layers)).float()
     values += (radius < 0.9) * rng.uniform(3, 30) * blobs(values, int(rng.integers(8, 30)))
     values = (values.clamp(*window) - window[0]) / (window[1] - window[0])
-    return Source(Block(values, affine(_VOXEL_MM * np.eye(3))), "CT", {}, np.ones(organ_count, bool))
+    return Source(Roi(values, affine(_VOXEL_MM * np.eye(3))), "CT", {}, np.ones(organ_count, bool))
 
 
 def neither_ct_nor_mri(scan: Tensor, organs: Tensor, rng: np.random.Generator) -> Tensor:

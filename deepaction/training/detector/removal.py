@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from deepaction.training.appearance import blurred, noise_like
+from deepaction.training.augmentation.appearance import blurred, noise_like
 
 
 def paint_out(values: Tensor, box: tuple[slice, ...], organ: Tensor, rng: np.random.Generator) -> None:

@@ -8,17 +8,17 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from deepaction.agent.block import Block
-from deepaction.agent.preprocessing import Greys
+from deepaction.backend.roi import Roi
 from deepaction.geometry.transform import transform_points
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.detection import inner_voxels
 from deepaction.segmentation.detector import CELL, MODALITIES, detector_input, halved
 from deepaction.segmentation.model import Model
+from deepaction.segmentation.preprocessing import IntensityNormaliser
+from deepaction.training.augmentation.distortion import tensor
 from deepaction.training.detector.intensities import smooth_field, vary_scanner, vary_tissues
 from deepaction.training.detector.negatives import head_or_limbs, neither_ct_nor_mri
 from deepaction.training.detector.sources import Source
-from deepaction.training.distortion import tensor
 from deepaction.training.patient import Patient
 from deepaction.training.progress import Progress
 from deepaction.training.segment_recipe import SegmentRecipe
@@ -87,7 +87,7 @@ class Samples:
 
         pose = _random_pose(rng)
         knots = self._knots(source, pose, shape, rng)
-        values = Block(values, source.image.ijk_to_ras).sample(_points(knots, shape))
+        values = Roi(values, source.image.ijk_to_ras).sample(_points(knots, shape))
         has_data, in_view = _field_of_view(values == values, rng)
         values = vary_scanner(values.nan_to_num_(0), modality, int(np.argmin(shape)), rng)
 
@@ -141,7 +141,7 @@ class Samples:
             if modality == "CT" and rng.random() < 0.06:  # in other units, in which air lies far below fat
                 values = values + (values * 25).clamp(0, 1) * (1000 + low) / (high - low)
             seen = values[::3, ::3, ::3][in_view[::3, ::3, ::3]]
-            values = Greys.fitted(seen, window).apply(values)
+            values = IntensityNormaliser.fitted(seen, window).apply(values)
         return values.masked_fill_(~in_view, torch.nan)
 
 

@@ -1,1 +1,0 @@
-"""The agent: observation, actions, networks and the episode loop."""

@@ -1,1 +1,0 @@
-"""The agent that corrects brain shift: descriptors, the search that places the points, and the actor."""

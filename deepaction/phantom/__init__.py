@@ -1,0 +1,1 @@
+"""Warping a labelled phantom onto a patient's scan."""

@@ -1,0 +1,185 @@
+"""Warping a labelled phantom onto a patient's scan: the paper's Fig. 6."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import SimpleITK as sitk
+
+from deepaction.episode import Episode, State
+from deepaction.errors import InputError
+from deepaction.files.images import Scan, read_volume
+from deepaction.files.output import PathLike
+from deepaction.geometry.icosphere import subdivided, subdivisions_of
+from deepaction.geometry.masks import laid_over
+from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.metrics import dice
+from deepaction.geometry.volume import Volume
+from deepaction.organs import flag_suffix, spoken
+from deepaction.phantom.checks import require_plausible
+from deepaction.phantom.edge_match import SEARCHES, VOXEL_MM, Edges
+from deepaction.phantom.phantom import Labels, PhantomOrgan, organs_of, read_phantom
+from deepaction.phantom.spline import Spline
+from deepaction.phantom.spline_fit import Match, SplineFit, Stiffness, fit_affine
+from deepaction.phantom.spline_folds import jacobian_range, without_folds
+from deepaction.segmentation.detected_scan import DetectedScan
+from deepaction.segmentation.model_choice import agents_for
+from deepaction.segmentation.organ_result import OrganResult
+from deepaction.segmentation.scan_agent import ScanAgent
+from deepaction.segmentation.segment import delivered, run_each
+
+POOR_FIT, CUT_IN_PHANTOM = "poor fit", "partial in the phantom"
+_POOR_BELOW_DICE = 80
+_MUCH_SURER = 1.1
+_TRUSTED_MM = 3.0  # a vertex with this expected error pulls half as hard as a certain one
+
+
+@dataclass(frozen=True, eq=False)
+class WarpedOrgan:
+    values: tuple[int, ...]  # in the phantom and in the warped labelmap
+    agreement: float  # Dice, in percent, of the warped organ with the one that the agent found
+    flags: tuple[str, ...]
+    found: OrganResult  # the patient's organ, and the steps from the phantom's to it
+
+
+@dataclass(frozen=True, eq=False)
+class Warping:
+    labels: Volume  # every label of the phantom, on the scan's grid
+    spline: Spline  # from the scan to the phantom, in RAS
+    organs: dict[str, WarpedOrgan]  # those that guided the warp
+    not_found: tuple[str, ...]  # named in the phantom and not in the scan; they are carried along like other labels
+    notices: tuple[str, ...]  # sentences for the user
+    model_name: str
+    modality: str
+    device: str
+
+    @cached_property
+    def labelmap(self) -> sitk.Image:
+        """With the phantom's own values, on the scan's grid."""
+        return laid_over(sitk.GetImageFromArray(self.labels.array), self.labels)
+
+    @cached_property
+    def transform(self) -> sitk.CompositeTransform:
+        """From the scan to the phantom, as `sitk.Resample` wants it. Always in true millimetres."""
+        return self.spline.to_itk()
+
+    @cached_property
+    def jacobian_range(self) -> tuple[float, float]:
+        """The least and the largest volume in the phantom for a unit of volume in the patient."""
+        return jacobian_range(self.spline)
+
+    def summary(self) -> list[str]:
+        lines = [
+            f"{name}: agreement {organ.agreement:.0f} %" + flag_suffix(organ.flags)
+            for name, organ in self.organs.items()
+        ]
+        return [
+            *lines,
+            "No folds: the Jacobian runs from {:.2f} to {:.1f}.".format(*self.jacobian_range),
+            *self.notices,
+        ]
+
+
+def warp(
+    phantom: Scan,
+    scan: Scan,
+    labels: Labels,
+    *,
+    model: PathLike | None = None,
+    device: str | None = None,
+    modality: str | None = None,
+    series: str | int | None = None,
+    on_progress: Callable[[str], None] = lambda _text: None,
+) -> Warping:
+    """Warp every label of `phantom` onto `scan`. `labels` says which value, or values, are which organ.
+
+    Raises InputError if that cannot be so, and OrganNotFound if none of the organs is in the scan.
+    """
+    phantom, scan = read_phantom(phantom), read_volume(scan, series)
+    organs = organs_of(phantom, labels)
+    agents = agents_for(scan, [*organs], model, device, modality)
+    on_progress("Reading the phantom's organs…")
+    templates = {name: agent.model.template(name) for agent in agents for name in agent.model.spec.organs}
+    require_plausible(organs, templates)
+    meshes = {name: organ.fitted(templates[name]) for name, organ in organs.items()}
+
+    agents[0].detected.require_suitable([*organs])
+    if agents[0].detected.pose.is_mirrored:
+        raise InputError("The scan shows mirrored anatomy, and a phantom cannot be warped onto that without folding.")
+
+    on_progress("Carrying them onto the patient's…")
+    segmentation = delivered(run_each(agents, lambda agent: _episode_from(meshes[agent.organ], agent)), agents)
+    found, missing = segmentation.organs, segmentation.not_found
+
+    on_progress("Fitting the warp…")
+    matches = [_match(organ, organs[name], meshes[name]) for name, organ in found.items()]
+    fit = SplineFit(matches, fit_affine(matches), scan.ijk_to_ras[:3, :3], Stiffness())
+    fit.run()
+    edges = _edges_around(matches, agents[0].detected)
+    # The phantom's organ that the patient lacks has no edges to find either.
+    placed = [value for organ in organs.values() for value in organ.values]
+    for search in SEARCHES:
+        on_progress("Matching the other labels to the scan…")
+        if springs := edges.springs(phantom, fit.spline, placed, search):
+            fit.add(springs)
+    spline = without_folds(fit.spline)
+    warped = replace(spline.pull(phantom, scan), header_unit_mm=scan.header_unit_mm)
+    return Warping(
+        warped,
+        spline,
+        {name: _judged(organ, organs[name], warped) for name, organ in found.items()},
+        missing,
+        segmentation.notices + tuple(f"Phantom: {text}" for text in phantom.notices) + _notices(len(found), missing),
+        segmentation.model_name,
+        segmentation.modality,
+        segmentation.device,
+    )
+
+
+def _episode_from(mesh: Mesh, agent: ScanAgent) -> Episode[ScanAgent]:
+    """Start from the phantom's organ, at the place where the detector finds the patient's.
+
+    An organ that is very unlike the patient's can lead the agent astray. If it ends much surer from its own template,
+    that episode is taken: the vertices are the same.
+    """
+    ours, usual = Episode(agent), Episode(agent)
+    centre = usual.place().state.points.mean(axis=0)
+    arms = (mesh.vertices - mesh.vertices.mean(axis=0)) @ agent.detected.pose.linear.T
+    ours.start_from(State((arms + centre).astype(np.float32), mesh.faces))
+    for episode in ours, usual:
+        episode.run()
+    doubts = [episode.propose().expected_error_mm.mean() for episode in (ours, usual)]
+    return usual if doubts[0] > _MUCH_SURER * doubts[1] else ours
+
+
+def _match(found: OrganResult, organ: PhantomOrgan, start: Mesh) -> Match:
+    """A finer mesh keeps the coarser one's vertices first, so each vertex knows where in the phantom it set out."""
+    levels = [subdivisions_of(mesh.faces) for mesh in (start, found.mesh)]
+    trust = found.seen / (1 + np.square(found.expected_error_mm / _TRUSTED_MM))
+    return Match(found.mesh, organ.surface, organ.phantom, trust, subdivided(start.vertices, *levels))
+
+
+def _edges_around(matches: list[Match], detected: DetectedScan) -> Edges:
+    vertices, margin = np.concatenate([match.mesh.vertices for match in matches]), Stiffness().margin_mm
+    box = np.array([vertices.min(axis=0) - margin, vertices.max(axis=0) + margin])
+    roi = detected.normaliser.extract(detected.scan, VOXEL_MM / 2, box)
+    return Edges(Volume(roi.values.numpy(), roi.ijk_to_ras), detected.normaliser.window)
+
+
+def _judged(found: OrganResult, organ: PhantomOrgan, warped: Volume) -> WarpedOrgan:
+    inside = np.logical_or.reduce([warped.array == value for value in organ.values])
+    agreement = dice(Volume(inside.view(np.uint8), warped.ijk_to_ras), found.mask)
+    flags = found.flags + (CUT_IN_PHANTOM,) * organ.is_cut + (POOR_FIT,) * bool(agreement < _POOR_BELOW_DICE)
+    return WarpedOrgan(organ.values, agreement, flags, found)
+
+
+def _notices(guides: int, missing: tuple[str, ...]) -> tuple[str, ...]:
+    notices = [
+        f"No {spoken(name)} was found in the scan. The phantom's is carried along like any other label: "
+        "remove it if the patient has none."
+        for name in missing
+    ]
+    if guides == 1:
+        notices.append("Only one organ guides the warp, so structures that do not touch it are placed roughly.")
+    return tuple(notices)

@@ -1,0 +1,114 @@
+"""How large an error to expect, and how much of a correction the images support."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepaction.geometry.transform import transform_points
+from deepaction.registration.actor import Actor, Modes, Votes
+from deepaction.registration.match import Match
+from deepaction.registration.model import Calibration, ShiftModel
+from deepaction.registration.shift_field import DEFORMATION_MM2
+
+RATER_MM = 0.7  # the scatter of RESECT's landmarks about a smooth shift, along each axis
+_MEAN_PER_RMS = (8 / (3 * np.pi)) ** 0.5  # of the length of a Gaussian vector
+_STEPS, _SOURCE_STEPS = 7, 2
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What the images say about the shift, whatever the landmarks and however an episode goes."""
+
+    match: Match
+    modes: Modes
+    calibration: Calibration
+    amplitudes: Tensor  # (modes,) where the actor ends
+    covariance: Tensor  # (modes, modes) of their error, but for the calibration's scale
+
+    @classmethod
+    def unweighed(cls, model: ShiftModel, match: Match) -> "Evidence":
+        """No error and so no shrinkage, for training the actor."""
+        modes = Modes(match.placed, match.tables.device)
+        zeros = torch.zeros_like(modes.own[0, 0])
+        return cls(match, modes, model.spec.calibration, zeros, zeros.diag())
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, model: ShiftModel, match: Match) -> "Evidence":
+        """The actor's own covariance, plus the scatter of fits to independent parts of the evidence.
+
+        The actor takes its votes for independent, so it misses an offset that is common to all points. Fits to
+        each kind of score and each MRI alone, and fits that leave out an octant of the sweep, show that offset.
+        """
+        start = cls.unweighed(model, match)
+        modes = start.modes
+        votes = _walk(model.actor, match, modes, start.amplitudes, _STEPS)
+        amplitudes, covariance = votes.fit(modes)
+        alone = (_walk(model.actor, replace(match, tables=t), modes, amplitudes, _SOURCE_STEPS) for t in match.sources)
+        by_source = torch.stack([source.fit(modes)[0] for source in alone])
+        octants = torch.from_numpy(_octants(match.placed)).to(amplitudes.device)
+        jackknife = torch.stack([votes.fit(modes, (octants != n).float())[0] - amplitudes for n in range(8)])
+        covariance += by_source.T.cov(correction=0) + jackknife.T @ jackknife
+        return replace(start, amplitudes=amplitudes, covariance=covariance)
+
+    def found(self, mri_points: np.ndarray) -> np.ndarray:
+        """Where the images alone put (N, 3) points in the ultrasound."""
+        placed = self._placed(mri_points)
+        return placed + (self.modes.at(placed) @ self.amplitudes).cpu().numpy()
+
+    def spread_mm(self, mri_points: np.ndarray) -> np.ndarray:
+        """(N,) the root mean square error of `found`, but for the calibration's scale."""
+        modes = self.modes.at(self._placed(mri_points))
+        return ((modes @ self.covariance) * modes).sum((1, 2)).sqrt().cpu().numpy()
+
+    @cached_property
+    def shift(self) -> np.ndarray:
+        """(N, 3) the shift found at the support points, before shrinkage."""
+        return self.match.placed + (self.modes.own @ self.amplitudes).cpu().numpy() - self.match.anchors
+
+    @cached_property
+    def share(self) -> float:
+        """The part of `shift` to apply: none if it is no larger than its own error, and nearly all at twice that."""
+        error = self.calibration.real_error_scale * self.spread_mm(self.match.anchors)
+        squared_ratio = np.mean(np.square(self.shift).sum(1) / (np.square(error) + 1e-12))
+        return 1 - 1 / max(float(squared_ratio), 1) ** 2
+
+    @property
+    def shrinkage(self) -> np.ndarray:
+        """(N, 3) from where the images put the support points to where the result has them."""
+        return (self.share - 1) * self.shift
+
+    def expected_error_mm(self, mri_points: np.ndarray) -> np.ndarray:
+        """(N,) the mean distance from where a rater would put each point in a real sweep."""
+        calibration, spread = self.calibration, self.spread_mm(mri_points)
+        unseen = self.modes.unexplained(self._placed(mri_points))
+        # Far from the sweep, the images cannot tell a tracking error, which moves all, from a sag, which does not.
+        absent = unseen / DEFORMATION_MM2 * np.linalg.norm(self.shift.mean(0))
+        # A shift that is left uncorrected is small: on simulated pairs it leaves about half the fit's variance.
+        variance = (1 + self.share) / 2 * (calibration.real_error_scale * spread) ** 2 + 3 * unseen + absent**2
+        on_validation = calibration.error_floor_mm + calibration.error_scale * spread
+        return np.maximum(mean_error_mm(variance), on_validation)
+
+    def _placed(self, mri_points: np.ndarray) -> np.ndarray:
+        return transform_points(np.linalg.inv(self.match.placement.ultrasound_to_mri), mri_points)
+
+
+def mean_error_mm(variance: np.ndarray) -> np.ndarray:
+    """The mean distance between a rater's landmark and an estimate with this mean squared error, in mm²."""
+    return _MEAN_PER_RMS * np.sqrt(variance + 3 * RATER_MM**2)
+
+
+def _walk(actor: Actor, match: Match, modes: Modes, amplitudes: Tensor, steps: int) -> Votes:
+    """The votes for the last of some steps that β does not limit."""
+    offsets = modes.own @ amplitudes
+    votes = actor(match.observe(offsets), match.neighbours, offsets)
+    return _walk(actor, match, modes, votes.fit(modes)[0], steps - 1) if steps > 1 else votes
+
+
+def _octants(points: np.ndarray) -> np.ndarray:
+    """(N,) from 0 to 7, along the cloud's principal axes."""
+    centred = points - points.mean(0)
+    return (centred @ np.linalg.eigh(centred.T @ centred)[1] > 0) @ [1, 2, 4]

@@ -1,0 +1,97 @@
+"""Brain-shift correction: from an MRI, a tracked ultrasound sweep and landmarks to the landmarks' new places."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from deepaction.backend.device import choose_device
+from deepaction.episode import Episode, Settings
+from deepaction.errors import InputError
+from deepaction.files.images import Scan, read_volume
+from deepaction.files.output import PathLike
+from deepaction.registration.evidence import Evidence
+from deepaction.registration.match import Match
+from deepaction.registration.model import ShiftModel, load_shift_model
+from deepaction.registration.result import PairAgent, Registration, Side
+from deepaction.registration.trust import trusted_match
+
+_FARTHEST_LANDMARK_MM = 250  # from the sweep; no head is larger
+
+
+def register(
+    mri: Scan | Sequence[Scan],
+    ultrasound: Scan,
+    points: ArrayLike | None = None,
+    *,
+    points_on: Side = "mri",
+    model: PathLike | ShiftModel | None = None,
+    device: str | None = None,
+    settings: Settings | None = None,
+) -> Registration:
+    """Find where landmarks of the MRI lie in the ultrasound or, with `points_on="ultrasound"`, the reverse.
+
+    `mri` is one image, or a list of several sequences that are registered to each other, such as T1 and FLAIR.
+    `points` is (N, 3) in RAS mm. `model` is a model file, `device` "cpu" or "cuda", and `settings` the episode's.
+    Raises InputError for bad input, and NoMatch if the images do not match well enough to be trusted.
+    """
+    episode = registration_episode(
+        mri, ultrasound, points, points_on=points_on, model=model, device=device, settings=settings
+    )
+    episode.run()
+    return Registration.from_episode(episode)
+
+
+def registration_episode(
+    mri: Scan | Sequence[Scan],
+    ultrasound: Scan,
+    points: ArrayLike | None = None,
+    *,
+    points_on: Side = "mri",
+    model: PathLike | ShiftModel | None = None,
+    device: str | None = None,
+    settings: Settings | None = None,
+) -> Episode[PairAgent]:
+    """The episode that `register` runs, not yet placed. Any refusal comes here, before anything has moved.
+
+    A state's points are places in the ultrasound: `agent.landmark_count` landmarks, then the support points.
+    `agent.mri_points` are the same points in the MRI. Landmarks given on the ultrasound are not among them.
+    """
+    given = _checked_points(points, points_on)
+    mris = [read_volume(scan) for scan in (mri if isinstance(mri, Sequence) and not isinstance(mri, str) else [mri])]
+    if not mris:
+        raise InputError("The list of MRIs is empty: give at least one.")
+    ultrasound = read_volume(ultrasound)
+    if any(np.array_equal(volume.array, ultrasound.array) for volume in mris):
+        raise InputError("The MRI and the ultrasound are the same image.")
+    if not isinstance(model, ShiftModel):
+        model = load_shift_model(model, choose_device(device))
+    match = trusted_match(model, mris, ultrasound)
+    require_near(given, match)
+    return Episode(PairAgent(model, Evidence.of(model, match), mris, given, points_on), settings)
+
+
+def _checked_points(points: ArrayLike | None, points_on: str) -> np.ndarray:
+    if points_on not in ("mri", "ultrasound"):
+        raise InputError(f'points_on must be "mri" or "ultrasound", got {points_on!r}.')
+    try:
+        given = np.array([] if points is None else points, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError("Expected the landmarks as an (N, 3) array of RAS coordinates in mm.") from error
+    if given.size and (given.ndim != 2 or given.shape[1] != 3):
+        raise InputError(f"Expected the landmarks as an (N, 3) array of RAS coordinates in mm, got {given.shape}.")
+    if not np.isfinite(given).all():
+        raise InputError(
+            f"Landmark {np.argwhere(~np.isfinite(given))[0, 0] + 1} has a coordinate that is not a number."
+        )
+    return given.reshape(-1, 3)
+
+
+def require_near(given: np.ndarray, match: Match) -> None:
+    """Refuse (N, 3) landmarks that cannot lie in the same head as the sweep."""
+    distances = np.linalg.norm(given - match.placed.mean(0), axis=1)
+    if (distances > _FARTHEST_LANDMARK_MM).any():
+        raise InputError(
+            f"Landmark {distances.argmax() + 1} lies {distances.max():.0f} mm from the sweep: "
+            "check the landmarks' unit and coordinate system."
+        )

@@ -1,0 +1,93 @@
+"""One patient: a variation of an anatomy, with vessels and a tumour, as tissue shares on a 1 mm grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from deepaction.registration.grids import bell, grid_positions, transformed
+from deepaction.registration.simulation.anatomy import Anatomy
+from deepaction.registration.simulation.chance import Chance, inside
+
+
+@dataclass(frozen=True, eq=False)
+class Tissue:
+    """Each tensor is (K, J, I), and a share from 0 to 1 unless it says mm."""
+
+    ijk_to_ras: np.ndarray
+    grey: torch.Tensor
+    nuclei: torch.Tensor
+    fluid: torch.Tensor  # in open sulci and around the brain
+    sulcus: torch.Tensor  # the thin sheet between two banks
+    membrane: torch.Tensor  # falx and tentorium
+    vessel: torch.Tensor
+    ventricle: torch.Tensor
+    plexus: torch.Tensor
+    skull_mm: torch.Tensor  # distance from the skull's inner face, negative in the brain
+    tumour_mm: torch.Tensor  # distance from the tumour's border, negative inside it
+    tumour_texture: torch.Tensor  # unit noise that both modalities see
+    cyst: torch.Tensor
+    solid_tumour: bool  # it replaces the brain; a diffuse one grows through it
+
+
+def grow_tissue(
+    anatomy: Anatomy, ijk_to_ras: np.ndarray, shape: Sequence[int], tumour_centre: np.ndarray, chance: Chance
+) -> Tissue:
+    between = chance.between
+
+    def noise(grain: float) -> torch.Tensor:
+        return chance.field(shape, grain)
+
+    ras = transformed(ijk_to_ras, grid_positions(shape))
+    from_tumour = ras - ras.new_tensor(tumour_centre)
+    radius, solid = between(7, 30), chance.happens(0.35)
+    stretch = ras.new_tensor(chance.rotation() * chance.rng.uniform(0.75, 1.3, 3))
+    distance = (from_tumour @ stretch).norm(dim=-1)
+    tumour_mm = (
+        distance - radius + noise(between(7, 14)) * radius * (between(0.04, 0.14) if solid else between(0.12, 0.35))
+    )
+
+    # The skull stays, while the brain within it is varied and pushed aside by the tumour.
+    surface = anatomy.at(ras, only="surface")["surface"]
+    push = bell(distance, radius * 1.1) * (between(0.3, 0.8) if solid else between(0, 0.4))
+    variation = chance.field([3, *shape], between(9, 16)).movedim(0, -1) * between(0.5, 1.8)
+    moved = (variation - from_tumour * push[..., None]) * (-surface / 12).clamp(0, 1)[..., None]
+    field = anatomy.at(ras + moved)
+
+    # The label maps come from old brains with gaping sulci; a tumour patient's are mostly shut.
+    shut = (between(0.3, 1.3) + 0.15 * noise(25) + inside(tumour_mm - 8, 16)).clamp(0, 1)
+    thickness = between(2.2, 3.8) + 0.3 * noise(8)
+    # A diffuse glioma thickens the cortex that it grows through, and blurs its border with the white matter.
+    infiltrated = inside(tumour_mm, 8) * (0 if solid else between(0, 1))
+    cortex_mm = torch.lerp(field["white"], thickness - field["pia"], shut * between(0.5, 0.95)) + 2.5 * infiltrated
+    cortex = inside(-field["white"] - 1.5 - 3 * infiltrated, 2)
+    fluid = inside(thickness + 5 * shut.square() - field["white"])
+    skull_mm = surface - between(0.5, 3) + 0.5 * noise(12)
+    intact = 1 - inside(tumour_mm, 2) if solid else torch.ones(())
+    sulcus = field["sulcus"] * inside(surface + 0.5) * intact
+
+    between_lobes = inside(1.5 - field["white"]) * inside(8 - field["ventricle"], 4)
+    falx = bell(field["midline"], between(0.5, 0.9)) * inside(field["tentorium"], 2)
+    membrane = torch.maximum(falx, bell(field["tentorium"], 0.7)) * between_lobes * inside(skull_mm) * intact
+    fluid = torch.maximum(fluid, bell(field["midline"], 1.6) * between_lobes * between(0, 0.9))
+    on_pia = torch.maximum(sulcus, bell(surface - 0.3, 0.9))
+    vessel = on_pia * bell(noise(between(6, 10)), between(0.08, 0.2)) * inside(noise(10) - between(-0.5, 1))
+    deep_vessel = bell(noise(14), 0.06) * bell(noise(14), 0.06) * inside(noise(15) + between(0, 1.5))
+    ventricle = inside(field["ventricle"] + between(-0.3, 3)) * intact
+    return Tissue(
+        ijk_to_ras=ijk_to_ras,
+        grey=inside(-cortex_mm / (1 + 2 * infiltrated), between(1, 2)) * cortex * intact,
+        nuclei=field["nuclei"] * intact,
+        fluid=torch.maximum(fluid * intact, inside(-surface)),
+        sulcus=sulcus,
+        membrane=membrane,
+        vessel=torch.maximum(vessel, deep_vessel * inside(surface)),
+        ventricle=ventricle,
+        plexus=ventricle * inside(noise(6) + between(0.3, 1.5), 0.5),
+        skull_mm=skull_mm,
+        tumour_mm=torch.maximum(tumour_mm, surface),
+        tumour_texture=0.7 * noise(between(1.5, 3)) + 0.7 * noise(between(4, 8)),
+        cyst=inside(noise(between(2.5, 8)) + between(1.2, 4), 0.4) * inside(tumour_mm + 3) * inside(surface + 2),
+        solid_tumour=solid,
+    )

@@ -1,0 +1,76 @@
+"""Scoring segmentations against a folder of labelled scans."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from deepaction.backend.device import choose_device
+from deepaction.errors import InputError, OrganNotFound
+from deepaction.files.dataset import (
+    Case,
+    Labels,
+    describe_labels,
+    find_cases,
+    images_in,
+    label_names_file,
+    label_values,
+    organ_mask,
+)
+from deepaction.files.output import PathLike
+from deepaction.geometry.metrics import Scores, score
+from deepaction.geometry.volume import Volume
+from deepaction.organs import ORGANS, label_of, require_known
+from deepaction.segmentation.model import load_model
+from deepaction.segmentation.segment import segment
+
+
+class Row(NamedTuple):
+    case: str
+    organ: str
+    scores: Scores | None  # None for a case without a scan or a result
+    note: str
+
+
+def evaluate(
+    folder: PathLike,
+    organs: Sequence[str] | None = None,
+    *,
+    results: PathLike | None = None,
+    model: PathLike | None = None,
+    device: str | None = None,
+) -> Iterator[Row]:
+    """Scores the model or, given `results`, the labelmaps of the same names there. A refused scan scores Dice 0."""
+    known = load_model(model, choose_device(device)).spec.organs if model else (*ORGANS,)
+    organs = organs or (known if model else ["liver"])
+    for organ in organs:
+        require_known(organ, [*known, *ORGANS] if results else known)
+    ours: Labels = {organ: (label_of(organ, known),) for organ in organs}
+    theirs, ready = label_values(folder, ours), images_in(Path(results)) if results else {}
+    if results:
+        if theirs != ours and not label_names_file(results):
+            raise InputError(
+                f"The labels in {folder} are {describe_labels(theirs)}, and ours are {describe_labels(ours)}. "
+                f"Put a dataset.json that names the results' values into {results}."
+            )
+        ours = label_values(results, ours)
+    for case in find_cases(folder):
+        if (case.name not in ready) if results else (case.image is None):
+            yield Row(case.name, "", None, f"skipped: no {'result' if results else 'scan'} of this name")
+            continue
+        image, labels = Case(case.name, ready[case.name] if results else case.image, case.label).read()
+        masks, notes = {}, dict.fromkeys(organs, "")
+        if results:
+            masks = {organ: organ_mask(image, ours[organ]) for organ in organs}
+        else:
+            try:
+                for organ, result in segment(image, organs, model=model, device=device).organs.items():
+                    masks[organ], notes[organ] = result.mask, ", ".join(result.flags)
+            except (InputError, OrganNotFound) as error:
+                notes = dict.fromkeys(organs, str(error))
+        nothing = Volume(np.zeros((2, 2, 2), np.uint8), labels.ijk_to_ras)
+        for organ in organs:
+            truth = organ_mask(labels, theirs[organ])
+            if truth.array.any():  # otherwise it is unlabelled here
+                yield Row(case.name, organ, score(masks.get(organ, nothing), truth), notes[organ])

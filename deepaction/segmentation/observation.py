@@ -1,0 +1,131 @@
+"""The observation o_t of a mesh: image samples around each vertex, and point features."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from deepaction.backend.roi import Window
+from deepaction.segmentation.architecture import LevelSpec
+from deepaction.segmentation.surface import dot, topology
+
+Sampler = Callable[[Tensor], Tensor]  # (..., 3) RAS points -> values, NaN outside the scan
+
+COVERING_VERTICES = 642  # the first vertices of a nested mesh cover all of it
+_OUTSIDE = -2.0  # windowed values run from -1 to 1
+_POINT_FEATURES, _PIN_FEATURES, _ORGAN_FEATURES = 11, 4, 2
+
+
+class Observation(NamedTuple):
+    """Shapes are for one mesh; a batch has one more axis in front."""
+
+    features: Tensor  # (N, feature_count)
+    vertices: Tensor  # (N, 3)
+    normals: Tensor  # (N, 3)
+    laplacian: Tensor  # (N, 3)
+    in_view: Tensor  # (N,) whether the vertex is inside the scan
+
+
+def feature_count(spec: LevelSpec) -> int:
+    image = 3 * spec.sample_count + _ORGAN_FEATURES if spec.intensities == "window" else spec.sample_count
+    return image + spec.darkest * spec.sample_count + _POINT_FEATURES + _PIN_FEATURES
+
+
+def windowed(samples: Tensor, window: Window) -> Tensor:
+    """Values from -1 to 1, and one of its own for outside the scan."""
+    return ((samples - sum(window) / 2) * (2 / (window[1] - window[0]))).nan_to_num_(_OUTSIDE)
+
+
+def around(points: Tensor, pattern: Tensor) -> Tensor:
+    """(P, S, 3): each of (P, 3) points plus each of (3, S) offsets, laid out in memory as blocks read them fastest."""
+    return (points.T.contiguous()[:, :, None] + pattern[:, None]).permute(1, 2, 0)
+
+
+def observe(sample: Sampler, vertices: Tensor, pins: Tensor, spec: LevelSpec, window: Window) -> Observation:
+    """`sample` puts an axis of channels first. `pins` holds the (P, 3) positions that the user has fixed."""
+    mesh = topology(spec.subdivisions, vertices.device)
+    normals, laplacian = mesh.normals(vertices), mesh.laplacian(vertices)
+    samples, *darkest = sample(sample_positions(vertices, normals, spec))
+
+    arms = vertices - vertices.mean(0)
+    radius = arms.square().sum(1).mean().sqrt()
+    bend = laplacian * (2.0**spec.subdivisions / radius * 4)  # alike on every level and for every organ
+    point_features = [
+        arms / radius,
+        normals,
+        bend,
+        dot(bend, normals)[:, None],
+        (radius / 80).log().expand(len(arms), 1),
+    ]
+
+    features = [
+        *_image_features(samples, spec, window),
+        *(_roughness(samples - low, spec, window) for low in darkest),
+        *point_features,
+        _pin_features(vertices, normals, pins),
+    ]
+    on_surface = min(range(len(spec.profile_mm)), key=lambda n: abs(spec.profile_mm[n]))
+    return Observation(torch.cat(features, dim=1), vertices, normals, laplacian, ~samples[:, on_surface].isnan())
+
+
+def sample_positions(vertices: Tensor, normals: Tensor, spec: LevelSpec) -> Tensor:
+    # One tangent lies in the axial plane. It is undefined only where a normal points exactly up or down.
+    x, y, z = normals.unbind(1)
+    level = functional.normalize(torch.stack([-y, x + 1e-6, torch.zeros_like(z)], dim=1), dim=1)
+    axes = torch.eye(3, dtype=vertices.dtype, device=vertices.device)[:, None].expand(3, len(vertices), 3)
+    frame = torch.stack([vertices.T, level.T, torch.linalg.cross(normals, level).T, normals.T], dim=2)
+    return (torch.cat([frame, axes], dim=2) @ _pattern(spec, vertices.device)).permute(1, 2, 0)
+
+
+@cache
+def _pattern(spec: LevelSpec, device: torch.device) -> Tensor:
+    """(7, samples): each sample as a sum of the vertex, its two tangents, its normal and the patient's three axes."""
+    r = spec.ring_radius_mm
+    in_frame = [(0.0, 0.0, height) for height in spec.profile_mm]
+    in_frame += [(u, v, height) for height in spec.ring_mm for u, v in ((r, 0), (-r, 0), (0, r), (0, -r))]
+    in_patient = [side * mm * axis for mm in spec.offsets_mm for side in (1, -1) for axis in np.eye(3)]
+    columns = [(1, *offset, 0, 0, 0) for offset in in_frame] + [(1, 0, 0, 0, *offset) for offset in in_patient]
+    with torch.inference_mode(False):  # it is cached, and training may need it later
+        return torch.tensor(columns, dtype=torch.float32, device=device).T.contiguous()
+
+
+def _image_features(samples: Tensor, spec: LevelSpec, window: Window) -> list[Tensor]:
+    if spec.intensities == "z-score":
+        centred = samples - samples.nanmean()
+        return [(centred / (centred.square().nanmean().sqrt() + 1e-3)).nan_to_num_(0)]
+    # The organ's own brightness varies with contrast phase and fat, so each sample also enters relative to it.
+    just_inside = _just_inside(samples, spec)
+    brightness = just_inside.nanmedian()
+    unit = (window[1] - window[0]) / 10
+    spread = ((just_inside - brightness).abs().nanmedian() / unit).nan_to_num(0)
+    contrast = (samples - brightness) / unit
+    alike = (1 + 6 * contrast.square()).reciprocal_().mul_(2).nan_to_num_(0) - 0.7
+    organ = torch.stack([windowed(brightness, window), spread])
+    return [windowed(samples, window), contrast.tanh().nan_to_num_(0), alike, organ.expand(len(samples), -1)]
+
+
+def _roughness(above_darkest: Tensor, spec: LevelSpec, window: Window) -> Tensor:
+    """Relative to the organ's own, which takes the scan's noise out of it."""
+    roughness = (above_darkest + (window[1] - window[0]) / 50).log()
+    return (roughness - _just_inside(roughness, spec).nanmedian()).nan_to_num_(0)
+
+
+def _just_inside(samples: Tensor, spec: LevelSpec) -> Tensor:
+    return samples[:COVERING_VERTICES, _inner_samples(spec, samples.device)]
+
+
+@cache
+def _inner_samples(spec: LevelSpec, device: torch.device) -> Tensor:
+    return torch.tensor([n for n, height in enumerate(spec.profile_mm) if -16 <= height <= -4], device=device)
+
+
+def _pin_features(vertices: Tensor, normals: Tensor, pins: Tensor) -> Tensor:
+    if not len(pins):
+        return vertices.new_zeros(len(vertices), _PIN_FEATURES)
+    distance, nearest = (pins - vertices[:, None]).norm(dim=2).min(dim=1)
+    pinned, near, wide = (torch.exp(-0.5 * (distance / mm) ** 2) for mm in (3, 10, 25))
+    return 2 * torch.stack([pinned, near, wide, wide * dot(pins[nearest] - vertices, normals) / 10], dim=1)

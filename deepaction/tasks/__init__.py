@@ -1,1 +1,0 @@
-"""What users ask for, built on the agent."""

@@ -1,0 +1,1 @@
+"""Random changes to a training scan's geometry, contrast and anatomy."""
