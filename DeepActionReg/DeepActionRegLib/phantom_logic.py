@@ -105,8 +105,8 @@ class PhantomLogic:
             labels = {organ: copy.value_of(each) for organ, each in chosen.items()}
             merged = copy.merged([*chosen.values()])
             result = deepaction.warp(merged, volume, labels, device=str(device), on_progress=progress.report)
-            pull = result.spline.pull
-            return result, [result.labels if layer is merged else pull(layer, volume) for layer in copy.layers]
+            resample = result.spline.resample
+            return result, [result.labels if layer is merged else resample(layer, volume) for layer in copy.layers]
 
         try:
             result, layers = self._module.runner.on_device(self._module.device, work)

@@ -45,7 +45,7 @@ def test_itk_carries_points_and_labels_as_the_spline_does(axes):
     labels = Volume(rng.integers(1, 500, (9, 11, 13)).astype(np.uint16), affine(np.diag([-5, 6, 7]), (30, -30, -30)))
     grid = Volume(np.empty((20, 25, 30), np.uint8), affine(axes * (3, 3.5, -4), axes @ (-45, -40, 40)))
     expected = sitk.Resample(labels.to_image(), grid.to_image(), transform, sitk.sitkNearestNeighbor)
-    pulled = spline.pull(labels, grid).array
+    pulled = spline.resample(labels, grid).array
     assert 0.2 < np.mean(pulled > 0) < 0.8 and np.mean(pulled != sitk.GetArrayFromImage(expected)) < 1e-3
 
 
@@ -96,4 +96,4 @@ def test_a_label_finds_its_edges_whether_it_is_bright_or_dark(contrast):
     springs = edges.springs(phantom, still, [], SEARCHES[0])
     assert np.abs(np.mean(springs.points - springs.targets, axis=0) - (6, 4, -3)).max() < 2
     assert edges.springs(phantom, still, [9], SEARCHES[0]) is None
-    assert dice_of(9, still.pull(phantom, ROOM).array, phantom.array) == 100
+    assert dice_of(9, still.resample(phantom, ROOM).array, phantom.array) == 100

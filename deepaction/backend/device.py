@@ -47,6 +47,14 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def fast_conv3d(x: torch.Tensor, kernel: torch.Tensor, bias: torch.Tensor, stride: int, padding: int) -> torch.Tensor:
+    """`conv3d`, in `fast_dtype` on a CPU. For one small image, torch itself would choose a far slower kernel."""
+    if x.is_cpu and torch.backends.mkldnn.is_available():
+        x, kernel, bias = (one.to(fast_dtype(x.device)) for one in (x, kernel, bias))
+        return torch.mkldnn_convolution(x, kernel, bias, [padding] * 3, [stride] * 3, [1] * 3, 1)
+    return torch.conv3d(x, kernel, bias, stride, padding)
+
+
 @cache
 def _cpu_has_bfloat16() -> bool:
     # Releases of torch before 2.5 cannot tell.

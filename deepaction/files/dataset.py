@@ -22,7 +22,7 @@ _ADJECTIVES = {"hepatic": "liver", "renal": "kidney", "splenic": "spleen"}
 
 
 @dataclass(frozen=True)
-class Case:
+class LabelledScan:
     name: str
     image: Path | None  # None if the folder has only the labels
     label: Path
@@ -35,13 +35,15 @@ class Case:
         return scan, labels
 
 
-def find_cases(folder: PathLike) -> list[Case]:
+def find_cases(folder: PathLike) -> list[LabelledScan]:
     """One case for each labelmap, by name."""
     for images, labels in (("images", "labels"), ("imagesTr", "labelsTr")):
         labelmaps = images_in(Path(folder, labels))
         if labelmaps:
             scans = images_in(Path(folder, images))
-            return [Case(name, scans.get(name, scans.get(f"{name}_0000")), path) for name, path in labelmaps.items()]
+            return [
+                LabelledScan(name, scans.get(name, scans.get(f"{name}_0000")), path) for name, path in labelmaps.items()
+            ]
     raise InputError(f"No labelled scans in {folder}: expected images/ and labels/, or imagesTr/ and labelsTr/.")
 
 

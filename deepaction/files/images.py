@@ -15,7 +15,7 @@ from deepaction.files.units import at_human_scale, is_in_metres
 from deepaction.geometry.regrid import is_tilted, upright
 from deepaction.geometry.volume import Volume
 
-Scan = PathLike | sitk.Image | Volume
+ImageSource = PathLike | sitk.Image | Volume
 
 _NIFTI = "NiftiImageIO"
 _FORMATS = {
@@ -24,7 +24,7 @@ _FORMATS = {
 }  # fmt: skip
 
 
-def read_volume(scan: Scan, series: str | int | None = None) -> Volume:
+def read_volume(scan: ImageSource, series: str | int | None = None) -> Volume:
     """A 3D image in memory is not copied. `series` chooses among DICOM series, or the volumes of a 4D image."""
     if isinstance(scan, Volume):
         with reading("the scan"):
@@ -41,7 +41,7 @@ def read_volume(scan: Scan, series: str | int | None = None) -> Volume:
         return at_human_scale(_read_path(Path(scan), series))
 
 
-def read_phantom_file(source: Scan) -> Volume:
+def read_phantom_file(source: ImageSource) -> Volume:
     """There is no choosing among a phantom's volumes: they are the layers of overlapping segments."""
     try:
         return read_volume(source)

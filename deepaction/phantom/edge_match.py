@@ -50,7 +50,7 @@ class Edges:
 
         A spring is stiff only in the directions in which the match is sure: a vessel may slide along itself.
         """
-        labels = spline.pull(phantom, self._grid).array
+        labels = spline.resample(phantom, self._grid).array
         boundary, inwards, inner = _samples(labels, placed)
         if not len(boundary):
             return None

@@ -9,7 +9,7 @@ from numbers import Integral
 import numpy as np
 
 from deepaction.errors import InputError
-from deepaction.files.images import Scan, read_phantom_file
+from deepaction.files.images import ImageSource, read_phantom_file
 from deepaction.geometry.masks import is_cut
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.rasterise import rasterise
@@ -27,7 +27,7 @@ _TEMPLATE_FIT = Stiffness(
 )
 
 
-def read_phantom(source: Scan) -> Volume:
+def read_phantom(source: ImageSource) -> Volume:
     """Its values are whole numbers, whatever type the file stores them in."""
     phantom = read_phantom_file(source)
     array = phantom.array

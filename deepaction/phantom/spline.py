@@ -59,7 +59,7 @@ class Spline:
         places = transform_points(self.knots_to_ras, indices) + np.moveaxis(self.coefficients, 0, -1)
         return np.moveaxis(transform_points(self.matrix, places), -1, 0)
 
-    def pull(self, labels: Volume, grid: Volume) -> Volume:
+    def resample(self, labels: Volume, grid: Volume) -> Volume:
         """`labels` at the places that the voxels of `grid` are carried to; 0 beyond them.
 
         The knots must lie along the grid's axes. That makes it some 30 times faster than ITK's resampling.

@@ -9,7 +9,7 @@ import SimpleITK as sitk
 
 from deepaction.episode import Episode, State
 from deepaction.errors import InputError
-from deepaction.files.images import Scan, read_volume
+from deepaction.files.images import ImageSource, read_volume
 from deepaction.files.output import PathLike
 from deepaction.geometry.icosphere import subdivided, subdivisions_of
 from deepaction.geometry.masks import laid_over
@@ -82,8 +82,8 @@ class Warping:
 
 
 def warp(
-    phantom: Scan,
-    scan: Scan,
+    phantom: ImageSource,
+    scan: ImageSource,
     labels: Labels,
     *,
     model: PathLike | None = None,
@@ -124,7 +124,7 @@ def warp(
         if springs := edges.springs(phantom, fit.spline, placed, search):
             fit.add(springs)
     spline = without_folds(fit.spline)
-    warped = replace(spline.pull(phantom, scan), header_unit_mm=scan.header_unit_mm)
+    warped = replace(spline.resample(phantom, scan), header_unit_mm=scan.header_unit_mm)
     return Warping(
         warped,
         spline,

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from deepaction.backend.device import fast_dtype
+from deepaction.backend.device import fast_conv3d, fast_dtype
 from deepaction.registration.grids import along_each_axis, blur, halved
 
 DESCRIPTOR_MM = 2  # a descriptor for each cube of 2 x 2 x 2 voxels of 1 mm
@@ -46,11 +46,7 @@ class Convolution(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         kernel = self.weight.to(x.dtype).unflatten(1, (self.side, self.side, self.side, -1)).movedim(-1, 1)
-        bias, stride, padding = self.bias.to(x.dtype), [self.stride] * 3, [(self.side - 1) // 2] * 3
-        if x.device.type == "cpu" and torch.backends.mkldnn.is_available():
-            # For one small image, conv3d would choose a kernel that is several times as slow.
-            return self.norm(torch.mkldnn_convolution(x, kernel, bias, padding, stride, [1] * 3, 1))
-        return self.norm(functional.conv3d(x, kernel, bias, stride, padding))
+        return self.norm(fast_conv3d(x, kernel, self.bias.to(x.dtype), self.stride, (self.side - 1) // 2))
 
 
 class Describer(nn.Module):

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from deepaction.backend.device import choose_device
 from deepaction.episode import Episode, Settings
 from deepaction.errors import InputError
-from deepaction.files.images import Scan, read_volume
+from deepaction.files.images import ImageSource, read_volume
 from deepaction.files.output import PathLike
 from deepaction.registration.evidence import Evidence
 from deepaction.registration.match import Match
@@ -20,8 +20,8 @@ _FARTHEST_LANDMARK_MM = 250  # from the sweep; no head is larger
 
 
 def register(
-    mri: Scan | Sequence[Scan],
-    ultrasound: Scan,
+    mri: ImageSource | Sequence[ImageSource],
+    ultrasound: ImageSource,
     points: ArrayLike | None = None,
     *,
     points_on: Side = "mri",
@@ -43,8 +43,8 @@ def register(
 
 
 def registration_episode(
-    mri: Scan | Sequence[Scan],
-    ultrasound: Scan,
+    mri: ImageSource | Sequence[ImageSource],
+    ultrasound: ImageSource,
     points: ArrayLike | None = None,
     *,
     points_on: Side = "mri",

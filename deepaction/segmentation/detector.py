@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepaction.backend.device import fast_dtype
+from deepaction.backend.device import fast_conv3d
 from deepaction.backend.roi import Window
 from deepaction.segmentation.networks import fast_precision, normalised
 
@@ -50,11 +50,8 @@ class Convolution(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel = self.weight.view(self.out_features, self.side, self.side, self.side, -1).movedim(-1, 1)
-        x, stride, padding = x.movedim(-1, 1), (self.stride,) * 3, ((self.side - self.stride) // 2,) * 3
-        if x.is_cpu and torch.backends.mkldnn.is_available():  # for one small image, conv3d takes a far slower way
-            x, kernel, bias = (one.to(fast_dtype(x.device)) for one in (x, kernel, self.bias))
-            return torch.mkldnn_convolution(x, kernel, bias, padding, stride, (1, 1, 1), 1).movedim(1, -1)
-        return functional.conv3d(x, kernel, self.bias, stride, padding).movedim(1, -1)
+        padding = (self.side - self.stride) // 2
+        return fast_conv3d(x.movedim(-1, 1), kernel, self.bias, self.stride, padding).movedim(1, -1)
 
 
 class Stage(nn.ModuleList):

@@ -9,7 +9,7 @@ import numpy as np
 from deepaction.backend.device import choose_device
 from deepaction.errors import InputError, OrganNotFound
 from deepaction.files.dataset import (
-    Case,
+    LabelledScan,
     Labels,
     describe_labels,
     find_cases,
@@ -59,7 +59,7 @@ def evaluate(
         if (case.name not in ready) if results else (case.image is None):
             yield Row(case.name, "", None, f"skipped: no {'result' if results else 'scan'} of this name")
             continue
-        image, labels = Case(case.name, ready[case.name] if results else case.image, case.label).read()
+        image, labels = LabelledScan(case.name, ready[case.name] if results else case.image, case.label).read()
         masks, notes = {}, dict.fromkeys(organs, "")
         if results:
             masks = {organ: organ_mask(image, ours[organ]) for organ in organs}

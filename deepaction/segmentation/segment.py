@@ -12,7 +12,7 @@ import SimpleITK as sitk
 from deepaction.backend.device import sparing_a_core
 from deepaction.episode import Episode, Settings
 from deepaction.errors import OrganNotFound
-from deepaction.files.images import Scan, read_volume
+from deepaction.files.images import ImageSource, read_volume
 from deepaction.files.output import PathLike
 from deepaction.geometry.masks import blank_labelmap, labelmap_of
 from deepaction.geometry.volume import Volume
@@ -81,7 +81,7 @@ class Segmentation:
 
 
 def segment(
-    scan: Scan,
+    scan: ImageSource,
     organs: Sequence[str] | None = None,
     *,
     model: PathLike | None = None,
@@ -139,7 +139,7 @@ def delivered(episodes: Sequence[Episode[ScanAgent]], asked: Sequence[ScanAgent]
 
 
 def segmentation_episode(
-    scan: Scan,
+    scan: ImageSource,
     organ: str = "liver",
     *,
     model: PathLike | None = None,

@@ -9,7 +9,15 @@ import torch
 
 from deepaction.backend.roi import Roi
 from deepaction.errors import InputError
-from deepaction.files.dataset import Case, Labels, absent_organs, describe_labels, find_cases, label_values, organ_mask
+from deepaction.files.dataset import (
+    LabelledScan,
+    Labels,
+    absent_organs,
+    describe_labels,
+    find_cases,
+    label_values,
+    organ_mask,
+)
 from deepaction.geometry.masks import uncropped
 from deepaction.geometry.volume import Volume
 from deepaction.segmentation.preprocessing import IntensityNormaliser
@@ -21,7 +29,7 @@ from deepaction.training.truth import Truth, truth_of
 
 
 def read_patients(folders: Sequence[Path], recipe: SegmentRecipe) -> list[Patient]:
-    found: dict[str, tuple[Case, Labels, tuple[str, ...]]] = {}
+    found: dict[str, tuple[LabelledScan, Labels, tuple[str, ...]]] = {}
     for folder in folders:
         cases, labels = find_cases(folder), label_values(folder, recipe.labels)
         absent = absent_organs(folder)
@@ -33,7 +41,7 @@ def read_patients(folders: Sequence[Path], recipe: SegmentRecipe) -> list[Patien
     return [_read(*one, recipe) for one in Progress("Reading", len(found)).over(found.values())]
 
 
-def _read(case: Case, labels: Labels, absent: tuple[str, ...], recipe: SegmentRecipe) -> Patient:
+def _read(case: LabelledScan, labels: Labels, absent: tuple[str, ...], recipe: SegmentRecipe) -> Patient:
     scan, labelmap = case.read()
     files = [path.stat() for path in (case.image, case.label) if path]
     source = case.name, [(file.st_size, file.st_mtime_ns) for file in files], labels
