@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -37,7 +38,8 @@ with user.answering("OK"):
     user.click(button)
 files = [each.__file__ for name, each in sys.modules.items() if name.lower().startswith("deepaction")]
 extras = [name for name in ("matplotlib", "nibabel", "yaml", "deepaction.training") if name in sys.modules]
-print(json.dumps([at_start, opened_without_torch, user.reads("Result"), [*files, source.thumbnail], extras]))
+text = user.reads("Result") + " " + user.reads("Details")
+print(json.dumps([at_start, opened_without_torch, text, [*files, source.thumbnail], extras]))
 """
 MODULES = "DeepActionSeg", "DeepActionReg"
 
@@ -81,8 +83,9 @@ def test_the_module_starts_lightly_and_segments(start_and_click, engine_result):
 def test_the_module_starts_lightly_and_corrects_brain_shift(start_and_click, pair, tmp_path):
     images = [(image.array, image.ijk_to_ras) for image in (pair.mri, pair.ultrasound)]
     (tmp_path / "images.pickle").write_bytes(pickle.dumps(images))
-    shift_mm = float(start_and_click("DeepActionReg", "Correct brain shift").split()[2])
-    assert shift_mm == pytest.approx(pair.error_mm(pair.mri_points), abs=2)
+    text = start_and_click("DeepActionReg", "Correct brain shift")
+    assert text.startswith("Error bound (95 %): mean ")
+    assert float(re.search(r"mean shift is ([\d.]+) mm", text)[1]) == pytest.approx(pair.error_mm(pair.mri_points), abs=2)
 
 
 @pytest.mark.parametrize("module", MODULES)

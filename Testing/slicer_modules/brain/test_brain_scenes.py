@@ -193,11 +193,12 @@ def test_deleting_a_node_mid_episode_removes_the_rest(user, module, logic, nodes
     before = brain.census()
     for name in "Watch and step", "Step":
         user.click(name)
+    assert not brain.seen(user, nodes["Landmarks"])
     if not entered:
         module.exit()
     slicer.mrmlScene.RemoveNode(logic.parameters.reference(role))
     user.settle()
-    assert not brain.census() - before and nodes["Landmarks"].GetDisplayVisibility()
+    assert not brain.census() - before and brain.seen(user, nodes["Landmarks"])
 
 
 def test_deleting_landmarks_or_results_is_taken_calmly(user, logic, nodes):
