@@ -18,7 +18,7 @@ _HOMES = {
     "Warping": "deepaction.phantom.warp",
     "register": "deepaction.registration.register",
     "registration_episode": "deepaction.registration.register",
-    "sample_pair": "deepaction.registration.simulation.sample",
+    "sample_pair": "deepaction.registration.simulation.pair",
     "segment": "deepaction.segmentation.segment",
     "segmentation_episode": "deepaction.segmentation.segment",
     "warp": "deepaction.phantom.warp",

@@ -2,5 +2,5 @@
 
 
 def modality_code(name: str) -> str:
-    """As DICOM has it: "mri" is MR."""
+    """The DICOM code for a modality that a user typed: "ct" gives "CT", and "mri" gives "MR"."""
     return name.strip().upper().replace("MRI", "MR")

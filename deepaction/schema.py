@@ -7,10 +7,14 @@ from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 from deepaction.errors import InputError
 
 T = TypeVar("T")
+FORMER_KEY = "former key"  # in a field's metadata: its name in the files of earlier versions
 
 
 def build(kind: type[T], data: Any, where: str = "the recipe") -> T:
-    """An instance of the dataclass `kind`. A missing, unknown or mistyped entry is an InputError that names it."""
+    """An instance of the dataclass `kind` from `data`, as read from JSON or TOML.
+
+    Raises InputError for a missing, unknown or mistyped entry. `where` names the data's source in its message.
+    """
     return _convert(kind, data, where)
 
 
@@ -41,6 +45,8 @@ def _convert(kind: Any, value: Any, where: str) -> Any:
 
 def _dataclass(kind: Any, table: dict[str, Any], where: str) -> Any:
     hints = get_type_hints(kind)
+    renamed = {field.metadata.get(FORMER_KEY): field.name for field in dataclasses.fields(kind)}
+    table = {renamed.get(key, key): value for key, value in table.items()}
     for key in table.keys() - hints.keys():
         raise InputError(f"In {where}: unknown entry {key!r}. Known are {', '.join(hints)}.")
     for field in dataclasses.fields(kind):

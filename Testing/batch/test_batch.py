@@ -185,7 +185,7 @@ def test_headers_that_allow_no_seg_cost_the_row_nothing_else(tmp_path):
     assert nrrd.read(str(tmp_path / "out" / row["segmentation"]))[0].any()
 
 
-@pytest.mark.parametrize("writer", ["write_segmentation", "write_mesh", "write_picture", "Store.record"])
+@pytest.mark.parametrize("writer", ["write_segmentation", "write_mesh", "write_picture", "OutputFolder.save"])
 def test_a_failed_export_keeps_the_rows_figures_and_is_tried_again(scans, tmp_path, monkeypatch, writer):
     def full_disk(*arguments):
         raise deepaction.InputError("No space left on device.")

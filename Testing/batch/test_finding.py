@@ -16,7 +16,7 @@ SAME_UIDS = {"SeriesInstanceUID": "1.2.3", "StudyInstanceUID": "1.2", "FrameOfRe
 
 
 def listed(root, modality=None):
-    return [(scan.row.path, scan.row.series, scan.row.status) for scan in find_scans(root, modality)]
+    return [(scan.record.path, scan.record.series, scan.record.status) for scan in find_scans(root, modality)]
 
 
 def test_equal_and_similar_names_get_outputs_of_their_own_which_stay(tmp_path):
@@ -24,10 +24,10 @@ def test_equal_and_similar_names_get_outputs_of_their_own_which_stay(tmp_path):
     for name in names:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    before = {scan.row.path: scan.row.name for scan in find_scans(tmp_path)}
+    before = {scan.record.path: scan.record.name for scan in find_scans(tmp_path)}
     assert len({name.casefold() for name in before.values()}) == len(names)
     (tmp_path / "a/0.nii").touch()
-    assert before.items() < {scan.row.path: scan.row.name for scan in find_scans(tmp_path)}.items()
+    assert before.items() < {scan.record.path: scan.record.name for scan in find_scans(tmp_path)}.items()
 
 
 def test_series_and_echoes_in_one_folder_are_numbered_as_segment_numbers_them(tmp_path):
@@ -36,7 +36,7 @@ def test_series_and_echoes_in_one_folder_are_numbered_as_segment_numbers_them(tm
     scans = find_scans(tmp_path)
     assert listed(tmp_path) == [("study/", number, "waiting") for number in (1, 2, 3)]
     for scan in scans:
-        assert np.array_equal(scan.read().array, read_volume(tmp_path / "study", scan.row.series).array)
+        assert np.array_equal(scan.read().array, read_volume(tmp_path / "study", scan.record.series).array)
     assert {scan.read().array.min() for scan in scans} == {0, 1, 2}
 
 
@@ -45,7 +45,7 @@ def test_a_series_over_two_folders_is_one_scan_but_a_copy_or_another_patient_is_
     write_series(tmp_path / "split/2", TINY, range(4, 6), **SAME_UIDS)
     write_series(tmp_path / "other", TINY, range(1, 6), PatientID="another", **SAME_UIDS)
     shutil.copytree(tmp_path / "other", tmp_path / "copy")
-    lengths = {scan.row.path: len(scan.read().array) for scan in find_scans(tmp_path)}
+    lengths = {scan.record.path: len(scan.read().array) for scan in find_scans(tmp_path)}
     assert lengths == {"copy/": 5, "other/": 5, "split/": 6}
 
 
@@ -67,7 +67,7 @@ def test_what_is_no_3d_ct_or_mri_is_skipped_and_damage_spoils_no_other_series(tm
 @pytest.mark.parametrize("ending", [".nii.gz", ".nrrd"])
 def test_each_volume_of_a_4d_file_is_a_scan(tmp_path, ending):
     sitk.WriteImage(sitk.JoinSeries([TINY.to_image() + n for n in range(2)]), tmp_path / f"phases{ending}")
-    assert [(scan.row.series, scan.read().array.min()) for scan in find_scans(tmp_path)] == [(1, 0), (2, 1)]
+    assert [(scan.record.series, scan.read().array.min()) for scan in find_scans(tmp_path)] == [(1, 0), (2, 1)]
 
 
 def test_each_series_of_an_archive_is_a_scan(tmp_path):
@@ -76,7 +76,7 @@ def test_each_series_of_an_archive_is_a_scan(tmp_path):
     shutil.make_archive(tmp_path / "scans/study", "zip", tmp_path / "study")
     (tmp_path / "scans/cut.zip").write_bytes(b"PK")
     cut, *series = find_scans(tmp_path / "scans")
-    assert (cut.row.status, sorted(len(scan.read().array) for scan in series)) == ("failed", [4, 5])
+    assert (cut.record.status, sorted(len(scan.read().array) for scan in series)) == ("failed", [4, 5])
 
 
 def test_links_are_followed_but_not_in_a_circle(tmp_path):

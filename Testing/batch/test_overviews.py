@@ -3,14 +3,13 @@ from html.parser import HTMLParser
 
 from batch.generated import table
 
-from deepaction.batch.page import write_page
-from deepaction.batch.row import Measure, Row
-from deepaction.batch.table import write_table
+from deepaction.batch.overview import write_page, write_table
+from deepaction.batch.record import OrganMeasurement, ScanRecord
 
 
 def done(path, error_mm=1.0, flags=()):
-    organs = {"liver": Measure(1234.56, (), 0.1), "spleen": Measure(200.0, flags, error_mm)}
-    return Row(path, None, "name", "stamp", "done", organs=organs, not_found=("left_kidney",))
+    organs = {"liver": OrganMeasurement(1234.56, (), 0.1), "spleen": OrganMeasurement(200.0, flags, error_mm)}
+    return ScanRecord(path, None, "name", "stamp", "done", organs=organs, not_found=("left_kidney",))
 
 
 class Page(HTMLParser):
@@ -55,7 +54,9 @@ def test_the_page_puts_the_least_certain_first_and_needs_no_other_file(tmp_path)
 
 def test_the_page_shows_markup_in_names_as_text(tmp_path):
     name = '<script>"a" &amp; b</script>'
-    rows = [Row(name, None, "", "", status, message=name, segmentations=(name,)) for status in ("done", "failed")]
+    rows = [
+        ScanRecord(name, None, "", "", status, message=name, segmentations=(name,)) for status in ("done", "failed")
+    ]
     write_page(tmp_path / "index.html", rows, lambda row: b"")
     page = Page(tmp_path / "index.html")
     assert "script" not in page.tags and page.texts.count(name) == 5

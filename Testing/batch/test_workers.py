@@ -12,10 +12,10 @@ from batch.generated import batch, table, written
 
 from deepaction import InputError
 from deepaction.batch.one_scan import process
+from deepaction.batch.output_folder import OutputFolder
 from deepaction.batch.plan import Plan
 from deepaction.batch.scans import find_scans
-from deepaction.batch.store import Store
-from deepaction.batch.workers import LocalWorkers, spread
+from deepaction.batch.workers import LocalWorkers, distribute
 
 
 def wait_until(condition):
@@ -36,7 +36,7 @@ def has_ended(process):
 def test_a_dying_worker_costs_only_the_task_that_kills_it_every_time(tmp_path):
     tasks = [tmp_path / name for name in ("a", "poison", "b", "unlucky", "c")]
     with closing(LocalWorkers(2)) as workers:
-        results = [(task.name, result) for task, result in spread(name_unless_fatal, tasks, workers)]
+        results = [(task.name, result) for task, result in distribute(name_unless_fatal, tasks, workers)]
     assert sorted(results) == [("a", "a"), ("b", "b"), ("c", "c"), ("poison", None), ("unlucky", "unlucky")]
 
 
@@ -95,5 +95,8 @@ def test_a_worker_with_other_folders_or_models_ends_the_batch(scans, tmp_path):
     scan = find_scans(plan.scans)[0]
     with pytest.raises(InputError, match="A worker cannot see"):
         process(plan, plan.settings(), scan)
-    with Store(plan.output).claimed(plan.scans, plan.settings()), pytest.raises(InputError, match="has model ct_liver"):
+    with (
+        OutputFolder(plan.output).claimed(plan.scans, plan.settings()),
+        pytest.raises(InputError, match="has model ct_liver"),
+    ):
         process(plan, plan.settings() | {"model ct_liver": "another"}, scan)

@@ -22,9 +22,9 @@ from benchmarks.reference_scan import DATA
 from deepaction.files.resect import find_pairs
 from deepaction.geometry.transform import transform_points
 from deepaction.registration.model import load_shift_model
-from deepaction.registration.simulation.chance import Chance
+from deepaction.registration.simulation.rng import Rng
+from deepaction.training.registration.altered_sweeps import centred_on, halved, mirrored, moved
 from deepaction.training.registration.evaluation import leaving_out, score_pair
-from deepaction.training.registration.impostors import centred_on, halved, mirrored, moved
 from deepaction.training.registration.sources import Simulator, read_pair
 
 BRAIN = DATA / "brain"
@@ -78,11 +78,11 @@ def offsets(model, options):
     """25 extra offsets a run, of up to 20 mm and 5 degrees, with up to 15 % cut off each side of the sweep's box."""
     changes = []
     for number, pair in enumerate(real_pairs()):
-        own, chance, refused = score_pair(pair, model).after, Chance(number), 0
+        own, rng, refused = score_pair(pair, model).after, Rng(number), 0
         for _ in range(25):
-            start, cut = (chance.rng.uniform(0, 0.15, (2, 3)) * pair.ultrasound.size).astype(int)
+            start, cut = (rng.uniform(0, 0.15, (2, 3)) * pair.ultrasound.size).astype(int)
             cropped = pair.ultrasound.crop(start, pair.ultrasound.size - cut)
-            sweep, matrix = moved(cropped, chance.rotation(5), chance.direction() * chance.between(0, 20))
+            sweep, matrix = moved(cropped, rng.rotation(5), rng.direction() * rng.between(0, 20))
             truth = transform_points(matrix, pair.ultrasound_points)
             score = score_pair(replace(pair, ultrasound=sweep, ultrasound_points=truth), model)
             changes.append(score.after - own)
@@ -118,7 +118,7 @@ def simulated(model, options):
     for cavity in (False, True):
         scores = []
         for number in range(options.pairs):
-            pair = simulator.pair(maps, number, Chance([7, cavity, number]), cavity=cavity)
+            pair = simulator.pair(maps, number, Rng([7, cavity, number]), cavity=cavity)
             scores.append(score_pair(pair, model))
             print(f"{pair.name:<14}", figures(scores[-1][1:5]), scores[-1].refusal[:40], flush=True)
         done = np.array([score[2:4] for score in scores if not score.refusal])

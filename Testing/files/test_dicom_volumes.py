@@ -84,7 +84,10 @@ def test_the_command_and_a_batch_offer_both_phases(tmp_path):
     with pytest.raises(InputError, match="holds 2 series"):
         read_volume(tmp_path)
     assert np.array_equal(read_volume(tmp_path, 2).array, BODY + 20)
-    assert [(one.row.series, one.read().array.min() - BODY.min()) for one in find_scans(tmp_path)] == [(1, 0), (2, 20)]
+    assert [(one.record.series, one.read().array.min() - BODY.min()) for one in find_scans(tmp_path)] == [
+        (1, 0),
+        (2, 20),
+    ]
 
 
 @pytest.mark.parametrize("count", [2, 3])

@@ -11,8 +11,8 @@ from vtk.util.numpy_support import vtk_to_numpy
 
 from deepaction import InputError, Volume
 from deepaction.files.dataset import find_cases, label_values
+from deepaction.files.export import write_mesh
 from deepaction.files.images import read_volume, write_image, writing_notices
-from deepaction.files.meshes import write_mesh
 from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, SHIPPED_MODELS, read_model, write_model
 from deepaction.files.picture import write_picture
 from deepaction.geometry.masks import labelmap_of

@@ -6,8 +6,7 @@ import pytest
 import SimpleITK as sitk
 
 from deepaction import InputError
-from deepaction.files.frames import count_frames
-from deepaction.files.images import read_volume
+from deepaction.files.images import count_frames, read_volume
 from deepaction.phantom.phantom import read_phantom
 
 

@@ -12,8 +12,7 @@ from geometry.shapes import oblique_grid, voxel_centres
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from deepaction import InputError, Volume
-from deepaction.files.frames import count_frames
-from deepaction.files.images import read_volume, write_image
+from deepaction.files.images import count_frames, read_volume, write_image
 from deepaction.geometry.masks import labelmap_of
 from deepaction.geometry.transform import affine
 

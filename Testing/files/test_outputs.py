@@ -10,11 +10,11 @@ import pytest
 from geometry.shapes import ellipsoid
 
 from deepaction import InputError, Volume
-from deepaction.batch.row import Row
-from deepaction.batch.store import RESULTS, Store
+from deepaction.batch.output_folder import RESULTS, OutputFolder
+from deepaction.batch.record import ScanRecord
+from deepaction.files.export import write_mesh
 from deepaction.files.images import write_image
 from deepaction.files.landmarks import Landmarks, write_landmarks
-from deepaction.files.meshes import write_mesh
 from deepaction.files.output import all_or_nothing, whole_file
 from deepaction.files.picture import write_picture
 from deepaction.files.transforms import write_linear
@@ -120,5 +120,5 @@ def test_no_output_is_made_in_a_private_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "mkdir", lambda path, mode=0o777: (modes.append(mode), make(path, mode)))
     write_three(tmp_path / RESULTS)
     (tmp_path / RESULTS / "a").rename(tmp_path / RESULTS / "a.nii")
-    Store(tmp_path).set_aside(Row("a", None, "a", ""))
+    OutputFolder(tmp_path).supersede(ScanRecord("a", None, "a", ""))
     assert set(modes) == {0o777} and len(list(tmp_path.glob("superseded/*/a.nii"))) == 1

@@ -10,10 +10,9 @@ from deepaction.geometry.icosphere import icosphere
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
-from deepaction.phantom.edge_match import SEARCHES, Edges
-from deepaction.phantom.spline import RIM, Spline
-from deepaction.phantom.spline_fit import Match, SplineFit, Stiffness, fit_affine
-from deepaction.phantom.spline_folds import doubtful_cells, jacobian_range, without_folds
+from deepaction.phantom.edge_match import SEARCH_LEVELS, Edges
+from deepaction.phantom.spline import RIM, Spline, jacobian_range, unproven_cells, without_folds
+from deepaction.phantom.spline_fit import SplineFit, Stiffness, SurfacePair, fit_affine
 from deepaction.phantom.surface_points import SurfacePoints
 
 TURN = Rotation.from_rotvec([0.2, -0.4, 0.3]).as_matrix()
@@ -54,7 +53,7 @@ def test_no_fold_escapes_the_proof_and_none_is_left(seed):
     spline, points = random_spline(11, seed=seed), np.random.default_rng(0).uniform(-32, 32, (8000, 3))
     folded = points[jacobians(spline, points) <= 0]
     cells = np.floor((folded - spline.knots_to_ras[:3, 3]) @ TURN / 10).astype(int) - 1
-    assert len(folded) > 5 and doubtful_cells(spline)[tuple(cells.T[::-1])].all() and jacobian_range(spline)[0] < 0
+    assert len(folded) > 5 and unproven_cells(spline)[tuple(cells.T[::-1])].all() and jacobian_range(spline)[0] < 0
     mended = without_folds(spline)
     assert jacobians(mended, points).min() > 0 and jacobian_range(mended)[0] > 0
     assert np.abs(mended.coefficients).sum() > 0.3 * np.abs(spline.coefficients).sum()
@@ -79,7 +78,7 @@ def test_a_mesh_is_laid_on_the_surface_and_untrusted_vertices_do_not_pull():
     target = Volume(ball(0, radii).view(np.uint8), ROOM.ijk_to_ras)
     trusted = sphere.vertices[:, 2] < 0.8
     vertices = 28 * sphere.vertices + np.outer(~trusted, (0, 0, 25)) + 100
-    match = Match(
+    match = SurfacePair(
         Mesh(vertices, sphere.faces), SurfacePoints.of_mask(target), ROOM, 1.0 * trusted, 28 * sphere.vertices
     )
     spline = SplineFit([match], fit_affine([match]), TILTED, Stiffness()).run()
@@ -90,10 +89,10 @@ def test_a_mesh_is_laid_on_the_surface_and_untrusted_vertices_do_not_pull():
 @pytest.mark.parametrize("contrast", [120, -120])
 def test_a_label_finds_its_edges_whether_it_is_bright_or_dark(contrast):
     drawn, true = ball((-5, 0, 0), (12, 14, 16)), ball((1, 4, -3), (12, 14, 16))
-    greys = np.random.default_rng(0).normal(50 + contrast * true, 15).astype(np.float32)
-    edges, phantom = Edges(Volume(greys, ROOM.ijk_to_ras), (-125, 275)), Volume(drawn * np.uint8(9), ROOM.ijk_to_ras)
+    image = np.random.default_rng(0).normal(50 + contrast * true, 15).astype(np.float32)
+    edges, phantom = Edges(Volume(image, ROOM.ijk_to_ras), (-125, 275)), Volume(drawn * np.uint8(9), ROOM.ijk_to_ras)
     still = Spline(np.eye(4), affine(20 * np.eye(3), (-80, -80, -80)), np.zeros((3, 9, 9, 9)))
-    springs = edges.springs(phantom, still, [], SEARCHES[0])
+    springs = edges.springs(phantom, still, [], SEARCH_LEVELS[0])
     assert np.abs(np.mean(springs.points - springs.targets, axis=0) - (6, 4, -3)).max() < 2
-    assert edges.springs(phantom, still, [9], SEARCHES[0]) is None
+    assert edges.springs(phantom, still, [9], SEARCH_LEVELS[0]) is None
     assert dice_of(9, still.resample(phantom, ROOM).array, phantom.array) == 100

@@ -8,8 +8,8 @@ import torch
 import deepaction
 from deepaction import InputError, NoMatch, Registration, Settings, Volume
 from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
-from deepaction.registration.picture import Picture
-from deepaction.training.registration.impostors import mirrored, moved
+from deepaction.registration.resampling import ResampledImage
+from deepaction.training.registration.altered_sweeps import mirrored, moved
 
 
 def gaps(a, b):
@@ -89,7 +89,7 @@ def test_the_warped_mri_shows_a_mark_where_its_landmark_went(pair, result):
 
 
 def test_the_correction_does_not_fold_and_fades_into_the_rigid_fit(result):
-    assert result.warp.least_jacobian() > 0.7
+    assert result.warp.min_jacobian() > 0.7
     far = result.warp.knots.mean(0) + 180 * np.eye(3)
     assert gaps(result.warp.to_ultrasound(far), transform_points(result.rigid, far)).max() < 0.1
 
@@ -165,8 +165,8 @@ def test_a_constant_background_is_no_data_despite_a_stray_voxel(background, stra
     array = np.full((20, 20, 20), background, np.float32)
     array[5:15, 5:15, 5:15] = np.random.default_rng(0).uniform(20, 200, (10, 10, 10))
     array[0, 0, 0] = stray
-    picture = Picture.of(Volume(array, np.eye(4)), torch.device("cpu"))
-    assert picture.holds(np.array([[2.0, 2, 2], [10, 10, 10]])).tolist() == [False, True]
+    resampled = ResampledImage.of(Volume(array, np.eye(4)), torch.device("cpu"))
+    assert resampled.holds(np.array([[2.0, 2, 2], [10, 10, 10]])).tolist() == [False, True]
 
 
 def test_the_transform_covers_a_whole_head_and_far_landmarks(result):

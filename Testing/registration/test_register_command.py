@@ -10,7 +10,7 @@ from deepaction.cli import main
 from deepaction.files.landmarks import Landmarks, read_landmarks, write_landmarks
 from deepaction.files.transforms import write_field
 from deepaction.geometry.transform import LPS_TO_RAS, transform_points
-from deepaction.training.registration.impostors import moved
+from deepaction.training.registration.altered_sweeps import moved
 
 LABELS = [f"L{n}" for n in range(15)]
 

@@ -13,10 +13,10 @@ from deepaction.files.model_file import DEFAULT_REGISTRATION_MODEL
 from deepaction.files.resect import find_pairs
 from deepaction.geometry.transform import transform_points
 from deepaction.registration.model import load_shift_model
-from deepaction.registration.simulation.chance import Chance
-from deepaction.registration.simulation.sample import generated_head
+from deepaction.registration.simulation.anatomy import generated_head
+from deepaction.registration.simulation.rng import Rng
 from deepaction.training.recipe import load_recipe
-from deepaction.training.registration.crops import align_real, augmented
+from deepaction.training.registration.descriptors import align_real, augmented
 
 CPU = torch.device("cpu")
 RECIPE = """task = "register"
@@ -86,7 +86,7 @@ def test_cross_validation_scores_each_patient_with_a_model_that_never_saw_them(r
 
 def test_a_model_is_trained_from_label_maps_alone(tmp_path):
     (tmp_path / "label_maps").mkdir()
-    head = generated_head(Chance(1)).to_image()
+    head = generated_head(Rng(1)).to_image()
     for name in ("a", "b"):
         sitk.WriteImage(head, tmp_path / "label_maps" / f"{name}.nrrd")
     (tmp_path / "r.toml").write_text(
@@ -95,13 +95,13 @@ def test_a_model_is_trained_from_label_maps_alone(tmp_path):
     assert main(["train", str(tmp_path / "r.toml"), "--data", str(tmp_path), "-o", str(tmp_path / "m.npz")]) == 0
     model = load_shift_model(tmp_path / "m.npz", CPU)
     assert (model.card["training_label_maps"], model.card["validation_label_maps"]) == (["a"], ["b"])
-    assert model.spec.calibration.least_lead > 0
+    assert model.spec.calibration.min_peak_margin > 0
 
 
 def test_an_augmented_crop_knows_where_its_voxels_went(pair):
     aligned = align_real(pair)
     aligned[2] = aligned[0]  # the "sweep" is the MRI itself, so the true match is plain to see
-    crops = augmented(aligned, Chance(3))
+    crops = augmented(aligned, Rng(3))
     ijk = np.argwhere(crops.sweep.numpy() > 0)[::7, ::-1]
     there = transform_points(crops.sweep_to_mri, ijk).round().astype(int)
     kept = ((there >= 0) & (there < len(crops.mri))).all(1)

@@ -14,9 +14,9 @@ from deepaction.files.resect import find_pairs
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.registration.evidence import Evidence
 from deepaction.registration.model import load_shift_model
+from deepaction.training.registration.altered_sweeps import halved, mirrored
 from deepaction.training.registration.calibration import real_error_scales
 from deepaction.training.registration.evaluation import leaving_out, score_folder, score_pair
-from deepaction.training.registration.impostors import halved, mirrored
 from deepaction.training.registration.sources import read_pair
 
 CPU = torch.device("cpu")
@@ -93,7 +93,7 @@ def test_an_mri_that_does_not_belong_with_the_others_is_refused(pair, flair):
 def test_a_model_of_format_1_gives_the_errors_of_real_patients(pair, result, tmp_path):
     arrays = dict(np.load(DEFAULT_REGISTRATION_MODEL))
     header = json.loads(arrays["header"].tobytes()) | {"format_version": 1, "card": {}}
-    header["calibration"] = {"least_lead": 5.07, "error_floor_mm": 0.005, "error_scale": 0.72}
+    header["calibration"] = {"min_peak_margin": 5.07, "error_floor_mm": 0.005, "error_scale": 0.72}
     np.savez(tmp_path / "old.npz", **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     old = deepaction.register(pair.mri, pair.ultrasound, pair.mri_points, model=tmp_path / "old.npz", device="cpu")
     np.testing.assert_allclose(old.points, result.points, atol=0.2)

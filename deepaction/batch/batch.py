@@ -7,15 +7,13 @@ from contextlib import closing
 from datetime import timedelta
 from functools import partial
 
-from deepaction.batch.cluster import ClusterWorkers
 from deepaction.batch.one_scan import process
-from deepaction.batch.page import write_page
+from deepaction.batch.output_folder import PAGE, RESULTS, TABLE, OutputFolder
+from deepaction.batch.overview import write_page, write_table
 from deepaction.batch.plan import Plan
-from deepaction.batch.row import Row
+from deepaction.batch.record import ScanRecord
 from deepaction.batch.scans import find_scans
-from deepaction.batch.store import PAGE, RESULTS, TABLE, Store
-from deepaction.batch.table import write_table
-from deepaction.batch.workers import LocalWorkers, spread
+from deepaction.batch.workers import ClusterWorkers, LocalWorkers, distribute
 from deepaction.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -23,38 +21,42 @@ log = logging.getLogger(__name__)
 _DIED = "Its worker died every time, perhaps for lack of memory. Try again with fewer jobs."
 
 
-def run_batch(plan: Plan, jobs: int = 1, scheduler: str | None = None) -> list[Row]:
-    """With a `scheduler`, the workers are those of a Dask cluster."""
+def run_batch(plan: Plan, jobs: int = 1, scheduler: str | None = None) -> list[ScanRecord]:
+    """Segment every unfinished scan of the plan, and return the records of all scans.
+
+    `jobs` is the number of local worker processes. Given a `scheduler`'s address, a Dask cluster works instead.
+    A faulty scan is reported in its record. Raises InputError for a fault that would affect every scan.
+    """
     if not plan.scans.is_dir():
         raise InputError(f"{plan.scans} is not a folder. For one scan, use `deepaction segment`.")
-    store, settings = Store(plan.output), plan.settings()
-    with store.claimed(plan.scans, settings):
+    output, settings = OutputFolder(plan.output), plan.settings()
+    with output.claimed(plan.scans, settings):
         log.info("Looking for scans in %s", plan.scans)
         scans = find_scans(plan.scans, plan.modality)
         if not scans:
             raise InputError(f"{plan.scans} holds no NIfTI, NRRD, MetaImage or DICOM scan.")
-        rows = {scan.row.name: store.finished(scan.row) or scan.row for scan in scans}
-        to_do = [scan for scan in scans if rows[scan.row.name].status == "waiting"]
+        records = {scan.record.name: output.finished(scan.record) or scan.record for scan in scans}
+        to_do = [scan for scan in scans if records[scan.record.name].status == "waiting"]
         log.info("%d found, %d to do", len(scans), len(to_do))
-        if gone := store.recorded_names() - rows.keys():
+        if gone := output.recorded_names() - records.keys():
             log.info("%d earlier scans are gone: they leave the table, and their files stay in %s", len(gone), RESULTS)
 
-        _write_overviews(plan, [*rows.values()])  # after a kill, no older table may pass for this run's
+        _write_overviews(plan, [*records.values()])  # first, so that a killed run leaves no stale table
         if not to_do:
-            return [*rows.values()]
+            return [*records.values()]
         with closing(ClusterWorkers(scheduler) if scheduler else LocalWorkers(jobs)) as workers:
             start = time.monotonic()
             try:
-                for count, (scan, row) in enumerate(spread(partial(process, plan, settings), to_do, workers), 1):
-                    row = rows[scan.row.name] = row or scan.ended("failed", _DIED).row
+                for count, (scan, record) in enumerate(distribute(partial(process, plan, settings), to_do, workers), 1):
+                    record = records[scan.record.name] = record or scan.ended("failed", _DIED).record
                     left = timedelta(seconds=round((time.monotonic() - start) / count * (len(to_do) - count)))
-                    outcome = row.summary if row.status == "done" else f"{row.status}. {row.message}"
-                    log.info("[%d/%d, %s left] %s: %s", count, len(to_do), left, row.title, outcome)
+                    outcome = record.summary if record.status == "done" else f"{record.status}. {record.message}"
+                    log.info("[%d/%d, %s left] %s: %s", count, len(to_do), left, record.title, outcome)
             finally:
-                _write_overviews(plan, [*rows.values()])
-    return [*rows.values()]
+                _write_overviews(plan, [*records.values()])
+    return [*records.values()]
 
 
-def _write_overviews(plan: Plan, rows: Sequence[Row]) -> None:
-    write_table(plan.output / TABLE, rows, plan.organs)
-    write_page(plan.output / PAGE, rows, lambda row: Store(plan.output).thumbnail(row).read_bytes())
+def _write_overviews(plan: Plan, records: Sequence[ScanRecord]) -> None:
+    write_table(plan.output / TABLE, records, plan.organs)
+    write_page(plan.output / PAGE, records, lambda record: OutputFolder(plan.output).thumbnail(record).read_bytes())

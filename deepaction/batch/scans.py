@@ -8,44 +8,45 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from deepaction.batch.row import Row, Status
-from deepaction.batch.store import SETTINGS_FILE
+from deepaction.batch.output_folder import SETTINGS_FILE
+from deepaction.batch.record import ScanRecord, Status
 from deepaction.errors import InputError
-from deepaction.files.dicom import series_among
-from deepaction.files.dicom_tree import DicomTree, Group, modalities_in_archive
-from deepaction.files.frames import count_frames
-from deepaction.files.images import data_files, image_stem, read_volume
-from deepaction.files.units import at_human_scale
+from deepaction.files.dicom import DicomTree, SeriesFiles, modalities_in_archive, series_among
+from deepaction.files.images import count_frames, data_files, image_stem, read_volume
+from deepaction.files.scan_checks import with_plausible_scale
 from deepaction.geometry.volume import UNSTATED, Volume
 
-_LONGEST_STEM = 50  # characters, of up to 4 bytes each
+_MAX_STEM = 50  # characters, of up to 4 bytes each
 
 
 @dataclass(frozen=True)
 class FoundScan:
-    row: Row
+    """A scan's record, and where to read it from."""
+
+    record: ScanRecord
     file: Path | None = None  # an image or an archive
     dicom_files: tuple[Path, ...] = ()  # or the files of a series UID
     part: int = 1  # which of the series among those
 
     def read(self) -> Volume:
         if self.file:
-            return read_volume(self.file, self.row.series)
+            return read_volume(self.file, self.record.series)
         series = series_among(self.dicom_files)[0]
         if len(series) < self.part:
             raise InputError("The series' files have changed since the batch began.")
-        return at_human_scale(series[self.part - 1].read())
+        return with_plausible_scale(series[self.part - 1].read())
 
     def ended(self, status: Status, message: str) -> "FoundScan":
-        return replace(self, row=replace(self.row, status=status, message=message))
+        """A copy whose record has this status."""
+        return replace(self, record=replace(self.record, status=status, message=message))
 
 
 def find_scans(root: Path, modality: str | None = None) -> list[FoundScan]:
-    """In the order of their paths. Those that are no 3D CT or MRI, or not of this `modality`, come as skipped."""
+    """Every scan, in the order of their paths. One that is not a 3D CT or MRI, or not of `modality`, is skipped."""
     found, tree = [], DicomTree()
     for folder, files in _walk(root):
         if files is None:
-            found.append(FoundScan(_row(root, folder)).ended("failed", "The folder cannot be opened."))
+            found.append(FoundScan(_new_record(root, folder)).ended("failed", "The folder cannot be opened."))
             continue
         others = []
         for path in files:
@@ -57,10 +58,10 @@ def find_scans(root: Path, modality: str | None = None) -> list[FoundScan]:
                 others.append(path)
         if damaged := tree.add_folder(others):
             message = f"Damaged or unreadable DICOM files, {len(damaged)} in all. Copy or export them again."
-            found.append(FoundScan(_row(root, damaged[0])).ended("failed", message))
+            found.append(FoundScan(_new_record(root, damaged[0])).ended("failed", message))
     found += _numbered([scan for group in tree.groups() for scan in _in_group(root, group)])
     found = [_unless_other_modality(scan, [modality] if modality else ["CT", "MR"]) for scan in found]
-    return sorted(found, key=lambda scan: (scan.row.path, scan.row.series or 0))
+    return sorted(found, key=lambda scan: (scan.record.path, scan.record.series or 0))
 
 
 def _walk(folder: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[Path, list[Path] | None]]:
@@ -81,50 +82,54 @@ def _walk(folder: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[Path, lis
 def _in_file(root: Path, path: Path, modalities: Sequence[str]) -> Iterator[FoundScan]:
     files = data_files(path) if os.path.isfile(path) else [path]
     for number, modality in enumerate(modalities, 1):
-        row = _row(root, path, files, str(number))
-        yield FoundScan(replace(row, series=number if len(modalities) > 1 else None, modality=modality), path)
+        record = _new_record(root, path, files, str(number))
+        yield FoundScan(replace(record, series=number if len(modalities) > 1 else None, modality=modality), path)
 
 
 def _in_archive(root: Path, path: Path) -> list[FoundScan]:
     try:
         scans = list(_in_file(root, path, modalities_in_archive(path)))
     except InputError as error:
-        return [FoundScan(_row(root, path)).ended("failed", without_root(error, root))]
-    return scans or [FoundScan(_row(root, path)).ended("skipped", "No 3D DICOM series. Unpack it if it holds scans.")]
+        return [FoundScan(_new_record(root, path)).ended("failed", without_root(error, root))]
+    return scans or [
+        FoundScan(_new_record(root, path)).ended("skipped", "No 3D DICOM series. Unpack it if it holds scans.")
+    ]
 
 
-def _in_group(root: Path, group: Group) -> Iterator[FoundScan]:
+def _in_group(root: Path, group: SeriesFiles) -> Iterator[FoundScan]:
     parts = len(series_among(group.paths)[0])
     for part in range(1, max(parts, 1) + 1):
         # Groups may share a UID and a common folder, but not the folder that they begin in.
-        row = _row(root, group.folder, group.paths, f"{group.uid} {group.paths[0].parent.relative_to(root)} {part}")
-        scan = FoundScan(replace(row, modality=group.modality), None, tuple(group.paths), part)
+        record = _new_record(
+            root, group.folder, group.paths, f"{group.uid} {group.paths[0].parent.relative_to(root)} {part}"
+        )
+        scan = FoundScan(replace(record, modality=group.modality), None, tuple(group.paths), part)
         yield scan if parts else scan.ended("skipped", "Not a 3D series.")
 
 
 def _numbered(scans: list[FoundScan]) -> Iterator[FoundScan]:
-    """Where a folder has several 3D series."""
-    totals, seen = Counter(scan.row.path for scan in scans if scan.row.status == "waiting"), Counter[str]()
+    """Number the series of each folder that has several."""
+    totals, seen = Counter(scan.record.path for scan in scans if scan.record.status == "waiting"), Counter[str]()
     for scan in scans:
-        if scan.row.status == "waiting" and totals[scan.row.path] > 1:
-            seen[scan.row.path] += 1
-            scan = replace(scan, row=replace(scan.row, series=seen[scan.row.path]))
+        if scan.record.status == "waiting" and totals[scan.record.path] > 1:
+            seen[scan.record.path] += 1
+            scan = replace(scan, record=replace(scan.record, series=seen[scan.record.path]))
         yield scan
 
 
 def _unless_other_modality(scan: FoundScan, wanted: Sequence[str]) -> FoundScan:
-    if scan.row.modality.upper() in (*wanted, *UNSTATED):
+    if scan.record.modality.upper() in (*wanted, *UNSTATED):
         return scan
     return scan.ended("skipped", f"The series is not {' or '.join(wanted)}.")
 
 
-def _row(root: Path, path: Path, files: Sequence[Path] = (), which: str = "") -> Row:
-    """The name depends on no other scan, and differs also where a file system ignores letter case."""
+def _new_record(root: Path, path: Path, files: Sequence[Path] = (), which: str = "") -> ScanRecord:
+    """Its name depends on no other scan, and is unique also where a file system ignores letter case."""
     relative = path.relative_to(root)
     shown = relative.as_posix() + "/" * os.path.isdir(path)  # without it, a spreadsheet reads MAR1 as a date
-    stem = re.sub(r"[^\w-]+", "_", str(relative.parent / (image_stem(path) or relative.name)))[-_LONGEST_STEM:]
+    stem = re.sub(r"[^\w-]+", "_", str(relative.parent / (image_stem(path) or relative.name)))[-_MAX_STEM:]
     states = [(os.path.relpath(file, root), _state(file)) for file in files]
-    return Row(shown, None, f"{stem.strip('_-') or 'scan'}-{_digest((shown, which))[:12]}", _digest(states))
+    return ScanRecord(shown, None, f"{stem.strip('_-') or 'scan'}-{_digest((shown, which))[:12]}", _digest(states))
 
 
 def _state(file: Path) -> tuple[int, int] | None:

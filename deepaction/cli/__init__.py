@@ -10,7 +10,7 @@ from deepaction.cli import batch, demo, evaluate, register, segment, train, warp
 from deepaction.errors import DeepActionError, InputError
 
 _COMMANDS = (demo, segment, batch, register, warp, train, evaluate)
-# Torch, ITK, threads and the loader of libraries have no MemoryError. These are their words for one.
+# Torch, ITK, threads and the loader of libraries raise no MemoryError, so recognise their messages.
 _OUT_OF_MEMORY = (
     "can't allocate memory", "not enough memory", "out of memory", "failed to allocate", "bad_alloc", "bad allocation",
     "can't start new thread", "failed to map segment", "cannot allocate memory", "paging file is too small",
@@ -20,7 +20,7 @@ _OUT_OF_MEMORY = (
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="deepaction",
-        description="Segment organs, warp phantoms and correct brain shift, step by visible step. Research use only.",
+        description="Segment organs, warp phantoms and correct brain shift with a learned agent. Research use only.",
         epilog="Exit status: 0 done, 2 bad input, 3 organ not found or no match.",
     )
     parser.add_argument("--version", action="version", version=f"deepaction {__version__}")
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _shortage(error: Exception) -> str | None:
-    """What the computer lacks, if that caused the error."""
+    """The message for an error that lack of memory or disk space caused; None for any other."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "The disk is full. Free some space, and run the command again."
     if not isinstance(error, MemoryError) and not any(words in str(error).lower() for words in _OUT_OF_MEMORY):

@@ -46,7 +46,7 @@ def add_parser(subparsers: Subparsers) -> None:
         "--modality",
         type=modality_code,
         choices=("CT", "MR"),
-        help="what all the scans are: skips DICOM series that say otherwise, and segments mirrored scans as they lie",
+        help="treat all scans as this modality: skips other DICOM series, and accepts mirrored scans",
     )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--jobs", type=int, metavar="N", help="scans at a time on this computer (default: 1)")
@@ -58,15 +58,15 @@ def add_parser(subparsers: Subparsers) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from deepaction.batch.batch import run_batch
-    from deepaction.batch.row import tally
-    from deepaction.batch.store import PAGE, TABLE
+    from deepaction.batch.output_folder import PAGE, TABLE
+    from deepaction.batch.record import status_counts
 
     if options.jobs is not None and options.jobs < 1:
         raise InputError(f"--jobs must be at least 1, got {options.jobs}.")
     show_progress()
-    rows = run_batch(_plan(options), options.jobs or 1, options.scheduler)
-    say(f"{tally(rows)}. See {options.output / TABLE} and {options.output / PAGE}")
-    statuses = {row.status for row in rows} - {"skipped"}
+    records = run_batch(_plan(options), options.jobs or 1, options.scheduler)
+    say(f"{status_counts(records)}. See {options.output / TABLE} and {options.output / PAGE}")
+    statuses = {record.status for record in records} - {"skipped"}
     if "done" not in statuses:
         raise (OrganNotFound if statuses == {"not found"} else InputError)("No scan was segmented: the table says why.")
 

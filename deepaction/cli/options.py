@@ -23,13 +23,13 @@ def add_model_and_device(parser: argparse.ArgumentParser) -> None:
 def add_series_and_modality(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--series", help="which DICOM series or volume of a 4D file: its number, or its UID")
     parser.add_argument(
-        "--modality", help="CT or MR, instead of detecting it; a scan that looks mirrored is then segmented as it lies"
+        "--modality", help="treat the scan as CT or MR instead of detecting it; also accepts a mirrored scan"
     )
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--beta", type=float, metavar="MM", help="the step size")
-    parser.add_argument("--q-min", type=float, metavar="MM", help="stop when no action promises this much")
+    parser.add_argument("--beta", type=float, metavar="MM", help="the step size β: the longest non-rigid move")
+    parser.add_argument("--q-min", type=float, metavar="MM", help="stop when the best action's Q-value is below this")
     parser.add_argument("--t-max", type=int, metavar="N", help="stop after this many actions")
 
 
@@ -56,13 +56,13 @@ def show_progress() -> None:
 
 
 def say(*lines: str) -> None:
-    """Print, also on a console that lacks a label's or a folder's letters."""
+    """Print, replacing the characters that the console cannot encode."""
     encoding = sys.stdout.encoding or "utf-8"
     print("\n".join(lines).encode(encoding, "replace").decode(encoding))
 
 
 def import_torch_quickly() -> None:
-    """Torch makes so many objects that searching them for garbage, while it loads and again at exit, is slow."""
+    """Torch creates so many objects that garbage collection slows its import and the exit. So exempt them."""
     if "torch" not in sys.modules:
         gc.disable()
         try:
@@ -74,7 +74,7 @@ def import_torch_quickly() -> None:
 
 @contextmanager
 def native_output_hidden() -> Iterator[None]:
-    """ITK's C libraries print their own complaints about a bad file, where we promise one clear line."""
+    """Silence what ITK's C libraries print about a bad file, so that the error stays one line."""
     saved = os.dup(2)
     try:
         with open(os.devnull, "wb") as nowhere:

@@ -41,9 +41,8 @@ def add_parser(subparsers: Subparsers) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from deepaction.files.export import export_ending, guarded_files, write_report, write_segmentation
+    from deepaction.files.export import export_ending, guarded_files, write_mesh, write_report, write_segmentation
     from deepaction.files.images import read_volume, writing_notices
-    from deepaction.files.meshes import write_mesh
 
     _check_endings(options)
     inputs = [*guarded_files(options.scan, options.output), options.model]
@@ -71,8 +70,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _check_endings(options: argparse.Namespace) -> None:
-    from deepaction.files.export import export_ending
-    from deepaction.files.meshes import mesh_ending
+    from deepaction.files.export import export_ending, mesh_ending
 
     export_ending(options.output)
     if options.mesh:

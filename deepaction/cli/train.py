@@ -44,8 +44,7 @@ def _train(options: argparse.Namespace) -> None:
         checked = build(SegmentRecipe, recipe)
         train_segmentation(checked, options.data, options.output, options.device, options.keep_agents)
     elif recipe.get("task") == "register":
-        from deepaction.training.registration.recipe import ShiftRecipe
-        from deepaction.training.registration.training import train_registration
+        from deepaction.training.registration.training import ShiftRecipe, train_registration
 
         if len(options.data) > 1:
             raise InputError("A registration model is trained on one --data folder.")

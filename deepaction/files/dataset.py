@@ -23,11 +23,14 @@ _ADJECTIVES = {"hepatic": "liver", "renal": "kidney", "splenic": "spleen"}
 
 @dataclass(frozen=True)
 class LabelledScan:
+    """The files of one scan and its labelmap."""
+
     name: str
     image: Path | None  # None if the folder has only the labels
     label: Path
 
     def read(self) -> tuple[Volume, Volume]:
+        """The scan and its labels. Raises InputError if the scan is missing, or their grids differ."""
         if self.image is None:
             raise InputError(f"The labels {self.label} have no scan of the same name.")
         scan, labels = read_volume(self.image), read_volume(self.label)
@@ -36,7 +39,7 @@ class LabelledScan:
 
 
 def find_cases(folder: PathLike) -> list[LabelledScan]:
-    """One case for each labelmap, by name."""
+    """One for each labelmap in the folder, in the order of their names. Raises InputError if there is none."""
     for images, labels in (("images", "labels"), ("imagesTr", "labelsTr")):
         labelmaps = images_in(Path(folder, labels))
         if labelmaps:
@@ -54,12 +57,15 @@ def images_in(folder: Path) -> dict[str, Path]:
 
 
 def label_names_file(folder: PathLike) -> Path | None:
-    """The folder's dataset.json, in any letter case: to overlook it would be to take other values for the organs."""
+    """The folder's dataset.json, in any letter case, since missing it would give the organs wrong label values."""
     return next((path for path in sorted(Path(folder).glob("*")) if path.name.lower() == "dataset.json"), None)
 
 
 def label_values(folder: PathLike, default: Labels) -> Labels:
-    """What the folder's dataset.json calls each organ, its tumours included; without that file, `default`."""
+    """The label values of each organ in `default`, its tumours included, by the folder's dataset.json.
+
+    Without that file it returns `default`. Raises InputError if the file is faulty.
+    """
     path = label_names_file(folder)
     if path is None:
         return default
@@ -91,14 +97,17 @@ def absent_organs(folder: PathLike) -> dict[str, tuple[str, ...]]:
 
 
 def describe_labels(labels: Labels) -> str:
+    """As in "liver 1+2, spleen none"."""
     return ", ".join(f"{organ} {'+'.join(map(str, values)) or 'none'}" for organ, values in labels.items())
 
 
 def organ_mask(labels: Volume, values: tuple[int, ...]) -> Volume:
+    """A 0/1 mask of the voxels that have one of `values`."""
     return Volume(np.isin(labels.array, values).view(np.uint8), labels.ijk_to_ras)
 
 
 def require_same_grid(a: Volume, b: Volume, names: str) -> None:
+    """Raise InputError, which names the two as `names`, unless they agree to a quarter of a voxel."""
     if a.array.shape != b.array.shape or np.abs(a.corners - b.corners).max() > 0.25 * a.spacing.min():
         raise InputError(f"{names} are not on the same grid: their size, spacing, origin or direction differs.")
 

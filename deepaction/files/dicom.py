@@ -1,26 +1,27 @@
-"""Finding the 3D series in a DICOM folder, a .zip, or beside one DICOM file, and choosing one."""
+"""Finding the 3D series in a DICOM folder, a .zip, or beside one DICOM file, and choosing one.
 
+`dicom_slices` reads each file, and `dicom_volumes` sorts the slices into volumes.
+"""
+
+import os
 import tempfile
+import warnings
 import zipfile
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import pydicom
 
 from deepaction.errors import InputError
 from deepaction.files.dicom_slices import DamagedFile, Slice, slices_in
-from deepaction.files.dicom_stack import read_stack
-from deepaction.files.dicom_volumes import MIN_SLICES, grouped, volumes_in
+from deepaction.files.dicom_volumes import MIN_SLICES, grouped, read_stack, volumes_in
 from deepaction.files.scan_checks import DAMAGED, MAX_VOXELS, reading
 from deepaction.geometry.volume import Volume
 
 _UNPACK_IT = "the archive is too large or is locked. Unpack it, and give the folder."
-
-
-@dataclass(frozen=True, eq=False)
-class DicomScan(Volume):
-    source_frames: frozenset[tuple[Path, int | None]] = frozenset()  # a multi-frame file may hold other volumes too
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,7 @@ class Series:
         return tuple(dict.fromkeys(one.path for one in self.slices))
 
     def read(self) -> Volume:
+        """Read the pixels. Raises InputError if the slices are damaged or make no regular volume."""
         with reading(self.paths[0].parent):
             return self._volume()
 
@@ -60,7 +62,7 @@ class Series:
         # Notices end up in reports, so they name no file.
         lost = (f"Damaged DICOM files were left out, {len(self.damaged)} in all: the scan may lack slices.",)
         notices = lost * bool(self.damaged) + volume.notices
-        return DicomScan(
+        return Volume(
             volume.array,
             volume.ijk_to_ras,
             modality=self.modality,
@@ -102,6 +104,7 @@ def read_dicom(path: Path, series: str | int | None) -> Volume:
 
 
 def unpack(path: Path, folder: str) -> None:
+    """Extract a .zip into `folder`. Raises InputError if it is damaged, encrypted or too large."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > 2 * MAX_VOXELS:
@@ -111,12 +114,12 @@ def unpack(path: Path, folder: str) -> None:
         raise InputError(_UNPACK_IT) from error
     except (InputError, OSError, MemoryError):
         raise
-    except Exception as error:  # zipfile has no one error for a damaged archive
+    except Exception as error:  # zipfile has no single exception type for a damaged archive
         raise InputError(DAMAGED) from error
 
 
 def series_among(paths: Iterable[Path]) -> tuple[list[Series], list[Path]]:
-    """The series, and the damaged files."""
+    """The 3D series in these files, and the files that are damaged."""
     slices: dict[Hashable, Slice] = {}
     damaged = []
     for path in sorted(paths):
@@ -135,5 +138,69 @@ def series_among(paths: Iterable[Path]) -> tuple[list[Series], list[Path]]:
 
 
 def _parallel(slices: list[Slice]) -> list[list[Slice]]:
+    """Group the slices by their orientation and pixel spacing."""
     axes = np.array([one.axes for one in slices])
     return grouped(slices, lambda one: int(np.argmax(np.abs(axes - one.axes).max(axis=(1, 2)) < 2e-3)))
+
+
+@dataclass
+class SeriesFiles:
+    """The files of one Series Instance UID. They may hold several echoes or phases, or nothing 3D."""
+
+    uid: str
+    modality: str
+    paths: list[Path] = field(default_factory=list)
+    places: set[int] = field(default_factory=set)  # a digest of the slices' positions, for each folder
+
+    @property
+    def folder(self) -> Path:
+        return Path(os.path.commonpath({path.parent for path in self.paths}))
+
+
+class DicomTree:
+    """Sorts the files of many studies into series, one folder at a time, without holding all their headers."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[str, ...], list[SeriesFiles]] = defaultdict(list)
+
+    def add_folder(self, files: Sequence[Path]) -> list[Path]:
+        """Add the files of one folder, and return those that are damaged."""
+        paths, damaged = defaultdict(list), []
+        places: dict[tuple[str, str], set[tuple[float, ...]]] = defaultdict(set)
+        for path in files:
+            try:
+                slices = slices_in(path)
+            except (DamagedFile, OSError):
+                damaged.append(path)
+                continue
+            if slices:
+                key = slices[0].tags["SeriesInstanceUID"], slices[0].tags["Modality"]
+                paths[key].append(path)
+                places[key] |= {tuple(one.position.round(1)) for one in slices}
+        for key, own in paths.items():
+            # A series may continue in another folder. At the same positions it is a copy or a phase: keep it apart.
+            known, here = self._groups[*key, *_owner(own[0])], hash(frozenset(places[key]))
+            if not known or here in known[-1].places:
+                known.append(SeriesFiles(*key))
+            known[-1].paths += own + damaged  # so that the series can say that it may lack slices
+            known[-1].places.add(here)
+        return damaged
+
+    def groups(self) -> Iterator[SeriesFiles]:
+        """In the order in which `find_series` numbers them."""
+        return (group for key in sorted(self._groups) for group in self._groups[key])
+
+
+def modalities_in_archive(path: Path) -> list[str]:
+    """The modality of each 3D series in a .zip, in the order of their numbers."""
+    with reading(path), tempfile.TemporaryDirectory() as folder:
+        unpack(path, folder)
+        return [series.modality or "" for series in find_series(Path(folder))]
+
+
+def _owner(path: Path) -> list[str]:
+    """The study, patient and frame of reference. Anonymisers may give different patients the same series UID."""
+    tags = ["StudyInstanceUID", "PatientID", "FrameOfReferenceUID"]
+    with warnings.catch_warnings(action="ignore"):
+        header = pydicom.dcmread(path, specific_tags=[*tags], stop_before_pixels=True, force=True)
+        return [str(header.get(tag)) for tag in tags]

@@ -16,9 +16,8 @@ from pydicom.valuerep import DA, STR_VR, TM, validate_value
 
 from deepaction import __version__
 from deepaction.errors import InputError
-from deepaction.files.dicom import DicomScan
 from deepaction.files.output import PathLike, whole_file
-from deepaction.files.segments import CATEGORY, NoDicomSeg, Result, Segment, segments_of
+from deepaction.files.segments import CATEGORY, ExportedResult, NoDicomSeg, Segment, segments_of
 from deepaction.geometry.volume import Volume
 
 # These must be there and may be empty, but anonymisers often remove them.
@@ -30,12 +29,15 @@ _COPIED_GROUPS = (0x08, 0x10, 0x12, 0x32, 0x38)  # with StudyID, these hold the 
 # Slices were read as one grid if these differ by rounding. highdicom demands that they are equal.
 _SAME_IN_ALL = ("ImageOrientationPatient", "PixelSpacing", "SliceThickness", "SpacingBetweenSlices")
 _SERIES_NUMBER = 300  # well after the scanner's own
-_LONGEST_LABEL = 64
+_MAX_LABEL_LENGTH = 64
 _MAKER = "DeepAction"
 
 
-def write_dicom_seg(result: Result, path: PathLike) -> None:
-    """One binary frame for each organ and source slice. Patient and study are copied from the source."""
+def write_dicom_seg(result: ExportedResult, path: PathLike) -> None:
+    """Write one binary frame for each organ and source slice. Patient and study are copied from the source.
+
+    Raises NoDicomSeg if the source's headers allow no SEG, and InputError if its files are gone.
+    """
     segments = segments_of(result)
     numbers = np.zeros(256, np.uint8)  # DICOM counts segments from 1 without gaps
     numbers[[segment.organ.label for segment in segments]] = range(1, len(segments) + 1)
@@ -65,7 +67,7 @@ def write_dicom_seg(result: Result, path: PathLike) -> None:
             raise InputError(f"Cannot write {path}: the DICOM files of the scan can no longer be read.") from error
         except MemoryError:
             raise
-        except Exception as error:  # highdicom has no one error for headers that it cannot use
+        except Exception as error:  # highdicom has no single exception type for headers that it cannot use
             cause = " ".join(str(error).split()).strip("'.")
             raise NoDicomSeg(
                 f"Cannot write {path}: the scan's DICOM headers do not allow a SEG ({cause}). Use .seg.nrrd."
@@ -77,7 +79,10 @@ def write_dicom_seg(result: Result, path: PathLike) -> None:
 
 def is_own_seg(path: PathLike) -> bool:
     """Whether `write_dicom_seg` wrote this file."""
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # pydicom has no one error for a damaged file
+    with (
+        suppress(Exception),
+        warnings.catch_warnings(action="ignore"),
+    ):  # pydicom has no single exception type for a damaged file
         header = pydicom.dcmread(path, stop_before_pixels=True)
         return (header.Modality, header.Manufacturer) == ("SEG", _MAKER)
     return False
@@ -106,7 +111,7 @@ def _headers(paths: Sequence[Path], slice_gap: float) -> Sequence[pydicom.Datase
 
 def _keep_own_frames(header: pydicom.Dataset, scan: Volume) -> list[int]:
     """Drop the frames of a multi-frame file's other volumes. Returns the numbers that the rest have in the file."""
-    if not isinstance(scan, DicomScan) or "PerFrameFunctionalGroupsSequence" not in header:
+    if not scan.source_frames or "PerFrameFunctionalGroupsSequence" not in header:
         return []
     own = sorted(frame for path, frame in scan.source_frames if path == scan.source_files[0] and frame is not None)
     header.PerFrameFunctionalGroupsSequence = [header.PerFrameFunctionalGroupsSequence[frame] for frame in own]
@@ -170,12 +175,12 @@ def _description(number: int, segment: Segment) -> hd.seg.SegmentDescription:
         kind.SegmentedPropertyTypeModifierCodeSequence = [snomed(segment.organ.side)]
     return hd.seg.SegmentDescription(
         segment_number=number,
-        segment_label=segment.name[-_LONGEST_LABEL:],  # the flags are at its end
+        segment_label=segment.name[-_MAX_LABEL_LENGTH:],  # the flags are at its end
         segmented_property_category=snomed(CATEGORY),
         segmented_property_type=kind,
         algorithm_type=hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
         algorithm_identification=hd.AlgorithmIdentificationSequence(
-            name=f"DeepAction {segment.model_name}"[:_LONGEST_LABEL],
+            name=f"DeepAction {segment.model_name}"[:_MAX_LABEL_LENGTH],
             family=hd.sr.CodedConcept("123110", "DCM", "Artificial Intelligence"),
             version=__version__,
         ),

@@ -43,6 +43,8 @@ class DamagedFile(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Slice:
+    """The header of one 2D image: a whole file, or one frame of a multi-frame file."""
+
     path: Path
     frame: int | None  # its index in a multi-frame file
     shape: tuple[int, int]  # rows, columns
@@ -53,6 +55,7 @@ class Slice:
 
     @cached_property
     def height(self) -> float:
+        """The position along the slice's normal, in mm."""
         normal = np.cross(*self.axes)
         return float(self.position @ normal / np.linalg.norm(normal))
 
@@ -67,17 +70,17 @@ class Slice:
 
     @property
     def acquisition(self) -> tuple[object, ...]:
-        """All that may tell it from another slice at its place."""
+        """The tags that may distinguish it from another slice at the same position."""
         return self.frame, *(self.tags[tag] for tag in (*PASS_TAGS, *ORDER_TAGS))
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Anonymisers may give every file the same UID, so that alone will not do."""
+        """Equal for two copies of a file. The UID alone is not enough: anonymisers may give every file the same."""
         return self.tags["SOPInstanceUID"] or self.path, self.frame, *self.position, *self.tags.values()
 
 
 def slices_in(path: Path) -> list[Slice]:
-    """The grey slices that have a place in the patient: none for a stray file. Raises DamagedFile."""
+    """The greyscale slices that have a position in the patient; none for any other file. Raises DamagedFile."""
     if not is_dicom(path):
         if path.suffix.lower() == ".dcm" and not path.name.startswith(".") and not path.is_dir():
             raise DamagedFile(path)
@@ -112,7 +115,7 @@ def pixels_of(slices: list[Slice]) -> Iterator[np.ndarray]:
 
 
 def same_pixels(one: Slice, other: Slice) -> bool:
-    """False if either is damaged: reading it will say so."""
+    """Whether two slices have the same position and values. False if either is damaged: reading will report that."""
     try:
         first, second = (_checksums(s.path, s.path.stat().st_mtime_ns)[s.frame] for s in (one, other))
     except InputError:
@@ -157,7 +160,7 @@ def _parsing(path: Path) -> Iterator[None]:
             yield
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # pydicom has no one error for a damaged file
+    except Exception as error:  # pydicom has no single exception type for a damaged file
         raise DamagedFile(path) from error
 
 

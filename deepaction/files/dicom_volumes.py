@@ -1,7 +1,7 @@
-"""Sorting the parallel slices of one DICOM series into volumes.
+"""Sorting the parallel slices of one DICOM series into volumes, and reading each onto a regular grid.
 
-A pass is one sweep of the scanner along the patient. Passes that cover the same stretch (phases, echoes, b-values) are
-separate volumes. Passes that continue one another (stations) are one. A slice that was saved twice counts once.
+A pass is one acquisition along the patient. Passes over the same range (phases, echoes, b-values) are separate
+volumes. Passes that continue one another (stations) are one volume. A slice that was saved twice counts once.
 """
 
 from collections import defaultdict
@@ -11,17 +11,23 @@ from itertools import chain, groupby, pairwise, takewhile
 import numpy as np
 
 from deepaction.errors import InputError
-from deepaction.files.dicom_slices import ORDER_TAGS, PASS_TAGS, Slice, same_pixels
-from deepaction.files.dicom_stack import SAME_PLACE_MM, even_count, heights_of
+from deepaction.files.dicom_slices import ORDER_TAGS, PASS_TAGS, Slice, pixels_of, same_pixels
+from deepaction.files.scan_checks import require_room_for
+from deepaction.geometry.regrid import even_slices
+from deepaction.geometry.transform import LPS_TO_RAS, affine
+from deepaction.geometry.volume import Volume
 
 Stack = list[Slice]
 
 MIN_SLICES = 3
-_MAX_SEAM_MM = 100.0  # stations overlap by less; passes that share more may each hold a whole organ
+_MAX_STATION_OVERLAP_MM = 100.0  # stations overlap by less; passes that share more may each hold a whole organ
+_JITTER = 0.2  # of the gap between slices: positions are often rounded
+SAME_PLACE_MM = 0.02
+_MAX_GAP_MM = 12.0  # the widest that is interpolated; one missing slice always is
 
 
 def volumes_in(slices: Stack) -> list[Stack]:
-    """In the order of their tags, and else of their acquisition. Each one's slices are in the order of height."""
+    """The volumes, in the order of their tags, or else of acquisition. Each one's slices are sorted by height."""
     stack = _without_copies(_by_height(slices))
     if not _is_3d(stack) or _is_single_layer(stack):
         return [stack]
@@ -29,13 +35,14 @@ def volumes_in(slices: Stack) -> list[Stack]:
         # A tag may also change from slice to slice, or be shuffled by an anonymiser.
         if _any_overlap(passes) and sum(len(one) for one in passes if _is_3d(one)) >= 0.75 * len(stack):
             volumes = list(filter(_is_3d, _joined(_chained([part for one in passes for part in volumes_in(one)]))))
-            # Slices that are even as they are can only be made up of volumes that are even too.
+            # Split an evenly spaced stack only if that gives several volumes that are evenly spaced too.
             if not _is_even(stack) or (len(volumes) > 1 and all(map(_is_even, volumes))):
                 return volumes
     return [stack]
 
 
 def grouped(slices: Stack, key: Callable[[Slice], Hashable]) -> list[Stack]:
+    """The slices that share a key, with the groups in the keys' natural order."""
     groups = defaultdict(list)
     for one in slices:
         groups[key(one)].append(one)
@@ -62,7 +69,7 @@ def _is_3d(slices: Stack) -> bool:
 
 
 def _without_copies(stack: Stack) -> Stack:
-    """Blank slices of different volumes are equal too, so equal pixels alone count only if no place has others."""
+    """Drop repeated slices. Blank slices of two volumes are equal too, so tags must match unless all are equal."""
     places = [sorted(place, key=lambda one: _order(one, "InstanceNumber")) for place in _places(stack)]
     if all(same_pixels(place[0], other) for place in places for other in place[1:]):
         return [place[0] for place in places]
@@ -82,6 +89,7 @@ def _is_single_layer(stack: Stack) -> bool:
 
 
 def _possible_passes(stack: Stack) -> Iterator[list[Stack]]:
+    """Each way in which one tag splits the stack into passes."""
     for tag in PASS_TAGS:
         yield grouped(stack, lambda one: one.tags[tag])  # noqa: B023
     for tag in ORDER_TAGS:
@@ -168,7 +176,7 @@ def _continued(volume: Stack, addition: Stack) -> Stack | None:
         both = _by_height(volume + addition)
         if not _is_single_layer(both):
             return None
-    elif covered.any() and np.ptp(heights_of(addition)[covered]) > _MAX_SEAM_MM:
+    elif covered.any() and np.ptp(heights_of(addition)[covered]) > _MAX_STATION_OVERLAP_MM:
         return None
     else:
         both = _by_height(volume + [one for one, is_covered in zip(addition, covered, strict=True) if not is_covered])
@@ -184,3 +192,68 @@ def _covered(slices: Stack, by: Stack) -> np.ndarray:
     heights = heights_of(by)
     reach = max(0.6 * np.median(np.diff(heights)) if len(by) > 1 else 0, SAME_PLACE_MM)
     return np.abs(heights_of(slices)[:, None] - heights).min(axis=1) < reach
+
+
+def read_stack(stack: list[Slice]) -> Volume:
+    """The volume of slices that are sorted by height. Uneven slices are resampled, with a notice."""
+    first, last, heights, count = stack[0], stack[-1], heights_of(stack), even_count(stack)
+    require_room_for((*first.shape[::-1], max(count or 0, len(stack))))
+    voxels, notices = _voxels(stack), []
+    if count:
+        voxels, gaps = even_slices(voxels, heights, count), np.diff(heights)
+        notices.append(
+            f"Slices are missing or unevenly spaced, from {gaps.min():.3g} to {gaps.max():.3g} mm apart. "
+            f"The scan was resampled to {count} even slices, and the result is on those."
+        )
+    step = (last.position - first.position) / (len(voxels) - 1)  # with gantry tilt, not along the slices' normal
+    ijk_to_lps = affine(np.column_stack([*first.axes, step]), first.position)
+    return Volume(voxels, LPS_TO_RAS @ ijk_to_lps, notices=tuple(notices))
+
+
+def heights_of(slices: list[Slice]) -> np.ndarray:
+    return np.array([one.height for one in slices])
+
+
+def even_count(stack: list[Slice]) -> int | None:
+    """How many even slices to resample to; None if they are even already. Raises InputError if they are no volume."""
+    heights = heights_of(stack)
+    gaps = np.diff(heights)
+    if gaps.min() < SAME_PLACE_MM:
+        raise InputError("several slices lie at the same place, and nothing tells them apart. Export one phase alone.")
+    _require_one_line(stack, heights)
+    if np.abs(heights - np.linspace(heights[0], heights[-1], len(heights))).max() < _JITTER * gaps.mean():
+        return None
+    in_pairs = gaps[1:-1] < np.minimum(0.7 * np.minimum(gaps[:-2], gaps[2:]), 0.6 * (stack[0].stated_gap or np.inf))
+    if in_pairs.sum() >= max(3, len(gaps) / 10):
+        raise InputError("two sets of slices lie between each other, and nothing tells them apart. Export one alone.")
+    usual, fine = np.percentile(gaps, [75, 25], method="lower")
+    if gaps.max() > max(_MAX_GAP_MM, 2.2 * usual):
+        raise InputError(f"too many slices are missing: there is a gap of {gaps.max():.3g} mm. Export it again.")
+    # Only a gap near a multiple of the fine ones gets more slices, so that jitter alone leaves their number as it is.
+    steps = np.floor(gaps / max(fine, usual / 8) + 0.25)
+    return int(np.maximum(steps, 1).sum()) + 1
+
+
+def _require_one_line(stack: list[Slice], heights: np.ndarray) -> None:
+    offsets = np.array([one.position for one in stack]) - stack[0].position
+    along = (heights - heights[0]) / np.ptp(heights)
+    off_line = np.linalg.norm(offsets - along[:, None] * offsets[-1], axis=1).max()
+    if off_line > max(1.0, np.linalg.norm(stack[0].axes[0])):
+        raise InputError(
+            f"its slices are shifted against one another, by up to {off_line:.3g} mm. Resample the series."
+        )
+
+
+def _voxels(stack: list[Slice]) -> np.ndarray:
+    """As int16 if every value fits, as in nearly all CTs and MRIs, and else as float32."""
+    voxels: np.ndarray | None = None
+    for k, values in enumerate(pixels_of(stack)):
+        if voxels is None:  # only now is it known that the files hold what they claim
+            voxels = np.empty((len(stack), *values.shape), np.int16)
+        with np.errstate(invalid="ignore"):
+            voxels[k] = values
+            if voxels.dtype == np.int16 and not np.array_equal(voxels[k], values):
+                voxels = voxels.astype(np.float32)
+                voxels[k] = values
+    assert voxels is not None
+    return voxels

@@ -1,17 +1,26 @@
-"""Scans and labelmaps on disk: which reader takes which, and writing NIfTI, NRRD and MetaImage."""
+"""Reading a scan from any source, and writing NIfTI, NRRD and MetaImage."""
 
 import os
 import re
+import zlib
 from pathlib import Path
 
 import SimpleITK as sitk
 
 from deepaction.errors import InputError
-from deepaction.files.itk_images import DETACHED, detached_data, read_itk_file, volume_of
-from deepaction.files.nifti import read_nifti
+from deepaction.files.itk_images import DETACHED, count_itk_frames, detached_data, read_itk_file, volume_of
+from deepaction.files.nifti import count_nifti_frames, read_nifti
 from deepaction.files.output import PathLike, whole_file
-from deepaction.files.scan_checks import SeveralVolumes, choose_frame, is_dicom, itk_errors, name_for_itk, reading
-from deepaction.files.units import at_human_scale, is_in_metres
+from deepaction.files.scan_checks import (
+    SeveralVolumes,
+    choose_frame,
+    is_dicom,
+    is_in_metres,
+    itk_errors,
+    name_for_itk,
+    reading,
+    with_plausible_scale,
+)
 from deepaction.geometry.regrid import is_tilted, upright
 from deepaction.geometry.volume import Volume
 
@@ -25,7 +34,15 @@ _FORMATS = {
 
 
 def read_volume(scan: ImageSource, series: str | int | None = None) -> Volume:
-    """A 3D image in memory is not copied. `series` chooses among DICOM series, or the volumes of a 4D image."""
+    """A scan as a Volume in RAS mm. A 3D image in memory is not copied.
+
+    Args:
+        scan: A Volume, a SimpleITK image, a NIfTI, NRRD or MetaImage file, or a DICOM folder, file or .zip.
+        series: Which DICOM series, by its number from 1 or its UID, or which volume of a 4D image.
+
+    Raises:
+        InputError: It is missing, damaged or not a 3D greyscale image, or holds several and `series` picks none.
+    """
     if isinstance(scan, Volume):
         with reading("the scan"):
             choose_frame(1, series)
@@ -34,15 +51,15 @@ def read_volume(scan: ImageSource, series: str | int | None = None) -> Volume:
         return scan
     if isinstance(scan, sitk.Image):
         with reading("the image"):
-            return at_human_scale(volume_of(scan, series))
+            return with_plausible_scale(volume_of(scan, series))
     if not isinstance(scan, str | os.PathLike):
         raise InputError(f"Expected a path, a SimpleITK image or a deepaction.Volume, got {type(scan).__name__}.")
     with reading(scan):
-        return at_human_scale(_read_path(Path(scan), series))
+        return with_plausible_scale(_read_path(Path(scan), series))
 
 
 def read_phantom_file(source: ImageSource) -> Volume:
-    """There is no choosing among a phantom's volumes: they are the layers of overlapping segments."""
+    """As `read_volume`, but a 4D phantom is refused: its volumes are the layers of overlapping segments."""
     try:
         return read_volume(source)
     except InputError as error:
@@ -53,8 +70,20 @@ def read_phantom_file(source: ImageSource) -> Volume:
         raise
 
 
+def count_frames(path: Path) -> int:
+    """How many 3D volumes an image file holds, by its header. 1 for a faulty file: reading it will report the fault."""
+    image_io = _FORMATS[_ending(path) or ""]
+    try:
+        return count_nifti_frames(path) if image_io == _NIFTI else count_itk_frames(path, image_io)
+    except (InputError, OSError, EOFError, RuntimeError, zlib.error):
+        return 1
+
+
 def write_image(image: sitk.Image, path: PathLike) -> None:
-    """NIfTI gets a tilted image on an upright grid: see `writing_notices`."""
+    """Write .nii.gz, .nii, .nrrd or .mha. Raises InputError for another ending, or if writing fails.
+
+    In NIfTI, an image with a gantry tilt is put on an upright grid: see `writing_notices`.
+    """
     ending = writable_ending(path)
     if _loses_tilt(image, path):
         image = upright(image)
@@ -75,6 +104,7 @@ def writing_notices(image: sitk.Image, path: PathLike) -> tuple[str, ...]:
 
 
 def writable_ending(path: PathLike) -> str:
+    """The ending that decides an image's format. Raises InputError if it is not one that can be written."""
     ending = _ending(Path(path))
     if ending is None or ending in DETACHED:  # a second file beside the output might be someone's scan
         raise InputError(f"Cannot write {path}: an image's name must end in .nii.gz, .nii, .nrrd or .mha.")
@@ -88,7 +118,7 @@ def image_stem(path: Path) -> str | None:
 
 
 def data_files(scan: Path) -> list[Path]:
-    """All that a scan is read from, and that no output may replace."""
+    """Every file that a scan is read from. No output may replace one of them."""
     scan = _folder_if_index(scan)
     if os.path.isdir(scan):
         return list(filter(is_dicom, scan.rglob("*")))

@@ -15,26 +15,24 @@ from deepaction.files.scan_checks import (
     COLOUR,
     DAMAGED,
     choose_frame,
+    in_millimetres,
     itk_errors,
     name_for_itk,
     require_3d,
     require_room_for,
 )
-from deepaction.files.units import in_millimetres
 from deepaction.geometry.volume import Volume
 
 DETACHED = (".nhdr", ".mhd")  # headers whose voxels are in a second file
-_LONGEST_HEADER = 1 << 16
+_MAX_HEADER_BYTES = 1 << 16
 _LIST_AXIS = re.compile(rb"^kinds:.* (list|time)\b", re.MULTILINE)
 
 
 def read_itk_file(path: Path, image_io: str, series: str | int | None) -> Volume:
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(name_for_itk(path))
-    reader.SetImageIO(image_io)
+    """Read a file with the named ITK ImageIO. `series` picks a volume of a 4D image, from 1."""
     header = _header(path)
     with itk_errors(DAMAGED):
-        read_size(reader, path)
+        reader = _reader(path, image_io)
         if re.search(rb"^CompressedData *= *true", header, re.MULTILINE | re.IGNORECASE):
             _require_intact_metaimage(path, header)
         volume = volume_of(reader.Execute(), series, path)
@@ -42,15 +40,26 @@ def read_itk_file(path: Path, image_io: str, series: str | int | None) -> Volume
     return in_millimetres(volume, unit[1].decode(errors="replace")) if unit else volume
 
 
-def read_size(reader: sitk.ImageFileReader, path: Path) -> None:
-    """Have `reader` read the header, and refuse a size that cannot be."""
+def count_itk_frames(path: Path, image_io: str) -> int:
+    """How many 3D volumes the file holds, by its header."""
+    reader = _reader(path, image_io)
+    components = reader.GetNumberOfComponents()
+    return 1 if _is_colour(reader, components, path) else math.prod(reader.GetSize()[3:]) * components
+
+
+def _reader(path: Path, image_io: str) -> sitk.ImageFileReader:
+    """A reader that has read the header. Refuses a size that the file cannot hold."""
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(name_for_itk(path))
+    reader.SetImageIO(image_io)
     reader.ReadImageInformation()
     components = [reader.GetNumberOfComponents()] * (reader.GetNumberOfComponents() > 1)
     require_room_for([*reader.GetSize(), *components], None if path.suffix.lower() in DETACHED else path)
+    return reader
 
 
-def is_colour(image: sitk.Image | sitk.ImageFileReader, components: int, path: Path | None) -> bool:
-    """ITK presents the layers of a segmentation, and the frames of a sequence, just as it does colours."""
+def _is_colour(image: sitk.Image | sitk.ImageFileReader, components: int, path: Path | None) -> bool:
+    """ITK gives the layers of a segmentation and the frames of a sequence the same pixel type as colours."""
     if image.GetPixelID() != sitk.sitkVectorUInt8 or components not in (3, 4) or image.HasMetaDataKey("Segment0_ID"):
         return False
     return path is None or not (path.name.lower().endswith(".seg.nrrd") or _LIST_AXIS.search(_header(path)))
@@ -59,7 +68,7 @@ def is_colour(image: sitk.Image | sitk.ImageFileReader, components: int, path: P
 def volume_of(image: sitk.Image, series: str | int | None, path: Path | None = None) -> Volume:
     """A view on a 3D image, or a copy of one frame of a 4D one."""
     size, components = image.GetSize(), image.GetNumberOfComponentsPerPixel()
-    if is_colour(image, components, path):
+    if _is_colour(image, components, path):
         raise InputError(COLOUR)
     require_3d(size)
     if "complex" in image.GetPixelIDTypeAsString():
@@ -72,12 +81,13 @@ def volume_of(image: sitk.Image, series: str | int | None, path: Path | None = N
 
 
 def detached_data(header: Path) -> list[Path]:
+    """The files that hold the voxels of a .nhdr or .mhd header."""
     names = re.findall(rb"^(?:ElementDataFile *=|data ?file:) *(.*?)\s*$", _header(header), re.MULTILINE)
     return [header.parent / os.fsdecode(name) for name in names]
 
 
 def _require_intact_metaimage(path: Path, header: bytes) -> None:
-    """Where unpacking fails, ITK goes on with whatever is in memory."""
+    """ITK ignores a failed decompression, and returns uninitialised memory."""
     local = re.search(rb"^ElementDataFile *= *LOCAL *\r?\n", header, re.MULTILINE | re.IGNORECASE)
     for packed in [path] if local else filter(os.path.isfile, detached_data(path)):
         stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # as zlib or as gzip
@@ -91,4 +101,4 @@ def _require_intact_metaimage(path: Path, header: bytes) -> None:
 
 def _header(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(_LONGEST_HEADER)
+        return file.read(_MAX_HEADER_BYTES)

@@ -1,12 +1,12 @@
-"""Landmarks as rows of text, the way Slicer, navigation systems and spreadsheets save them."""
+"""Landmark tables from Slicer, navigation systems and spreadsheets, and the unit and axes that their text names."""
 
 import csv
 import io
 import re
+from collections.abc import Sequence
 from itertools import islice, product
 
 from deepaction.errors import InputError
-from deepaction.files.landmark_notes import check_notes
 
 FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _SLICER_3_COLUMNS = "label,x,y,z,sel,vis"
@@ -19,7 +19,32 @@ _BOTH_ENDS = re.compile(r"\W*(r\W+l|l\W+r|a\W+p|p\W+a|s\W+i)(?![a-z])", re.IGNOR
 _DATE_OR_TRUTH = re.compile(r"true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d[\d\W]*", re.I)
 _FCSV_STATUS_AT, _FCSV_UNPLACED = 14, ("0", "1", "3")  # undefined, preview, missing; no header names this cell
 
-Row = tuple[int, list[str]]  # a line's number and its cells
+Line = tuple[int, list[str]]  # a line's number and its cells
+_FILE_NAME = re.compile(r"(?i)\S+\.(nii|mnc|nrrd|mha|mhd|dcm|csv|fcsv|tag)\b\S*")
+
+_UNITS = r"[cµμ]m|(?-i:cms)|microns?|(?:[cz]enti|deci|micro|nano)?m[eè]t(?:er|re)s?|inch(?:es)?|px|pixels?|vox(?:els?)?"
+_ABOUT = r"unit|einheit|coord|position|landmark|point|length"
+_OTHER_UNIT = re.compile(
+    rf"""(?ix)
+    (?<![a-z\d]) (?<!\d\ ) (?<!from\ ) ({_UNITS}) (?![a-z]) (?!\W*(?:size|spacing))  # not "3 cm tumour" or "voxel size"
+    | units? \W+ 1\ ({_UNITS}) \b                             # "Unit: 1 cm"
+    | (?:{_ABOUT}) .*? [\W_] ([dnu]?m) (?![\w'-]|\.\ \w)      # elsewhere "(M)" may be the patient's sex
+    | (?:{_ABOUT}) .*? [(\[/_:=] \ ? (in) \W* $
+    | (?:\bin\ |\[) ([dnu]?m) \b (?!\.\ \w)                   # "in m", "[m]"
+    """
+)
+
+_SYSTEM = re.compile(r"(?:(?<![A-Za-z])(?i:ras|lps|ijk)|(?<![A-Z])[LR][AP][SI])(?![A-Za-z])")
+_BETWEEN_AXES = r"[^\w.]+ (?:[xyz][\W_]+)?"
+_SPELLED_SYSTEM = re.compile(  # "L-P-S" or "x (left), y (posterior), z (superior)", but no part of the body
+    rf"""(?ix)
+    (?<![a-z]) (left|right|(?-i:[LR])) {_BETWEEN_AXES} (anterior|posterior|(?-i:[AP])) {_BETWEEN_AXES}
+    (superior|inferior|(?-i:[SI])) \b (?!\ (?!coord|system|space|frame|in\ )[a-z])
+    """
+)
+_OTHER_SYSTEM = re.compile(r"(?i)\b(from|not) \w+")  # "converted from RAS"
+_STATED_SYSTEM = re.compile(r"(?i)\W*coordinate[ _]?system[\s=:,]*(\w+)")
+_OLD_SYSTEMS = {"0": "RAS", "1": "LPS", "2": "IJK"}
 
 
 class UnknownCoordinateSystem(InputError):
@@ -70,16 +95,16 @@ def read_table(text: str, is_fcsv: bool) -> tuple[list[list[float]], list[str], 
     return points, labels, systems
 
 
-def _headings_and_body(rows: list[Row], is_fcsv: bool, is_slicer_3: bool) -> tuple[list[str], list[Row]]:
+def _headings_and_body(rows: list[Line], is_fcsv: bool, is_slicer_3: bool) -> tuple[list[str], list[Line]]:
     if header := next((row for row in rows if _axis_columns(row[1])), None):
         return header[1], rows[rows.index(header) + 1 :]
     rows = [row for row in rows if not row[1][0].startswith("#") or (not is_fcsv and _is_numbered(row))]
     return ((_SLICER_3_COLUMNS if is_slicer_3 else FCSV_COLUMNS).split(","), rows) if is_fcsv else _without_header(rows)
 
 
-def _unbroken(rows: list[Row]) -> list[Row]:
+def _unbroken(rows: list[Line]) -> list[Line]:
     """Slicer keeps the carriage return of a Windows file in a point's last text, and writes the status after it."""
-    whole: list[Row] = []
+    whole: list[Line] = []
     for line, cells in rows:
         if whole and len(whole[-1][1]) >= _FCSV_STATUS_AT and re.fullmatch(r"(,\d,\d)+,*", ",".join(cells)):
             whole[-1] = whole[-1][0], whole[-1][1][:_FCSV_STATUS_AT] + cells[1:]
@@ -88,14 +113,14 @@ def _unbroken(rows: list[Row]) -> list[Row]:
     return whole
 
 
-def _is_note(row: Row, headings: list[str], axes: list[int]) -> bool:
+def _is_note(row: Line, headings: list[str], axes: list[int]) -> bool:
     """A comment, the header once more, or a row of units."""
     cells = row[1]
     is_units = all(re.fullmatch(r"\W*mm\W*", "".join(cells[n : n + 1]), re.IGNORECASE) for n in axes)
     return cells == headings or is_units or (cells[0].startswith("#") and not _rows_with_a_point([row]))
 
 
-def _rows(text: str, separator: str) -> list[Row]:
+def _rows(text: str, separator: str) -> list[Line]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
@@ -104,11 +129,11 @@ def _rows(text: str, separator: str) -> list[Row]:
     return [row for row in rows if any(row[1])]
 
 
-def _rows_with_a_point(rows: list[Row]) -> int:
+def _rows_with_a_point(rows: list[Line]) -> int:
     return sum(sum(bool(_NUMBER.fullmatch(_bare(cell))) for cell in cells) >= 3 for _, cells in rows)
 
 
-def _is_numbered(row: Row) -> bool:
+def _is_numbered(row: Line) -> bool:
     """`#1,4,5,6` is a landmark and no comment."""
     return bool(re.match(r"#\w", row[1][0]) and _rows_with_a_point([row]))
 
@@ -133,7 +158,7 @@ def _axis_columns(cells: list[str]) -> tuple[str | None, list[int]] | None:
     return None
 
 
-def _without_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
+def _without_header(rows: list[Line]) -> tuple[list[str], list[Line]]:
     """Only three numbers, alone or after a label that is no number, are unambiguous."""
     first = next((row for row in rows if _rows_with_a_point([row])), None)
     shape = [bool(_NUMBER.fullmatch(_bare(cell))) for cell in first[1]] if first else []
@@ -154,3 +179,41 @@ def _number(cell: str, line: int, name: str) -> float:
     if not _NUMBER.fullmatch(plain):
         raise InputError(f"line {line} should have a number for {name}, got {cell!r}.")
     return float(plain.replace(",", "."))
+
+
+def check_notes(
+    notes: Sequence[str], headings: Sequence[str] = (), columns: Sequence[tuple[str, list[str]]] = ()
+) -> set[str]:
+    """Refuse any unit but mm, and return the coordinate systems that are named.
+
+    `headings` are those of the labels and coordinates. `columns` are all the others, each with its cells.
+    """
+    xyz = ", ".join(heading for heading in headings if re.match(r"(?i)\W*[xyz]", heading))
+    in_table = [*headings, xyz, *(text for column in columns for text in _notes_in_column(*column))]
+    notes = [_FILE_NAME.sub("", note) for note in (*notes, *(f"position ({text})" for text in in_table))]
+    for note in notes:
+        if unit := _OTHER_UNIT.search(note):
+            raise InputError(f"its unit must be mm, got {unit[unit.lastindex or 0]}.")
+    return set(filter(None, map(_system_in, notes)))
+
+
+def _notes_in_column(heading: str, cells: list[str]) -> list[str]:
+    """Those of its texts that are about the coordinates. A column that is headed as the unit may hold mm alone."""
+    texts = [*dict.fromkeys(filter(None, cells))]
+    if re.match(r"(?i)\W*(units?|uom)\b", heading):
+        for text in texts:
+            if not re.fullmatch(r"(?i)\W*(mm|millimet(er|re)s?)\W*", text):
+                raise InputError(f"its unit must be mm, got {text}.")
+    if re.search(r"(?i)unit|einheit|coord|system|space|frame", heading):
+        return [heading, *texts] if re.match(r"(?i)\W*(unit|coord)", heading) else texts
+    name_alone = rf"(?!CM$)\W*(in )?((?i:{_UNITS})|RAS|LPS)\W*"  # CM are someone's initials
+    return [text for text in texts or [heading] if re.fullmatch(name_alone, text)]
+
+
+def _system_in(note: str) -> str | None:
+    """None if it names several."""
+    note = _SPELLED_SYSTEM.sub(lambda found: "".join(word[0] for word in found.groups()).upper(), note)
+    named = {name.upper() for name in _SYSTEM.findall(_OTHER_SYSTEM.sub("", note))}
+    if not named and (stated := _STATED_SYSTEM.match(note)):
+        return _OLD_SYSTEMS.get(stated[1], stated[1].upper())
+    return named.pop() if len(named) == 1 else None

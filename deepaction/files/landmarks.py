@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from deepaction.errors import InputError
-from deepaction.files.landmark_notes import check_notes
-from deepaction.files.landmark_table import FCSV_COLUMNS, UnknownCoordinateSystem, as_text, read_table
+from deepaction.files.landmark_table import FCSV_COLUMNS, UnknownCoordinateSystem, as_text, check_notes, read_table
 from deepaction.files.output import PathLike, whole_file
 from deepaction.geometry.transform import LPS_TO_RAS, transform_points
 
@@ -28,11 +27,14 @@ _SCHEMA = (
 
 @dataclass(frozen=True, eq=False)
 class Landmarks:
+    """Points, and a label for each."""
+
     points: np.ndarray  # (N, 3) RAS mm
     labels: Sequence[str]
 
 
 def landmark_ending(path: PathLike) -> str:
+    """The ending that decides a landmark file's format. Raises InputError for an unknown one."""
     ending = Path(path).suffix.lower()
     if ending not in _ENDINGS:
         raise InputError(f"{path} is no landmark file: its name must end in .mrk.json, .fcsv, .tag, .csv or .tsv.")
@@ -40,9 +42,16 @@ def landmark_ending(path: PathLike) -> str:
 
 
 def read_landmarks(path: PathLike, coordinates: str | None = None, *, second_volume: bool = False) -> Landmarks:
-    """`coordinates`, "RAS" or "LPS", is needed for a file that does not say; it raises UnknownCoordinateSystem.
+    """Read a landmark file into RAS mm.
 
-    A .tag file may hold each point in two volumes; `second_volume` then takes the second.
+    Args:
+        path: A .mrk.json, .fcsv, .tag, .csv or .tsv file.
+        coordinates: "RAS" or "LPS", for a file that does not say.
+        second_volume: Take each point's second place, from a .tag file that holds it in two volumes.
+
+    Raises:
+        UnknownCoordinateSystem: Neither the file nor `coordinates` names the system.
+        InputError: The file is faulty, is not in mm, or contradicts `coordinates`.
     """
     ending = landmark_ending(path)
     try:
@@ -72,7 +81,10 @@ def read_landmarks(path: PathLike, coordinates: str | None = None, *, second_vol
 def write_landmarks(
     path: PathLike, landmarks: Landmarks, columns: Mapping[str, Sequence[object]] | None = None
 ) -> None:
-    """`columns` hold one value for each landmark. Formats without columns get them as a description or comment."""
+    """Write the format that the ending names. Raises InputError for an unknown one, or if writing fails.
+
+    `columns` hold one value for each landmark. Formats without columns get them as a description or comment.
+    """
     ending, columns = landmark_ending(path), columns or {}
     ras, labels = landmarks.points.round(6).tolist(), landmarks.labels
     lps = transform_points(LPS_TO_RAS, landmarks.points).round(6).tolist()

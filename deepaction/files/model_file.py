@@ -18,16 +18,17 @@ DEFAULT_SEGMENTATION_MODEL = SHIPPED_MODELS / "ct_liver.npz"
 DEFAULT_REGISTRATION_MODEL = SHIPPED_MODELS / "brain_shift.npz"
 CT_MODELS = {"liver": "ct_liver"} | dict.fromkeys(("spleen", "right_kidney", "left_kidney"), "ct_spleen_kidneys")
 MULTI_MODAL_MODEL = "multimodal"
-_LARGEST_BYTES = 512 << 20
+_MAX_BYTES = 512 << 20
 
 
 def model_path(model: PathLike) -> Path:
-    """A shipped model's name stands for its file."""
+    """The path of a model, which may also be given by a shipped one's name, such as "ct_liver"."""
     shipped = {path.stem: path for path in SHIPPED_MODELS.glob("*.npz")}
     return shipped.get(model, Path(model)) if isinstance(model, str) else Path(model)
 
 
 def write_model(path: PathLike, task: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Write the arrays and a JSON `header`, to which the format's version and the `task` are added."""
     text = json.dumps({"format_version": FORMAT_VERSION, "task": task, **header}, indent=1)
     entries: dict[str, Any] = {"header": np.frombuffer(text.encode(), np.uint8), **arrays}
     with whole_file(path) as scratch, scratch.open("wb") as file:
@@ -35,13 +36,16 @@ def write_model(path: PathLike, task: str, header: Mapping[str, Any], arrays: Ma
 
 
 def read_model(path: PathLike, task: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The header and arrays of a model made for `task`."""
+    """The header and the arrays of a model file. `task` is "segment" or "register".
+
+    Raises InputError if the file is missing, damaged, of a newer format or made for the other task.
+    """
     if not Path(path).is_file():
         raise InputError(f"Cannot read the model {path}: there is no such file.")
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > _LARGEST_BYTES:
-                raise InputError(f"Cannot read the model {path}: it claims more than {_LARGEST_BYTES >> 20} MB.")
+            if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > _MAX_BYTES:
+                raise InputError(f"Cannot read the model {path}: it claims more than {_MAX_BYTES >> 20} MB.")
             arrays = dict(archive)
         header = json.loads(arrays.pop("header").tobytes())
         newer, its_task = header["format_version"] > FORMAT_VERSION, header["task"]
@@ -49,7 +53,7 @@ def read_model(path: PathLike, task: str) -> tuple[dict[str, Any], dict[str, np.
         raise
     except Exception as error:  # zipfile, zlib, numpy and json have a dozen errors for a damaged file
         # numpy's MemoryError has the shape that the file claims, and only a damaged file claims more than it may hold.
-        if isinstance(error, MemoryError) and math.prod(getattr(error, "shape", ())) <= _LARGEST_BYTES:
+        if isinstance(error, MemoryError) and math.prod(getattr(error, "shape", ())) <= _MAX_BYTES:
             raise
         raise InputError(f"Cannot read the model {path}: it is damaged or not a DeepAction model.") from error
     if newer:
@@ -66,7 +70,7 @@ def read_model(path: PathLike, task: str) -> tuple[dict[str, Any], dict[str, np.
 
 
 def _require_modest_sizes(path: PathLike, settings: list[tuple[str, float]], arrays: dict[str, np.ndarray]) -> None:
-    """Networks and meshes are built as the header says before the weights are tried in them."""
+    """Networks and meshes are allocated from the header, so refuse sizes that the arrays cannot back."""
     longest = max((length for array in arrays.values() for length in array.shape), default=0)
     limits = {"width": longest, "length": longest, "grids": 32, "blocks": len(arrays), "subdivisions": 6}
     for name, number in settings:

@@ -1,7 +1,7 @@
 """Reading NIfTI-1 and NIfTI-2, with the voxels where Slicer shows them.
 
-Not through ITK, which makes up the voxels that a file lacks, overlooks damage in a .nii.gz, reads X.nii in the place
-of X.nii.gz, turns NaN into 0, and refuses axes that are a hair off right angles.
+Not through ITK, which invents the voxels that a file lacks, overlooks damage in a .nii.gz, reads X.nii in the place
+of X.nii.gz, turns NaN into 0, and refuses axes that are slightly off right angles.
 """
 
 import gzip
@@ -48,19 +48,19 @@ _BYTE_ORDERS: tuple[Literal["<", ">"], ...] = "<", ">"
 
 @np.errstate(all="ignore")  # a damaged header may hold any number
 def read_nifti(path: Path, series: str | int | None) -> Volume:
+    """Read a .nii or .nii.gz. `series` picks a volume of a 4D image, from 1. Raises InputError."""
     try:
         with path.open("rb") as raw:
-            packed = raw.peek(2).startswith(b"\x1f\x8b")  # whatever the ending says
-            file = gzip.GzipFile(fileobj=raw) if packed else raw
-            header, byte_order = read_header(file)
-            size = header["dim"][1 : header["dim"][0] + 1].tolist()
+            file = _decompressed(raw)
+            header, byte_order = _read_header(file)
+            size = _size(header)
             require_3d(size)
             require_room_for(size, path)
             frame = choose_frame(math.prod(size[3:]), series)
             voxels = np.empty(size[2::-1], byte_order + _TYPES[header["datatype"]])
             file.seek(max(int(header["vox_offset"]), file.tell()) + frame * voxels.nbytes)
             _fill(voxels, file)
-            while packed and file.read(_CHUNK_BYTES):  # reading to the end checks the CRC
+            while file is not raw and file.read(_CHUNK_BYTES):  # reading to the end checks the CRC
                 pass
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(DAMAGED) from error
@@ -71,7 +71,24 @@ def read_nifti(path: Path, series: str | int | None) -> Volume:
     return Volume(_scaled(voxels, header), affine(np.eye(3) * unit) @ ijk_to_ras, notices=notices)
 
 
-def read_header(file: io.BufferedIOBase) -> tuple[np.void, str]:
+def count_nifti_frames(path: Path) -> int:
+    """How many 3D volumes the file holds, by its header."""
+    with path.open("rb") as raw:
+        size = _size(_read_header(_decompressed(raw))[0])
+    require_room_for(size, path)
+    return math.prod(size[3:])
+
+
+def _decompressed(raw: io.BufferedReader) -> io.BufferedIOBase:
+    """The file's first bytes decide, and not its ending."""
+    return gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+
+
+def _size(header: np.void) -> list[int]:
+    return header["dim"][1 : header["dim"][0] + 1].tolist()
+
+
+def _read_header(file: io.BufferedIOBase) -> tuple[np.void, str]:
     """The fields, and the byte order."""
     header, byte_order = _parsed_header(file)
     count, *size = header["dim"].tolist()

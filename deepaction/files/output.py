@@ -27,7 +27,7 @@ _PENDING: ContextVar[_Pending | None] = ContextVar("pending outputs", default=No
 
 @contextmanager
 def all_or_nothing() -> Iterator[_Pending]:
-    """Hold back every `whole_file` of the block, so that all appear if it succeeds, and otherwise none."""
+    """Defer every `whole_file` of the block, so that all appear if it succeeds, and otherwise none."""
     if outer := _PENDING.get():
         yield outer
         return
@@ -51,7 +51,7 @@ def whole_file(path: PathLike) -> Iterator[Path]:
         scratch = folder / Path(path).name
         try:
             yield scratch
-        except RuntimeError:  # all that torch.save says of a full disk
+        except RuntimeError:  # torch.save reports a full disk like this
             scratch.touch()
             _require_room_to_spare(scratch)
             raise
@@ -60,19 +60,20 @@ def whole_file(path: PathLike) -> Iterator[Path]:
 
 
 def new_folder(parent: Path, prefix: str) -> Path:
-    """With its parent's permissions. On Windows, files made in a folder of `tempfile` stay private when moved out."""
+    """A new folder with its parent's permissions. On Windows, files moved out of a `tempfile` folder stay private."""
     folder = parent / (prefix + secrets.token_hex(6))
     folder.mkdir(parents=True)
     return folder
 
 
 def write_json(path: PathLike, data: dict[str, Any]) -> None:
+    """Write JSON as a `whole_file`."""
     with whole_file(path) as scratch:
         scratch.write_text(json.dumps(data, indent=2) + "\n")
 
 
 def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
-    """Refuse, before any work is done, an output that is a folder, an input or another output."""
+    """Raise InputError for an output that is a folder, an input or another output. Call it before the work."""
     sources = [Path(path) for path in inputs if path and os.path.exists(path)]
     seen = set()
     for path in (Path(path) for path in outputs if path):
@@ -95,7 +96,7 @@ def _write_errors(path: PathLike) -> Iterator[None]:
 
 
 def _require_room_to_spare(written: Path) -> None:
-    """ITK's and VTK's writers may meet a full disk without a word. A file that can still grow was not cut short."""
+    """ITK's and VTK's writers may not report a full disk. If the file can still grow, it was not cut short."""
     length = written.stat().st_size
     with written.open("ab") as file:
         file.write(bytes(4096))
@@ -103,7 +104,7 @@ def _require_room_to_spare(written: Path) -> None:
 
 
 def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    """The last move decides: until it is made, the files that the others replace are kept, to be put back."""
+    """Move all files or none. Replaced files are kept until the last move has succeeded, to be restored."""
     earlier = [(scratch, target, scratch.with_name(".replaced")) for scratch, target in moves[:-1]]
     try:
         for scratch, target, old in earlier:

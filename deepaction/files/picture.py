@@ -17,6 +17,7 @@ _VIEWS = (((-1, 0, 0), (0, -1, 0), "RA"), ((-1, 0, 0), (0, 0, -1), "RS"), ((0, -
 
 
 def require_png(path: PathLike) -> None:
+    """Raise InputError unless the name ends in .png."""
     if Path(path).suffix.lower() != ".png":
         raise InputError(f"Cannot write {path}: a picture's name must end in .png.")
 
@@ -24,7 +25,7 @@ def require_png(path: PathLike) -> None:
 def write_picture(
     path: PathLike, scan: Volume, masks: Sequence[tuple[Volume, tuple[int, int, int]]], caption: str
 ) -> None:
-    """`masks` come with their colours. The slices go through the middle of the first."""
+    """Write a .png. `masks` are 0/1, each with its RGB colour. The slices go through the middle of the first."""
     require_png(path)
     first = masks[0][0]
     through = transform_points(first.ijk_to_ras, np.argwhere(first.array).mean(axis=0)[::-1])

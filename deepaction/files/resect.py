@@ -13,6 +13,8 @@ from deepaction.files.landmarks import read_landmarks
 
 @dataclass(frozen=True)
 class PairFiles:
+    """The files of one MRI sequence of a patient, their sweep, and their landmarks."""
+
     patient: str
     sequence: str
     mri: Path
@@ -31,6 +33,7 @@ def patient_of(path: Path) -> str:
 
 
 def find_landmark_pairs(folder: Path) -> list[Path]:
+    """The .tag files below `folder` that hold landmarks in both the MRI and the ultrasound."""
     return sorted(
         path for path in folder.rglob("*") if re.fullmatch(r"(?i)(.+-MRI-beforeUS|landmarks)\.tag", path.name)
     )

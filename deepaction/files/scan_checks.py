@@ -1,18 +1,27 @@
-"""What every reader of scans asks of a file, before it reads a voxel. Messages follow "Cannot read FILE: "."""
+"""The checks of size and unit that all readers of scans share. Messages follow "Cannot read FILE: "."""
 
 import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from deepaction.errors import InputError
+from deepaction.geometry.transform import affine
+from deepaction.geometry.volume import Volume
 
 MAX_VOXELS = 2**32  # 1024 x 1024 x 4096
-_BEST_COMPRESSION = 1032  # of deflate
+_MAX_COMPRESSION = 1032  # of deflate
 
 DAMAGED = "the file is damaged, incomplete or not what its ending says. Copy or export it again."
 COLOUR = "it is a colour image. Give the scan's grey values, as the scanner wrote them."
+_MM_PER_UNIT = {
+    "m": 1000.0, "meter": 1000.0, "metre": 1000.0, "cm": 10.0, "centimeter": 10.0, "centimetre": 10.0,
+    "mm": 1.0, "millimeter": 1.0, "millimetre": 1.0, "um": 0.001, "µm": 0.001, "micron": 0.001,
+}  # fmt: skip
 
 
 class SeveralVolumes(InputError):
@@ -29,6 +38,7 @@ def is_dicom(path: Path) -> bool:
 
 
 def require_3d(size: Sequence[int]) -> None:
+    """Refuse a `size`, in voxels along each axis, that is not that of a 3D image."""
     if len(size) < 3 or min(size[:3]) < 2:
         raise InputError(f"it is a 2D image, of {_times(size)} pixels. Give the whole 3D scan.")
 
@@ -37,7 +47,7 @@ def require_room_for(size: Sequence[int], file: Path | None = None) -> None:
     """Refuse a size above the limit, or one that the `file` is too short to hold however well it is packed."""
     if math.prod(size) > MAX_VOXELS:
         raise InputError(f"it claims {_times(size)} voxels, and the limit is {MAX_VOXELS:,}. Crop it.")
-    if file and math.prod(size) > _BEST_COMPRESSION * file.stat().st_size:
+    if file and math.prod(size) > _MAX_COMPRESSION * file.stat().st_size:
         raise InputError(DAMAGED)
 
 
@@ -77,7 +87,7 @@ def itk_errors(message: str) -> Iterator[None]:
 
 
 def name_for_itk(path: Path) -> str:
-    """SimpleITK ends the process when given a name that is not Unicode."""
+    """The path as text. SimpleITK crashes on a name that is not valid Unicode, so refuse that."""
     try:
         return os.fspath(path).encode().decode()
     except UnicodeEncodeError as error:
@@ -86,3 +96,40 @@ def name_for_itk(path: Path) -> str:
 
 def _times(size: Sequence[int]) -> str:
     return " x ".join(map(str, size))
+
+
+def in_millimetres(volume: Volume, stated: str) -> Volume:
+    """The volume in mm, from the unit that its header states. Raises InputError for an unknown unit."""
+    unit = stated.strip().lower().removesuffix("s")
+    if unit not in _MM_PER_UNIT:
+        raise InputError(f"its unit of length is {stated!r}. Save it in mm.")
+    # Programs that change the numbers may leave the unit as it was.
+    scaled = _scaled(volume, _MM_PER_UNIT[unit], f"The header's unit is {stated}")
+    return volume if _MM_PER_UNIT[unit] == 1 or _is_a_thousandfold(scaled) else scaled
+
+
+def with_plausible_scale(volume: Volume) -> Volume:
+    """Rescale, with a notice, a volume whose spacing is clearly wrong by a factor of 1000."""
+    if is_in_metres(volume):
+        return _scaled(volume, 1000.0, "The header's lengths are plainly in metres")
+    if _is_a_thousandfold(volume):
+        return _scaled(volume, 0.001, "The header's lengths are plainly 1000 times too large")
+    return volume
+
+
+def is_in_metres(volume: Volume) -> bool:
+    """Finer than any CT or MRI of a patient, and no longer than a patient."""
+    return bool(volume.spacing.max() < 0.02 and (volume.spacing * volume.size).max() < 3)
+
+
+def _is_a_thousandfold(volume: Volume) -> bool:
+    return bool(volume.spacing.min() > 100)
+
+
+def _scaled(volume: Volume, factor: float, cause: str) -> Volume:
+    return replace(
+        volume,
+        ijk_to_ras=affine(np.eye(3) * factor) @ volume.ijk_to_ras,
+        header_unit_mm=volume.header_unit_mm * factor,
+        notices=(*volume.notices, f"{cause}. Volumes and meshes are in true millimetres; the labelmap keeps the grid."),
+    )

@@ -17,7 +17,7 @@ class NoDicomSeg(InputError):
     """The scan is not DICOM, or its headers allow no SEG. Trying again will not help."""
 
 
-class OrganResult(Protocol):
+class ExportedOrgan(Protocol):
     @property
     def label(self) -> int: ...
     @property
@@ -26,7 +26,7 @@ class OrganResult(Protocol):
     def model_name(self) -> str: ...
 
 
-class Result(Protocol):
+class ExportedResult(Protocol):
     """The part of a `deepaction.Segmentation` that is exported."""
 
     @property
@@ -34,7 +34,7 @@ class Result(Protocol):
     @property
     def labelmap(self) -> sitk.Image: ...
     @property
-    def organs(self) -> Mapping[str, OrganResult]: ...
+    def organs(self) -> Mapping[str, ExportedOrgan]: ...
 
 
 class Segment(NamedTuple):
@@ -44,7 +44,8 @@ class Segment(NamedTuple):
     model_name: str
 
 
-def segments_of(result: Result) -> list[Segment]:
+def segments_of(result: ExportedResult) -> list[Segment]:
+    """The name, colour and codes of each organ that was found."""
     segments = []
     for name, found in result.organs.items():
         other = Organ(found.label, title_of(name), _SOME_COLOUR, _SOME_TISSUE)

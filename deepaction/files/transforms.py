@@ -18,11 +18,13 @@ LINEAR_ENDINGS = (".tfm", ".h5", ".txt", ".mat")
 
 
 def require_ending(path: PathLike, endings: tuple[str, ...]) -> None:
+    """Raise InputError unless the name has one of these endings."""
     if Path(path).suffix not in endings:
         raise InputError(f"Cannot write {path}: this transform's name must end in one of {', '.join(endings)}.")
 
 
 def write_field(field: sitk.Image, path: PathLike) -> None:
+    """Write a displacement field of LPS vectors, with one of FIELD_ENDINGS."""
     require_ending(path, FIELD_ENDINGS)
     if Path(path).suffix == ".h5":
         _write(sitk.DisplacementFieldTransform(sitk.Image(field)), path)
@@ -31,13 +33,14 @@ def write_field(field: sitk.Image, path: PathLike) -> None:
 
 
 def write_linear(moving_to_fixed: np.ndarray, path: PathLike) -> None:
-    """From a 4 x 4 RAS matrix, which is also what Slicer shows when it loads the file."""
+    """Write a 4 x 4 RAS matrix, with one of LINEAR_ENDINGS. Slicer shows the same matrix when it loads the file."""
     require_ending(path, LINEAR_ENDINGS)
     matrix = LPS_TO_RAS @ np.linalg.inv(moving_to_fixed) @ LPS_TO_RAS
     _write(sitk.AffineTransform(matrix[:3, :3].ravel().tolist(), matrix[:3, 3].tolist()), path)
 
 
 def write_spline(transform: sitk.CompositeTransform, path: PathLike) -> None:
+    """Write a phantom's transform, with one of SPLINE_ENDINGS."""
     require_ending(path, SPLINE_ENDINGS)
     _write(transform, path)
 

@@ -11,7 +11,7 @@ _MAX_ROUNDS = 60
 
 
 def unfold(vertices: np.ndarray, sphere: Icosphere, held: Sequence[int] = ()) -> np.ndarray:
-    """Smooth the mesh where it is folded, and nowhere else. The `held` vertices stay."""
+    """(N, 3) vertices, smoothed where the mesh is folded and nowhere else. Those numbered in `held` stay."""
     vertices = vertices.copy()
     for attempt in range(_MAX_ROUNDS):
         faces = folded_faces(vertices, sphere)
@@ -22,7 +22,7 @@ def unfold(vertices: np.ndarray, sphere: Icosphere, held: Sequence[int] = ()) ->
 
 
 def untangle(vertices: np.ndarray, sphere: Icosphere, held: Sequence[int] = ()) -> np.ndarray:
-    """Also smooth away the places where the mesh passes through itself, which take longer to find."""
+    """As `unfold`, for the places where the mesh intersects itself, which take longer to find."""
     vertices, faces = vertices.copy(), crossing_faces(vertices, sphere)
     for attempt in range(_MAX_ROUNDS):
         if not len(faces):
@@ -52,7 +52,7 @@ def crossing_faces(vertices: np.ndarray, sphere: Icosphere, suspects: np.ndarray
     )
     pairs = _overlapping_pairs(corners.min(axis=0).T, corners.max(axis=0).T, is_suspect)
     first, second = (sphere.faces.T.take(side, axis=1) for side in pairs)
-    pairs = pairs.compress(~(first[:, None] == second).any(axis=(0, 1)), axis=1)  # neighbours touch by right
+    pairs = pairs.compress(~(first[:, None] == second).any(axis=(0, 1)), axis=1)  # neighbours share a vertex
     first, second = (corners.take(side, axis=1).astype(float) for side in pairs)
     return pairs[:, _pierces(first, second) | _pierces(second, first)].ravel()
 

@@ -66,6 +66,7 @@ def icosphere(subdivisions: int) -> Icosphere:
 
 
 def subdivisions_of(faces: np.ndarray) -> int:
+    """The number of subdivisions of the icosphere that has these (F, 3) faces."""
     return round(np.log2(len(faces) / 20) / 2)
 
 

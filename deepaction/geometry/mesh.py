@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
+    """A triangle surface in RAS mm."""
+
     vertices: np.ndarray  # (N, 3) RAS mm
     faces: np.ndarray  # (F, 3) vertex numbers, anticlockwise seen from outside
 
@@ -31,7 +33,7 @@ class Mesh:
 
     @property
     def centroid(self) -> np.ndarray:
-        """Of the volume inside a closed mesh."""
+        """(3,) the centre of the volume inside a closed mesh."""
         a, b, c = self.vertices.astype(float).take(self.faces.T, axis=0)
         return np.average((a + b + c) / 4, axis=0, weights=np.einsum("fx,fx->f", a, np.cross(b, c)))
 

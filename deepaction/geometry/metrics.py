@@ -19,13 +19,13 @@ class Scores(NamedTuple):
 
 
 def dice(result: Volume, truth: Volume) -> float:
-    """In percent. Each mask may be any crop of the grid."""
+    """The Dice coefficient in percent. Each mask may be any crop of the same grid."""
     both = np.logical_and(*overlap(result, truth))
     return 200 * np.count_nonzero(both) / (np.count_nonzero(result.array) + np.count_nonzero(truth.array))
 
 
 def score(result: Volume, truth: Volume) -> Scores:
-    """`truth` must not be empty. If `result` is, the distances are infinite."""
+    """Compare two masks on one grid. `truth` must not be empty. If `result` is, the distances are infinite."""
     difference = 100 * (np.count_nonzero(result.array) / np.count_nonzero(truth.array) - 1)
     if not result.array.any():
         return Scores(0.0, difference, np.inf, np.inf)
@@ -35,7 +35,7 @@ def score(result: Volume, truth: Volume) -> Scores:
 
 
 def border_points(mask: Volume) -> np.ndarray:
-    """(M, 3) centres of the voxels that touch the background."""
+    """(M, 3) RAS centres of the voxels that touch the background."""
     mask = mask.cropped_to_content()
     inside = mask.array > 0
     border = inside & ~ndimage.binary_erosion(inside, ndimage.generate_binary_structure(3, 1))

@@ -32,7 +32,7 @@ def _at_blank_planes(ijk: np.ndarray, scan: Volume) -> np.ndarray:
 
 
 def _facing_nothing(mesh: Mesh, scan: Volume) -> np.ndarray:
-    """Level rays from the surface to the array's edge. Lung may be as blank as padding, but ribs lie beyond it."""
+    """Whether a horizontal ray from each vertex meets only padding. Lung may be as blank, but has ribs beyond it."""
     level = (mesh.vertices - mesh.vertices.mean(axis=0)) * (1, 1, 0)
     level /= np.linalg.norm(level, axis=1, keepdims=True) + 1e-9
     facing = np.flatnonzero(scan.mm_outside(mesh.vertices + 2 * _MARGIN_MM * level) < 0)

@@ -12,15 +12,17 @@ from deepaction.errors import InputError
 from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
 
 FAT_BELOW_HU = -30  # a scan with no lower value is no CT in Hounsfield units
-TISSUE_HU = (-130.0, 200.0)  # the middle of a trunk's values lies in between
+TISSUE_HU = (-130.0, 200.0)  # the median of a trunk's values lies in this range
 UNSTATED = ("", "OT")  # the modalities that converters write when they do not know
 
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """`array` is indexed [k, j, i], as in Slicer and SimpleITK, and is never copied or changed.
+    """A 3D image with its place in the patient.
 
-    `ijk_to_ras` (4 x 4) maps a voxel's index to its centre in RAS mm.
+    `array` is indexed [k, j, i], as in Slicer and SimpleITK, and is never copied or changed. `ijk_to_ras` (4 x 4)
+    maps a voxel's index to its centre in RAS mm. Raises InputError unless the array is 3D, with at least 2 voxels a
+    side and real values, and the matrix is affine and invertible.
     """
 
     array: np.ndarray
@@ -30,6 +32,8 @@ class Volume:
     notices: tuple[str, ...] = ()  # sentences for the user on what was assumed or changed in reading it
     source_files: tuple[Path, ...] = ()  # the DICOM files that it was read from, in slice order
     header_unit_mm: float = 1.0  # 1000 if ITK and Slicer take the header's metres for millimetres
+    # Each slice's file, and its index there if the file is multi-frame. Such a file may hold other volumes too.
+    source_frames: frozenset[tuple[Path, int | None]] = frozenset()
 
     def __post_init__(self) -> None:
         array, matrix = np.asarray(self.array), np.array(self.ijk_to_ras, dtype=float)
@@ -46,7 +50,7 @@ class Volume:
 
     @classmethod
     def from_image(cls, image: sitk.Image) -> "Volume":
-        """A view on a SimpleITK image."""
+        """A view on a SimpleITK image. Raises InputError unless it is 3D, with one value per voxel."""
         if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
             raise InputError(
                 f"Expected a 3D image with one value per voxel, got size {image.GetSize()} "
@@ -94,7 +98,7 @@ class Volume:
         return transform_points(self.ijk_to_ras, list(product(*[(-0.5, n - 0.5) for n in self.size])))
 
     def mm_outside(self, points: np.ndarray) -> np.ndarray:
-        """How far each of (..., 3) points lies beyond the field of view; negative inside it."""
+        """How far each of (..., 3) RAS points lies beyond the field of view; negative inside it."""
         from_centre = np.abs(transform_points(self.ras_to_ijk, points) - (self.size - 1) / 2)
         return ((from_centre - self.size / 2) * self.spacing).max(axis=-1)
 
@@ -108,7 +112,7 @@ class Volume:
         return Volume(self.array, matrix @ self.ijk_to_ras, self.owner)
 
     def in_usual_order(self) -> "Volume":
-        """A view whose i, j and k run as nearly as they can to the left, the back and the head."""
+        """A view whose i, j and k run as nearly as possible to the left, the back and the head (LPS)."""
         directions = self.ijk_to_ras[:3, :3] / self.spacing * np.array([[-1], [-1], [1]])
         order = list(max(permutations(range(3)), key=lambda axes: np.abs(directions[:, axes].diagonal()).sum()))
         signs = np.where(directions[:, order].diagonal() < 0, -1, 1)

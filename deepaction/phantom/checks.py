@@ -17,16 +17,16 @@ _SIZES, _MIN_IF_CUT = (0.15, 5.0), 0.05  # times the template's volume
 _MIN_DICE, _MIN_DICE_IF_CUT = 60, 55  # with the template, stretched to the same spread along each axis
 _MAX_STRETCH = 2.8  # along one axis, against another
 # These lie on one side and are of one size. A true one fits the other's template better by 1 point of Dice at most.
-_LOOK_ALIKES, _MUCH_LIKER = {"spleen": "left_kidney", "left_kidney": "spleen"}, 5
+_LOOK_ALIKES, _MAX_DICE_GAIN = {"spleen": "left_kidney", "left_kidney": "spleen"}, 5
 _USUAL_CENTRES = {
     "liver": (75, 0, 0), "spleen": (-75, -60, 10), "right_kidney": (75, -53, -50), "left_kidney": (-52, -55, -42)
 }  # fmt: skip
-_MAX_DEGREES = 70  # between the way from one organ to another, and the usual way
+_MAX_DEGREES = 70  # between the direction from one organ to another, and the usual one
 _CHECK_BOTH = "Check the labels, and the orientation in the phantom's header."
 
 
 def require_plausible(organs: Mapping[str, PhantomOrgan], templates: Mapping[str, Mesh]) -> None:
-    """`templates` may also hold organs that were not named."""
+    """Raise InputError for an organ of implausible size, place or shape. `templates` may also hold other organs."""
     for name, organ in organs.items():
         _require_size(organ, templates[name])
     _require_usual_places(organs.values())
@@ -40,11 +40,11 @@ def require_plausible(organs: Mapping[str, PhantomOrgan], templates: Mapping[str
 
 def _require_size(organ: PhantomOrgan, template: Mesh) -> None:
     ml = np.count_nonzero(organ.mask.array) * organ.mask.voxel_ml
-    least, most = template.volume_ml * np.array([_MIN_IF_CUT if organ.is_cut else _SIZES[0], _SIZES[1]])
-    if not least <= ml <= most:
+    minimum, maximum = template.volume_ml * np.array([_MIN_IF_CUT if organ.is_cut else _SIZES[0], _SIZES[1]])
+    if not minimum <= ml <= maximum:
         raise _refusal(
             organ,
-            f"it holds {ml:,.0f} ml, where {least:,.0f} to {most:,.0f} ml are expected. "
+            f"it holds {ml:,.0f} ml, where {minimum:,.0f} to {maximum:,.0f} ml are expected. "
             "Check the label and the phantom's voxel size.",
         )
 
@@ -65,13 +65,13 @@ def _require_usual_places(organs: Iterable[PhantomOrgan]) -> None:
 
 
 def _require_shape(organ: PhantomOrgan, template: Mesh) -> None:
-    scale, least = organ.scaled_onto(template).diagonal()[:3], _MIN_DICE_IF_CUT if organ.is_cut else _MIN_DICE
-    if scale.max() > _MAX_STRETCH * scale.min() or _likeness(organ, template) < least:
+    scale, min_dice = organ.scaled_onto(template).diagonal()[:3], _MIN_DICE_IF_CUT if organ.is_cut else _MIN_DICE
+    if scale.max() > _MAX_STRETCH * scale.min() or _template_dice(organ, template) < min_dice:
         raise _refusal(organ, f"it has another shape. {_CHECK_BOTH}")
 
 
 def _require_unlike(organ: PhantomOrgan, templates: Mapping[str, Mesh], other: str) -> None:
-    if _likeness(organ, templates[other]) > _likeness(organ, templates[organ.name]) + _MUCH_LIKER:
+    if _template_dice(organ, templates[other]) > _template_dice(organ, templates[organ.name]) + _MAX_DICE_GAIN:
         raise _refusal(
             organ,
             f"it is shaped like the {spoken(other)}. If the label is right, name that organ too: "
@@ -79,7 +79,7 @@ def _require_unlike(organ: PhantomOrgan, templates: Mapping[str, Mesh], other: s
         )
 
 
-def _likeness(organ: PhantomOrgan, template: Mesh) -> float:
+def _template_dice(organ: PhantomOrgan, template: Mesh) -> float:
     return dice(rasterise(template.transformed(organ.scaled_onto(template)), organ.mask), organ.mask)
 
 

@@ -1,7 +1,7 @@
-"""Where the boundaries of a warped phantom's other labels find edges in the scan.
+"""Matching the boundaries of a warped phantom's other labels to edges in the scan.
 
-Nothing is known of what a label means. So this asks only for a step in grey value across its boundary, best all the
-same way, and for none inside it.
+The labels' meaning is unknown. So a good match has a step in intensity across the boundary, preferably of one sign
+all along it, and no edges inside the label.
 """
 
 from collections.abc import Collection
@@ -17,38 +17,40 @@ from deepaction.phantom.spline import Spline, along_axes
 from deepaction.phantom.spline_fit import Springs
 
 
-class Search(NamedTuple):
+class SearchLevel(NamedTuple):
     reach: int  # voxels each way
     patch_mm: float  # a boundary moves together over about this distance
     expected_mm: float  # how far it is likely to be off
 
 
 # All set on the pairs of training patients.
-SEARCHES = Search(6, 18, 8), Search(4, 15, 7), Search(3, 12, 6), Search(2, 10, 4)
+SEARCH_LEVELS = SearchLevel(6, 18, 8), SearchLevel(4, 15, 7), SearchLevel(3, 12, 6), SearchLevel(2, 10, 4)
 VOXEL_MM = 2.5
 _EDGE_SHARE = 0.04  # of the window, from one voxel to the next: steeper than this, all edges count alike
 _ONE_WAY, _EITHER_WAY, _EDGES_INSIDE, _BRIGHTER_IS_LIKELIER = 15.0, 20.0, -12.0, 2.0  # log odds
 _BOUNDARY_VOXELS, _INNER_VOXELS, _CANDIDATES = 2500, 800, 60_000
 _SPRINGS_APART_MM, _BEST_MM, _STRENGTH = 15.0, 2.0, 2.0
 _NEIGHBOURS = np.indices((3, 3, 3)).reshape(3, -1).T - 1
-_BORDER = max(search.reach for search in SEARCHES)
+_BORDER = max(search.reach for search in SEARCH_LEVELS)
 
 
 class Edges:
-    def __init__(self, greys: Volume, window: tuple[float, float]) -> None:
-        """`greys` are floats within `window`."""
-        pitch = VOXEL_MM / greys.spacing
-        values = along_axes(greys.array, [_blur(*axis) for axis in zip(greys.array.shape, pitch[::-1], strict=True)])
-        self._grid = Volume(values, greys.ijk_to_ras @ affine(np.diag(pitch)))
+    """The scan's gradients, normalised so that all strong edges count alike."""
+
+    def __init__(self, image: Volume, window: tuple[float, float]) -> None:
+        """`image` holds floats within `window`."""
+        pitch = VOXEL_MM / image.spacing
+        values = along_axes(image.array, [_blur(*axis) for axis in zip(image.array.shape, pitch[::-1], strict=True)])
+        self._grid = Volume(values, image.ijk_to_ras @ affine(np.diag(pitch)))
         slopes = np.stack(np.gradient(values)) / np.float32(_EDGE_SHARE * (window[1] - window[0]))
         slopes /= np.sqrt(1 + np.square(slopes).sum(axis=0))
         self._slopes = np.pad(slopes, [(0, 0), *[(_BORDER, _BORDER)] * 3])
         self._strength = np.square(self._slopes).sum(axis=0)
 
-    def springs(self, phantom: Volume, spline: Spline, placed: Collection[int], search: Search) -> Springs | None:
-        """One for each patch of boundary, but not for the labels that are `placed` already. None if there is none.
+    def springs(self, phantom: Volume, spline: Spline, placed: Collection[int], search: SearchLevel) -> Springs | None:
+        """A spring for each patch of boundary, except for the labels `placed` already. None if there is no patch.
 
-        A spring is stiff only in the directions in which the match is sure: a vessel may slide along itself.
+        A spring is stiff only in the directions in which the match is certain: a vessel may slide along itself.
         """
         labels = spline.resample(phantom, self._grid).array
         boundary, inwards, inner = _samples(labels, placed)
@@ -61,7 +63,9 @@ class Edges:
         def patch_means(voxels: np.ndarray, values: np.ndarray) -> np.ndarray:
             squared = cdist(centres, voxels, "sqeuclidean") * (VOXEL_MM / search.patch_mm) ** 2
             weights = np.exp(-0.5 * squared) * ((patches[:, :1] == labels[tuple(voxels.T)]) & (squared < 25))
-            return (weights / (weights.sum(axis=1, keepdims=True) + 2)).astype(np.float32) @ values  # few say little
+            return (weights / (weights.sum(axis=1, keepdims=True) + 2)).astype(
+                np.float32
+            ) @ values  # damps small patches
 
         k, j, i = (_around(self._slopes[axis], boundary, search.reach) * inwards[:, axis, None] for axis in range(3))
         steps = k + j + i
@@ -73,7 +77,7 @@ class Edges:
             - np.square(shifts / search.expected_mm, dtype=np.float32).sum(axis=1) / 2
         )
         brighter = _ONE_WAY * patch_means(boundary, steps)
-        # Most structures are brighter than the fat around them, but a lung is not. Each label decides as a whole.
+        # Most structures are brighter than the fat around them, but a lung is not. Choose one sign for each label.
         darker_by = (odds - brighter).max(axis=1) - (odds + brighter).max(axis=1) - _BRIGHTER_IS_LIKELIER
         label = np.unique(patches[:, 0], return_inverse=True)[1]
         brighter[(np.bincount(label, darker_by) > 0)[label]] *= -1
@@ -114,8 +118,8 @@ def _around(bordered: np.ndarray, voxels: np.ndarray, reach: int) -> np.ndarray:
 
 def _moments(log_odds: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each patch's mean shift and its covariance."""
-    chances = np.exp(log_odds - log_odds.max(axis=1, keepdims=True))
-    chances /= chances.sum(axis=1, keepdims=True)
-    mean = chances @ shifts
-    squares = chances @ (shifts[:, :, None] * shifts[:, None]).reshape(-1, 9)
+    probabilities = np.exp(log_odds - log_odds.max(axis=1, keepdims=True))
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    mean = probabilities @ shifts
+    squares = probabilities @ (shifts[:, :, None] * shifts[:, None]).reshape(-1, 9)
     return mean, squares.reshape(-1, 3, 3) - mean[:, :, None] * mean[:, None]

@@ -16,10 +16,10 @@ from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.organs import spoken
-from deepaction.phantom.spline_fit import Match, SplineFit, Stiffness
+from deepaction.phantom.spline_fit import SplineFit, Stiffness, SurfacePair
 from deepaction.phantom.surface_points import SurfacePoints
 
-Labels = Mapping[str, int | Iterable[int]]  # organ -> its value in the phantom, or the values of its parts
+PhantomLabels = Mapping[str, int | Iterable[int]]  # organ -> its value in the phantom, or the values of its parts
 
 _SAMPLE_POINTS = 20_000
 _TEMPLATE_FIT = Stiffness(
@@ -28,7 +28,7 @@ _TEMPLATE_FIT = Stiffness(
 
 
 def read_phantom(source: ImageSource) -> Volume:
-    """Its values are whole numbers, whatever type the file stores them in."""
+    """The phantom as unsigned integers, whatever type the file has. Raises InputError if it is not a labelmap."""
     phantom = read_phantom_file(source)
     array = phantom.array
     whole = array.dtype.kind != "f" or all(np.array_equal(plane, np.rint(plane)) for plane in array)
@@ -42,6 +42,8 @@ def read_phantom(source: ImageSource) -> Volume:
 
 @dataclass(frozen=True, eq=False)
 class PhantomOrgan:
+    """One organ that the user has named in the phantom."""
+
     name: str
     values: tuple[int, ...]
     mask: Volume  # 0 or 1, on a crop of the phantom's grid
@@ -77,14 +79,14 @@ class PhantomOrgan:
         return self.voxels.mean(axis=0)
 
     def fitted(self, template: Mesh) -> Mesh:
-        """The template, laid on this organ."""
+        """The template, deformed onto this organ's surface."""
         matrix = self.scaled_onto(template)
-        match = Match(
+        pair = SurfacePair(
             template, self.surface, self.phantom, np.ones(len(template.vertices)), template.transformed(matrix).vertices
         )
         knot_mm = 2.2 * template.volume_ml ** (1 / 3)
         stiffness = replace(_TEMPLATE_FIT, knot_mm=knot_mm, margin_mm=2 * knot_mm)
-        spline = SplineFit([match], matrix, np.eye(3), stiffness).run()
+        spline = SplineFit([pair], matrix, np.eye(3), stiffness).run()
         return Mesh(spline(template.vertices), template.faces)
 
     def scaled_onto(self, template: Mesh) -> np.ndarray:
@@ -96,7 +98,8 @@ class PhantomOrgan:
         return affine(np.diag(scale), self.centre - scale * inside.mean(axis=0))
 
 
-def organs_of(phantom: Volume, labels: Labels) -> dict[str, PhantomOrgan]:
+def organs_of(phantom: Volume, labels: PhantomLabels) -> dict[str, PhantomOrgan]:
+    """The named organs. Raises InputError if a label is invalid, absent, or given for two organs."""
     if not isinstance(labels, Mapping) or not labels:
         raise InputError("Say which of the phantom's labels is which organ, such as liver=6.")
     chosen = {name: _values(name, given) for name, given in labels.items()}

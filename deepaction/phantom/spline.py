@@ -1,19 +1,26 @@
-"""A cubic B-spline deformation followed by an affine map."""
+"""A cubic B-spline deformation followed by an affine map, and keeping it free of folds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count, product
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
-from scipy import sparse
+from scipy import ndimage, sparse
 from scipy.interpolate import BSpline
 
 from deepaction.geometry.transform import LPS_TO_RAS, transform_points
 from deepaction.geometry.volume import Volume
 
-RIM = 3  # this many outer layers of knots stay still, so that the deformation is over where ITK stops evaluating it
+RIM = 3  # this many outer layers of knots are fixed, so that the deformation is zero where ITK stops evaluating it
 _CUBIC = BSpline.basis_element(np.arange(-2, 3))
+_TO_BEZIER = np.array([[1, 4, 1, 0], [0, 4, 2, 0], [0, 2, 4, 0], [0, 1, 4, 1]]) / 6
+_FIRST_HALF = np.array([[8, 0, 0, 0], [4, 4, 0, 0], [2, 4, 2, 0], [1, 3, 3, 1]]) / 8  # de Casteljau
+_EIGHTHS = list(product((_FIRST_HALF, _FIRST_HALF[::-1, ::-1]), repeat=3))
+_REFINEMENTS: list[list[tuple[np.ndarray, ...]]] = [[], [(_TO_BEZIER,) * 3], _EIGHTHS, _EIGHTHS]
+_LOCAL_ROUNDS = 40
 
 
 def basis(positions: np.ndarray, knot_count: int, derivative: int = 0) -> np.ndarray:
@@ -25,7 +32,7 @@ def basis(positions: np.ndarray, knot_count: int, derivative: int = 0) -> np.nda
 def along_axes(values: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
     """Multiply each of the last three axes of `values` by its own matrix."""
     first, second, third = (matrix.astype(values.dtype, copy=False) for matrix in matrices)
-    # Plane by plane. A larger product would wake numpy's BLAS threads, which then fight scipy's for the cores.
+    # Plane by plane. A larger product would start numpy's BLAS threads, which compete with scipy's.
     values = second @ (values @ third.T)
     return np.ascontiguousarray((first @ values.swapaxes(-3, -2)).swapaxes(-3, -2))
 
@@ -39,7 +46,7 @@ class Spline:
     coefficients: np.ndarray  # (3, K, J, I) mm
 
     def __call__(self, points: ArrayLike) -> np.ndarray:
-        """Carry (N, 3) points."""
+        """Map (N, 3) RAS points."""
         points = np.asarray(points, float)
         return transform_points(self.matrix, points + self.weights_at(points) @ self.coefficients.reshape(3, -1).T)
 
@@ -49,7 +56,7 @@ class Spline:
         positions = transform_points(np.linalg.inv(self.knots_to_ras), points).T[::-1, :, None]
         knots = np.floor(positions).astype(int) + np.arange(-1, 3)
         weights = np.einsum("nk,nj,ni->nkji", *_CUBIC(positions - knots)).ravel()
-        k, j, i = (along.clip(0, n - 1) for along, n in zip(knots, shape, strict=True))  # beyond, the rim stands in
+        k, j, i = (along.clip(0, n - 1) for along, n in zip(knots, shape, strict=True))  # the rim's knots are 0
         columns = (((k[:, :, None] * shape[1] + j[:, None]) * shape[2])[..., None] + i[:, None, None]).ravel()
         return sparse.csr_array((weights, columns, 64 * np.arange(len(points) + 1)), (len(points), np.prod(shape)))
 
@@ -60,9 +67,9 @@ class Spline:
         return np.moveaxis(transform_points(self.matrix, places), -1, 0)
 
     def resample(self, labels: Volume, grid: Volume) -> Volume:
-        """`labels` at the places that the voxels of `grid` are carried to; 0 beyond them.
+        """`labels` at the places that the voxels of `grid` are mapped to, by nearest neighbour; 0 beyond them.
 
-        The knots must lie along the grid's axes. That makes it some 30 times faster than ITK's resampling.
+        The knots must lie along the grid's axes. That makes it about 30 times as fast as ITK's resampling.
         """
         to_knots = np.linalg.inv(self.knots_to_ras) @ grid.ijk_to_ras
         assert np.allclose(to_knots[:3, :3], np.diag(to_knots.diagonal()[:3]), atol=1e-6)
@@ -93,3 +100,90 @@ class Spline:
         matrix = LPS_TO_RAS @ self.matrix @ LPS_TO_RAS
         linear = sitk.AffineTransform(matrix[:3, :3].ravel().tolist(), matrix[:3, 3].tolist())
         return sitk.CompositeTransform([linear, deformation])  # the last is applied first
+
+
+def slope_matrices(shape: tuple[int, ...], per_cell: int) -> list[list[np.ndarray]]:
+    """For `along_axes`: from coefficients to their derivative along i, j and k, evenly spread through each cell."""
+    positions = [1 + (np.arange((n - 3) * per_cell) + 0.5) / per_cell for n in shape]
+    return [[basis(positions[axis], n, axis == by) for axis, n in enumerate(shape)] for by in (2, 1, 0)]
+
+
+def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of (3, ...) vectors, without the copies that `np.cross` makes."""
+    return np.stack([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])
+
+
+def jacobian_range(spline: Spline) -> tuple[float, float]:
+    """The smallest and the largest Jacobian determinant, sampled at 27 points in each cell."""
+    places = spline.knot_places().astype(np.float32)
+    a, b, c = (along_axes(places, matrices) for matrices in slope_matrices(places.shape[1:], 3))
+    ratios = (a * cross(b, c)).sum(axis=0) / np.linalg.det(spline.knots_to_ras)
+    return float(ratios.min()), float(ratios.max())
+
+
+def unproven_cells(spline: Spline, among: np.ndarray | None = None) -> np.ndarray:
+    """(K - 3, J - 3, I - 3) booleans: where the Jacobian cannot be proved positive at every point of the cell."""
+    cells = np.moveaxis(sliding_window_view(spline.knot_places(), (4, 4, 4), axis=(1, 2, 3)), 0, 3)
+    unproven = np.zeros(cells.shape[:3], bool)
+    owners = np.flatnonzero(~_hardly_deformed(spline) & (True if among is None else among))
+    # The proof is cheapest on the B-spline's own coefficients, and sharper on Bézier points of ever smaller pieces.
+    pieces, handedness = cells[np.unravel_index(owners, unproven.shape)], np.linalg.det(spline.knots_to_ras)
+    for ways in _REFINEMENTS:
+        if ways:
+            pieces, owners = np.concatenate([along_axes(pieces, way) for way in ways]), np.tile(owners, len(ways))
+        left = ~_keeps_orientation(pieces, handedness)
+        pieces, owners = pieces[left], owners[left]
+        if not len(owners):
+            break
+    unproven.flat[owners] = True
+    return unproven
+
+
+def without_folds(spline: Spline) -> Spline:
+    """Smooth the deformation until the Jacobian is proved positive in every cell."""
+    if not np.linalg.det(spline.matrix) > 0 or not np.isfinite(spline.coefficients).all():
+        raise ValueError("No smoothing can unfold a spline that mirrors or is not finite.")
+    unproven = unproven_cells(spline)
+    for attempt in count():
+        if not unproven.any():
+            break
+        coefficients = spline.coefficients
+        if attempt < _LOCAL_ROUNDS:
+            inner_knots = np.pad(unproven, (1, 2))
+            loose = ndimage.maximum_filter(inner_knots, 2 + 2 * (attempt // 6))
+            loose &= np.pad(np.ones(np.subtract(loose.shape, 2 * RIM), bool), RIM)
+            smoothed = ndimage.uniform_filter(coefficients, (1, 3, 3, 3))
+            coefficients = coefficients + 0.25 * loose * (smoothed - coefficients)
+            changed = sliding_window_view(loose, (4, 4, 4)).any(axis=(3, 4, 5)) | unproven
+        else:  # this must end, because the matrix alone does not fold
+            coefficients, changed = 0.9 * coefficients, None
+        spline = replace(spline, coefficients=coefficients)
+        unproven = unproven_cells(spline, changed)
+    return spline
+
+
+def _hardly_deformed(spline: Spline) -> np.ndarray:
+    """The cells in which the norm of the deformation's gradient stays under 1, so that they cannot fold."""
+    in_knots = np.tensordot(np.linalg.inv(spline.knots_to_ras[:3, :3]), spline.coefficients, 1)
+    bound = np.zeros(np.subtract(in_knots.shape[1:], 3))
+    for by in range(3):
+        steepest = np.square(np.diff(in_knots, axis=by + 1)).sum(axis=0)
+        for axis in range(3):
+            steepest = sliding_window_view(steepest, 3 if axis == by else 4, axis).max(axis=-1)
+        bound += steepest
+    return bound < 0.99
+
+
+def _keeps_orientation(pieces: np.ndarray, handedness: float) -> np.ndarray:
+    """For (N, 3, 4, 4, 4) control points. True proves a positive Jacobian throughout the piece.
+
+    Each column of the Jacobian is a weighted mean of the control points' differences along its axis. Measured in the
+    piece's mean columns, these bound every entry, and a matrix within the bounds cannot be singular if the worst
+    case is an M-matrix.
+    """
+    differences = np.stack([np.diff(pieces, axis=axis).reshape(-1, 3, 48) for axis in (4, 3, 2)], axis=1)
+    a, b, c = differences.mean(axis=3).transpose(1, 2, 0)
+    adjugate = np.stack([cross(b, c), cross(c, a), cross(a, b)]).transpose(2, 0, 1) * np.sign(handedness)
+    entries = adjugate[:, None] @ differences  # (N, column, row, 48)
+    worst = np.where(np.eye(3, dtype=bool), entries.min(axis=3), -np.abs(entries).max(axis=3))
+    return np.logical_and.reduce([np.linalg.det(worst[:, :n, :n]) > 0 for n in (1, 2, 3)])

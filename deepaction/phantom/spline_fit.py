@@ -1,4 +1,4 @@
-"""Fitting a spline that lays meshes on surfaces."""
+"""Fitting a spline that maps meshes onto surfaces."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,18 +10,17 @@ from scipy import fft, optimize
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
-from deepaction.phantom.spline import RIM, Spline, along_axes
-from deepaction.phantom.spline_folds import cross, slope_matrices
+from deepaction.phantom.spline import RIM, Spline, along_axes, cross, slope_matrices
 from deepaction.phantom.surface_points import SurfacePoints
 
 _RIDGE_MM2 = 2000.0  # an axis along which the organs spread less than this keeps the common scale
 _FRICTION = 0.03  # a surface's pull along itself, against its pull across
-_STRAY_MM = 25.0  # a vertex that the affine map misses by this much counts half
+_OUTLIER_MM = 25.0  # a vertex that the affine map misses by this much counts half
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
-    """A mesh, and the surface that it is to be laid on."""
+class SurfacePair:
+    """A mesh, and the surface that it is to be mapped onto."""
 
     mesh: Mesh
     surface: SurfacePoints
@@ -31,7 +30,7 @@ class Match:
 
 
 class Springs(NamedTuple):
-    """Each pulls the place that a point is carried to towards a target."""
+    """Quadratic penalties, each of which pulls the image of a point towards a target."""
 
     points: np.ndarray  # (N, 3)
     targets: np.ndarray  # (N, 3)
@@ -51,20 +50,20 @@ class Stiffness:
     partner_weight: float = 0.0005
     surface_weights: tuple[float, ...] = (0, 0.01, 0.05, 0.2, 0.6)  # one for each round of matching
     steps: int = 12  # of L-BFGS in each round
-    least_volume: float = 0.3  # a cell that is squeezed to less than this share pushes back
+    min_volume: float = 0.3  # a cell that shrinks to less than this share is penalised
     fold_weight: float = 500.0
     volume_weight: float = 0.5  # against any change of a cell's volume
     outlier_mm: float = 8.0  # beyond this gap a surface pulls no harder
 
 
-def fit_affine(matches: Sequence[Match]) -> np.ndarray:
-    """The robust 4 x 4 map of the vertices to their partners.
+def fit_affine(pairs: Sequence[SurfacePair]) -> np.ndarray:
+    """The 4 x 4 map of the vertices to their partners, by robust least squares.
 
-    It is held towards a uniform scaling: a few organs say little about the shear of a whole body.
+    It is regularised towards a uniform scaling, since a few organs hardly determine the shear of a whole body.
     """
-    source, target = (np.concatenate(x) for x in zip(*((m.mesh.vertices, m.partners) for m in matches), strict=True))
-    # Each organ lies where it does for reasons of its own, so the largest must not outvote the others.
-    given = np.concatenate([m.trust / len(m.trust) for m in matches])
+    source, target = (np.concatenate(x) for x in zip(*((p.mesh.vertices, p.partners) for p in pairs), strict=True))
+    # Every organ has the same weight, whatever its size, since their positions vary independently.
+    given = np.concatenate([p.trust / len(p.trust) for p in pairs])
     weights, ridge = given, _RIDGE_MM2 * np.eye(3)
     for _ in range(5):
         centres = [np.average(points, axis=0, weights=weights) for points in (source, target)]
@@ -74,49 +73,53 @@ def fit_affine(matches: Sequence[Match]) -> np.ndarray:
         if np.linalg.det(linear) < 0.2 * scale**3:  # the organs contradict one another
             linear = scale * np.eye(3)
         matrix = affine(linear, centres[1] - linear @ centres[0])
-        weights = given / (1 + np.square(transform_points(matrix, source) - target).sum(axis=1) / _STRAY_MM**2)
+        weights = given / (1 + np.square(transform_points(matrix, source) - target).sum(axis=1) / _OUTLIER_MM**2)
     return matrix
 
 
 class SplineFit:
-    """What `matrix` leaves over, on knots along the columns of `axes`. It resists folding, but may fold."""
+    """Fits the deformation that remains after `matrix`, on knots along the columns of `axes`. It may still fold."""
 
-    def __init__(self, matches: Sequence[Match], matrix: np.ndarray, axes: np.ndarray, stiffness: Stiffness) -> None:
-        self._matches, self._stiffness = matches, stiffness
-        self._meshes = [SurfacePoints.of_mesh(match.mesh) for match in matches]
-        self._still = _still_spline(np.concatenate([mesh.points for mesh in self._meshes]), matrix, axes, stiffness)
-        self._field = _Field(self._still, stiffness)
+    def __init__(
+        self, pairs: Sequence[SurfacePair], matrix: np.ndarray, axes: np.ndarray, stiffness: Stiffness
+    ) -> None:
+        self._pairs, self._stiffness = pairs, stiffness
+        self._meshes = [SurfacePoints.of_mesh(pair.mesh) for pair in pairs]
+        self._undeformed = _undeformed_spline(
+            np.concatenate([mesh.points for mesh in self._meshes]), matrix, axes, stiffness
+        )
+        self._field = _Field(self._undeformed, stiffness)
         self._spectrum = np.zeros((3, *self._field.variances.shape))
 
     @property
     def spline(self) -> Spline:
-        return replace(self._still, coefficients=self._field.coefficients(self._spectrum).astype(float))
+        return replace(self._undeformed, coefficients=self._field.coefficients(self._spectrum).astype(float))
 
     def run(self) -> Spline:
-        """At first each vertex is drawn to its partner. Then the surface takes over, along which it may slide."""
+        """Pull each vertex to its partner at first, and then ever more to the surface, along which it may slide."""
         for surface_weight in self._stiffness.surface_weights:
             self._relax(self._surface_springs(surface_weight))
         return self.spline
 
     def add(self, springs: Springs) -> Spline:
-        """Go on with the pull of further points."""
+        """Continue the fit with further springs."""
         self._relax([*self._surface_springs(self._stiffness.surface_weights[-1]), springs])
         return self.spline
 
     def _surface_springs(self, weight: float) -> list[Springs]:
         spline = self.spline
         return [
-            _springs(match, mesh, spline(mesh.points), weight, self._stiffness)
-            for match, mesh in zip(self._matches, self._meshes, strict=True)
+            _springs(pair, mesh, spline(mesh.points), weight, self._stiffness)
+            for pair, mesh in zip(self._pairs, self._meshes, strict=True)
         ]
 
     def _relax(self, springs: Sequence[Springs]) -> None:
         points, targets, strengths = map(np.concatenate, zip(*springs, strict=True))
-        field, linear = self._field, self._still.matrix[:3, :3]
-        weights = self._still.weights_at(points).astype(np.float32)
-        wanted = transform_points(np.linalg.inv(self._still.matrix), targets) - points
+        field, linear = self._field, self._undeformed.matrix[:3, :3]
+        weights = self._undeformed.weights_at(points).astype(np.float32)
+        wanted = transform_points(np.linalg.inv(self._undeformed.matrix), targets) - points
         wanted, strengths = wanted.astype(np.float32), (linear.T @ strengths @ linear).astype(np.float32)
-        # Scaled like this, the broad and the fine waves converge about equally fast.
+        # Scaled like this, low and high frequencies converge about equally fast.
         scale = (1 / field.variances + np.einsum("naa", strengths).sum() / field.variances.size) ** -0.5
 
         def energy(scaled: np.ndarray) -> tuple[float, np.ndarray]:
@@ -136,7 +139,7 @@ class SplineFit:
         self._spectrum = scale * found.x.reshape(self._spectrum.shape)
 
 
-def _still_spline(points: np.ndarray, matrix: np.ndarray, axes: np.ndarray, stiffness: Stiffness) -> Spline:
+def _undeformed_spline(points: np.ndarray, matrix: np.ndarray, axes: np.ndarray, stiffness: Stiffness) -> Spline:
     cell = axes / np.linalg.norm(axes, axis=0) * stiffness.knot_mm
     cell[:, 2] *= np.sign(np.linalg.det(cell))
     indices = points @ np.linalg.inv(cell).T
@@ -146,21 +149,21 @@ def _still_spline(points: np.ndarray, matrix: np.ndarray, axes: np.ndarray, stif
 
 
 def _springs(
-    match: Match, mesh: SurfacePoints, places: np.ndarray, surface_weight: float, stiffness: Stiffness
+    pair: SurfacePair, mesh: SurfacePoints, places: np.ndarray, surface_weight: float, stiffness: Stiffness
 ) -> Springs:
-    """All that pulls at each vertex, now at `places`, summed to one spring."""
-    to_partner = stiffness.partner_weight * np.maximum(match.trust, 0.05) * mesh.areas / 100
-    springs, forces = to_partner[:, None, None] * np.eye(3), to_partner[:, None] * (match.partners - places)
+    """The partner's and the surface's pull on each vertex, now at `places`, summed to one spring."""
+    to_partner = stiffness.partner_weight * np.maximum(pair.trust, 0.05) * mesh.areas / 100
+    springs, forces = to_partner[:, None, None] * np.eye(3), to_partner[:, None] * (pair.partners - places)
     if surface_weight:
-        now = SurfacePoints.of_mesh(Mesh(places, match.mesh.faces))
-        sample, in_view = match.surface.thinned(len(places)), match.field_of_view.mm_outside(places) < 0
+        now = SurfacePoints.of_mesh(Mesh(places, pair.mesh.faces))
+        sample, in_view = pair.surface.thinned(len(places)), pair.field_of_view.mm_outside(places) < 0
         # Both ways, so that neither surface keeps a lobe that the other lacks.
         for vertex, target, point, areas in (
-            (np.arange(len(places)), match.surface, match.surface.nearest_to(now), mesh.areas * in_view),
+            (np.arange(len(places)), pair.surface, pair.surface.nearest_to(now), mesh.areas * in_view),
             (now.nearest_to(sample), sample, slice(None), sample.areas),
         ):
             normals, gaps = target.normals[point], target.points[point] - places[vertex]
-            weights = surface_weight / 100 * areas * match.trust[vertex]
+            weights = surface_weight / 100 * areas * pair.trust[vertex]
             weights /= np.sqrt(1 + np.square(gaps).sum(axis=1) / stiffness.outlier_mm**2)
             spring = weights[:, None, None] * (normals[:, :, None] * normals[:, None] + _FRICTION * np.eye(3))
             np.add.at(springs, vertex, spring)
@@ -169,7 +172,7 @@ def _springs(
 
 
 class _Field:
-    """The deformation as a sum of sine waves that end at the rim, and what it costs."""
+    """The deformation in a sine basis that is zero at the rim, with its prior variances and volume penalty."""
 
     def __init__(self, spline: Spline, stiffness: Stiffness) -> None:
         self._stiffness, self._cell = stiffness, spline.knots_to_ras[:3, :3].astype(np.float32)
@@ -201,7 +204,7 @@ class _Field:
         )
         cofactors, whole = (cross(b, c), cross(c, a), cross(a, b)), np.linalg.det(self._cell)
         ratio = (a * cofactors[0]).sum(axis=0) / whole
-        lack = np.minimum(ratio - self._stiffness.least_volume, 0)
+        lack = np.minimum(ratio - self._stiffness.min_volume, 0)
         folding, swelling = self._stiffness.fold_weight * lack, self._stiffness.volume_weight * (ratio - 1)
         force, gradient = (folding + swelling) / whole, np.zeros_like(coefficients)
         for cofactor, slopes in zip(cofactors, self._slopes, strict=True):

@@ -32,7 +32,7 @@ class SurfacePoints:
 
     @classmethod
     def of_mask(cls, mask: Volume) -> "SurfacePoints":
-        """The outer surface, without the voxels' stairs. It is open where the mask reaches its volume's edge."""
+        """The outer surface, with the voxels' steps smoothed away. It is open where the mask meets its grid's edge."""
         step = np.maximum(np.minimum(_VOXEL_MM // mask.spacing, mask.size // 8), 1).astype(int)
         ijk_to_ras = mask.ijk_to_ras @ affine(np.diag(step))
         inside = mask.array[:: step[2], :: step[1], :: step[0]]

@@ -18,11 +18,10 @@ from deepaction.geometry.metrics import dice
 from deepaction.geometry.volume import Volume
 from deepaction.organs import flag_suffix, spoken
 from deepaction.phantom.checks import require_plausible
-from deepaction.phantom.edge_match import SEARCHES, VOXEL_MM, Edges
-from deepaction.phantom.phantom import Labels, PhantomOrgan, organs_of, read_phantom
-from deepaction.phantom.spline import Spline
-from deepaction.phantom.spline_fit import Match, SplineFit, Stiffness, fit_affine
-from deepaction.phantom.spline_folds import jacobian_range, without_folds
+from deepaction.phantom.edge_match import SEARCH_LEVELS, VOXEL_MM, Edges
+from deepaction.phantom.phantom import PhantomLabels, PhantomOrgan, organs_of, read_phantom
+from deepaction.phantom.spline import Spline, jacobian_range, without_folds
+from deepaction.phantom.spline_fit import SplineFit, Stiffness, SurfacePair, fit_affine
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.model_choice import agents_for
 from deepaction.segmentation.organ_result import OrganResult
@@ -31,12 +30,14 @@ from deepaction.segmentation.segment import delivered, run_each
 
 POOR_FIT, CUT_IN_PHANTOM = "poor fit", "partial in the phantom"
 _POOR_BELOW_DICE = 80
-_MUCH_SURER = 1.1
+_MAX_ERROR_RATIO = 1.1
 _TRUSTED_MM = 3.0  # a vertex with this expected error pulls half as hard as a certain one
 
 
 @dataclass(frozen=True, eq=False)
 class WarpedOrgan:
+    """One of the organs that guided the warp."""
+
     values: tuple[int, ...]  # in the phantom and in the warped labelmap
     agreement: float  # Dice, in percent, of the warped organ with the one that the agent found
     flags: tuple[str, ...]
@@ -45,6 +46,8 @@ class WarpedOrgan:
 
 @dataclass(frozen=True, eq=False)
 class Warping:
+    """The result of `warp`."""
+
     labels: Volume  # every label of the phantom, on the scan's grid
     spline: Spline  # from the scan to the phantom, in RAS
     organs: dict[str, WarpedOrgan]  # those that guided the warp
@@ -66,10 +69,11 @@ class Warping:
 
     @cached_property
     def jacobian_range(self) -> tuple[float, float]:
-        """The least and the largest volume in the phantom for a unit of volume in the patient."""
+        """The smallest and the largest volume in the phantom for a unit of volume in the patient."""
         return jacobian_range(self.spline)
 
     def summary(self) -> list[str]:
+        """Lines for the user: each organ's agreement and flags, the Jacobian's range, and the notices."""
         lines = [
             f"{name}: agreement {organ.agreement:.0f} %" + flag_suffix(organ.flags)
             for name, organ in self.organs.items()
@@ -84,7 +88,7 @@ class Warping:
 def warp(
     phantom: ImageSource,
     scan: ImageSource,
-    labels: Labels,
+    labels: PhantomLabels,
     *,
     model: PathLike | None = None,
     device: str | None = None,
@@ -92,9 +96,24 @@ def warp(
     series: str | int | None = None,
     on_progress: Callable[[str], None] = lambda _text: None,
 ) -> Warping:
-    """Warp every label of `phantom` onto `scan`. `labels` says which value, or values, are which organ.
+    """Warp every label of a phantom or atlas onto a patient's CT or MRI (the paper's Fig. 6).
 
-    Raises InputError if that cannot be so, and OrganNotFound if none of the organs is in the scan.
+    Args:
+        phantom: A labelmap, as a path, SimpleITK image or Volume.
+        scan: The patient's scan, likewise.
+        labels: The phantom's value, or values, for each organ that is to guide the warp, such as {"liver": 6}.
+        model: A segmentation model's file, or a shipped one's name. By default it is chosen for the scan.
+        device: "cpu", "cuda" or "cuda:N". The default is the GPU if there is one.
+        modality: "CT" or "MR", instead of detecting it.
+        series: Which DICOM series or 4D volume of the scan, by its number from 1 or its UID.
+        on_progress: Called with a short text at each stage.
+
+    Returns:
+        The phantom's labels on the scan's grid, and the transform, which is free of folds.
+
+    Raises:
+        InputError: An image cannot be used, or a label cannot be the organ that it is given as.
+        OrganNotFound: None of the organs is in the scan.
     """
     phantom, scan = read_phantom(phantom), read_volume(scan, series)
     organs = organs_of(phantom, labels)
@@ -113,13 +132,13 @@ def warp(
     found, missing = segmentation.organs, segmentation.not_found
 
     on_progress("Fitting the warp…")
-    matches = [_match(organ, organs[name], meshes[name]) for name, organ in found.items()]
-    fit = SplineFit(matches, fit_affine(matches), scan.ijk_to_ras[:3, :3], Stiffness())
+    pairs = [_surface_pair(organ, organs[name], meshes[name]) for name, organ in found.items()]
+    fit = SplineFit(pairs, fit_affine(pairs), scan.ijk_to_ras[:3, :3], Stiffness())
     fit.run()
-    edges = _edges_around(matches, agents[0].detected)
-    # The phantom's organ that the patient lacks has no edges to find either.
+    edges = _edges_around(pairs, agents[0].detected)
+    # This includes the organs that the patient lacks, as the scan has no edges for them.
     placed = [value for organ in organs.values() for value in organ.values]
-    for search in SEARCHES:
+    for search in SEARCH_LEVELS:
         on_progress("Matching the other labels to the scan…")
         if springs := edges.springs(phantom, fit.spline, placed, search):
             fit.add(springs)
@@ -128,7 +147,7 @@ def warp(
     return Warping(
         warped,
         spline,
-        {name: _judged(organ, organs[name], warped) for name, organ in found.items()},
+        {name: _warped_organ(organ, organs[name], warped) for name, organ in found.items()},
         missing,
         segmentation.notices + tuple(f"Phantom: {text}" for text in phantom.notices) + _notices(len(found), missing),
         segmentation.model_name,
@@ -138,10 +157,10 @@ def warp(
 
 
 def _episode_from(mesh: Mesh, agent: ScanAgent) -> Episode[ScanAgent]:
-    """Start from the phantom's organ, at the place where the detector finds the patient's.
+    """Run an episode from the phantom's organ, placed where the detector finds the patient's.
 
-    An organ that is very unlike the patient's can lead the agent astray. If it ends much surer from its own template,
-    that episode is taken: the vertices are the same.
+    An organ that is very unlike the patient's can mislead the agent. If an episode from the agent's own template
+    ends with a clearly lower expected error, that one is taken. Both meshes have corresponding vertices.
     """
     ours, usual = Episode(agent), Episode(agent)
     centre = usual.place().state.points.mean(axis=0)
@@ -149,25 +168,25 @@ def _episode_from(mesh: Mesh, agent: ScanAgent) -> Episode[ScanAgent]:
     ours.start_from(State((arms + centre).astype(np.float32), mesh.faces))
     for episode in ours, usual:
         episode.run()
-    doubts = [episode.propose().expected_error_mm.mean() for episode in (ours, usual)]
-    return usual if doubts[0] > _MUCH_SURER * doubts[1] else ours
+    errors = [episode.propose().expected_error_mm.mean() for episode in (ours, usual)]
+    return usual if errors[0] > _MAX_ERROR_RATIO * errors[1] else ours
 
 
-def _match(found: OrganResult, organ: PhantomOrgan, start: Mesh) -> Match:
-    """A finer mesh keeps the coarser one's vertices first, so each vertex knows where in the phantom it set out."""
+def _surface_pair(found: OrganResult, organ: PhantomOrgan, start: Mesh) -> SurfacePair:
+    """A finer mesh keeps the coarser one's vertices first, so each vertex's start in the phantom is known."""
     levels = [subdivisions_of(mesh.faces) for mesh in (start, found.mesh)]
     trust = found.seen / (1 + np.square(found.expected_error_mm / _TRUSTED_MM))
-    return Match(found.mesh, organ.surface, organ.phantom, trust, subdivided(start.vertices, *levels))
+    return SurfacePair(found.mesh, organ.surface, organ.phantom, trust, subdivided(start.vertices, *levels))
 
 
-def _edges_around(matches: list[Match], detected: DetectedScan) -> Edges:
-    vertices, margin = np.concatenate([match.mesh.vertices for match in matches]), Stiffness().margin_mm
+def _edges_around(pairs: list[SurfacePair], detected: DetectedScan) -> Edges:
+    vertices, margin = np.concatenate([pair.mesh.vertices for pair in pairs]), Stiffness().margin_mm
     box = np.array([vertices.min(axis=0) - margin, vertices.max(axis=0) + margin])
     roi = detected.normaliser.extract(detected.scan, VOXEL_MM / 2, box)
     return Edges(Volume(roi.values.numpy(), roi.ijk_to_ras), detected.normaliser.window)
 
 
-def _judged(found: OrganResult, organ: PhantomOrgan, warped: Volume) -> WarpedOrgan:
+def _warped_organ(found: OrganResult, organ: PhantomOrgan, warped: Volume) -> WarpedOrgan:
     inside = np.logical_or.reduce([warped.array == value for value in organ.values])
     agreement = dice(Volume(inside.view(np.uint8), warped.ijk_to_ras), found.mask)
     flags = found.flags + (CUT_IN_PHANTOM,) * organ.is_cut + (POOR_FIT,) * bool(agreement < _POOR_BELOW_DICE)

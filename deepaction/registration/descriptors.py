@@ -1,22 +1,32 @@
-"""Two small networks describe the MRI and the ultrasound so that the same place gets a high inner product."""
+"""Descriptors whose inner product is high where the MRI and the ultrasound show the same place.
 
+There are two kinds: learned ones, from one small network for each modality, and self-similarity.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
 from deepaction.backend.device import fast_conv3d, fast_dtype
-from deepaction.registration.grids import along_each_axis, blur, halved
+from deepaction.geometry.transform import affine
+from deepaction.registration.grids import along_each_axis, blur, grid_positions, halved, sample, transformed
 
 DESCRIPTOR_MM = 2  # a descriptor for each cube of 2 x 2 x 2 voxels of 1 mm
 CONTRAST_MM = 7.0
 SCORE_RANGE = 8.0
+_SURROUNDINGS = 2.0  # in descriptors
 
 
 def input_features(images: torch.Tensor) -> torch.Tensor:
     """(B, K, J, I) at 1 mm with 0 for no data -> (B, 16, K/2, J/2, I/2).
 
-    Brightness is taken against the surroundings, so gain, bias field and the field of view matter little. Bright and
-    dark sheets get channels of their own, which spares the networks learning them anew for every direction.
+    Intensity is normalised locally, so gain, bias field and the field of view matter little. Thin bright and dark
+    structures get band-pass channels, so that the networks need not learn such filters for every direction.
     """
     mask = (images > 0).float()
     images = images * (mask.sum() / images.sum().clamp(min=1e-20))
@@ -35,7 +45,7 @@ def input_features(images: torch.Tensor) -> torch.Tensor:
 
 
 class Convolution(nn.Module):
-    """Its weights are a matrix, which is what the Muon optimiser takes."""
+    """A convolution whose weights are stored as a matrix, as the Muon optimiser requires."""
 
     def __init__(self, inputs: int, outputs: int, side: int = 3, stride: int = 1, gain: float = 1.4) -> None:
         super().__init__()
@@ -49,7 +59,7 @@ class Convolution(nn.Module):
         return self.norm(fast_conv3d(x, kernel, self.bias.to(x.dtype), self.stride, (self.side - 1) // 2))
 
 
-class Describer(nn.Module):
+class DescriptorNetwork(nn.Module):
     """A U-Net of two levels, at 2 and 4 mm."""
 
     def __init__(self, width: int, length: int) -> None:
@@ -72,14 +82,16 @@ class Describer(nn.Module):
             coarse = coarse + layer(coarse).relu_()
         x = x + _out_of_channels(self.up(coarse))
         x = self.leave(x + self.merge(x).relu_()).movedim(1, -1).float()
-        # A short descriptor abstains, and no single one can outvote many.
+        # The norm acts as a weight. It is bounded, so that no single descriptor dominates a sum of scores.
         return x * 0.25 * (x.square().sum(-1, keepdim=True) / 64 + 1).rsqrt()
 
 
-class Descriptors(nn.Module):
+class DescriptorNetworks(nn.Module):
+    """One network for each modality. `width` is their number of channels, and `length` that of a descriptor."""
+
     def __init__(self, width: int, length: int) -> None:
         super().__init__()
-        self.mri, self.ultrasound = Describer(width, length), Describer(width, length)
+        self.mri, self.ultrasound = DescriptorNetwork(width, length), DescriptorNetwork(width, length)
 
 
 def _doubling(n: int, like: torch.Tensor) -> torch.Tensor:
@@ -96,3 +108,58 @@ def _out_of_channels(x: torch.Tensor) -> torch.Tensor:
     b, c, k, j, i = x.shape
     x = x.movedim(1, -1).reshape(b, k, j, i, 2, 2, 2, c // 8).permute(0, 1, 4, 2, 5, 3, 6, 7)
     return x.reshape(b, 2 * k, 2 * j, 2 * i, c // 8).movedim(-1, 1)
+
+
+def self_similarity(images: torch.Tensor) -> torch.Tensor:
+    """(B, K, J, I) at 1 mm with 0 for no data -> (B, K/2, J/2, I/2, 12).
+
+    The self-similarity context of Heinrich et al. (MICCAI 2013): how alike a voxel's six neighbours are, pair by
+    pair. A sulcus gives the same pattern whether it is bright or dark. It is not learned, so it does not depend on
+    how realistic the simulator is.
+    """
+    mask = (images > 0).float()
+    share = blur(mask, 0.6)
+    smooth = blur(images * (mask.sum() / images.sum().clamp(min=1e-20)), 0.6) / (share + 1e-4)
+    inner = halved(share) > 0.97  # the edge of the data is not anatomy
+    neighbours = [(axis, smooth.roll(step, axis)) for axis in (1, 2, 3) for step in (1, -1)]
+    pairs = [(a, b) for (axis_a, a), (axis_b, b) in combinations(neighbours, 2) if axis_a != axis_b]
+    distances = blur(torch.stack([halved((a - b).square_()) for a, b in pairs]) * inner, 0.4)
+    distances -= distances.amin(0)
+    alike = torch.exp(-distances / (distances.mean(0) + 1e-9))
+    return ((alike - alike.mean(0)) * inner).movedim(0, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """An image's descriptors on a 2 mm grid along RAS; 0 where it has no data."""
+
+    values: torch.Tensor  # (K, J, I, length)
+    known: torch.Tensor  # (K, J, I)
+    origin: np.ndarray
+
+    @classmethod
+    def of(
+        cls, image: torch.Tensor, origin: np.ndarray, describe: Callable[[torch.Tensor], torch.Tensor]
+    ) -> "FeatureMap":
+        """Of a (K, J, I) image with 1 mm voxels along RAS, the first of them at `origin`."""
+        known = halved((image > 0).float()) > 0.5
+        values = describe(image[None])[0].movedim(-1, 0) * known
+        # Subtract the local mean, or uniform white matter would outweigh the sulci in a sum of scores.
+        # A place without data then scores like an average mismatch.
+        surroundings = blur(values, _SURROUNDINGS) / (blur(known.float(), _SURROUNDINGS) + 1e-4)
+        return cls(values.sub_(surroundings).mul_(known).movedim(0, -1).contiguous(), known, origin + 0.5)
+
+    @property
+    def ijk_to_ras(self) -> np.ndarray:
+        return affine(np.eye(3) * DESCRIPTOR_MM, self.origin)
+
+    def around(self, other: "FeatureMap", margin: int, other_to_self: np.ndarray | None = None) -> torch.Tensor:
+        """The values on another's grid, widened by `margin` voxels, optionally through an RAS matrix."""
+        size = np.array(other.values.shape[2::-1]) + 2 * margin
+        if other_to_self is None:
+            before = np.round((self.origin - other.origin) / DESCRIPTOR_MM).astype(int) + margin
+            after = size - before - self.values.shape[2::-1]
+            return functional.pad(self.values, [0, 0, *np.stack([before, after], 1).ravel().tolist()])
+        to_ijk = np.linalg.inv(self.ijk_to_ras) @ other_to_self @ other.ijk_to_ras @ affine(offset=[-margin] * 3)
+        positions = transformed(to_ijk, grid_positions(size[::-1].tolist(), self.values.device))
+        return sample(self.values.movedim(-1, 0), positions).movedim(0, -1).contiguous()

@@ -10,7 +10,7 @@ from torch import Tensor
 from deepaction.geometry.transform import transform_points
 from deepaction.registration.actor import Actor, Modes, Votes
 from deepaction.registration.match import Match
-from deepaction.registration.model import Calibration, ShiftModel
+from deepaction.registration.model import ShiftCalibration, ShiftModel
 from deepaction.registration.shift_field import DEFORMATION_MM2
 
 RATER_MM = 0.7  # the scatter of RESECT's landmarks about a smooth shift, along each axis
@@ -20,17 +20,17 @@ _STEPS, _SOURCE_STEPS = 7, 2
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """What the images say about the shift, whatever the landmarks and however an episode goes."""
+    """The actor's final estimate of the shift, and its uncertainty. Neither depends on landmarks or an episode."""
 
     match: Match
     modes: Modes
-    calibration: Calibration
+    calibration: ShiftCalibration
     amplitudes: Tensor  # (modes,) where the actor ends
-    covariance: Tensor  # (modes, modes) of their error, but for the calibration's scale
+    covariance: Tensor  # (modes, modes) of their error, before the calibration scales it
 
     @classmethod
-    def unweighed(cls, model: ShiftModel, match: Match) -> "Evidence":
-        """No error and so no shrinkage, for training the actor."""
+    def without_error(cls, model: ShiftModel, match: Match) -> "Evidence":
+        """With zero covariance, and so no shrinkage. The actor is trained on this."""
         modes = Modes(match.placed, match.tables.device)
         zeros = torch.zeros_like(modes.own[0, 0])
         return cls(match, modes, model.spec.calibration, zeros, zeros.diag())
@@ -38,16 +38,18 @@ class Evidence:
     @classmethod
     @torch.no_grad()
     def of(cls, model: ShiftModel, match: Match) -> "Evidence":
-        """The actor's own covariance, plus the scatter of fits to independent parts of the evidence.
+        """Run the actor to its end. The covariance is its own, plus the scatter of fits to parts of the data.
 
-        The actor takes its votes for independent, so it misses an offset that is common to all points. Fits to
-        each kind of score and each MRI alone, and fits that leave out an octant of the sweep, show that offset.
+        The actor treats its votes as independent, so its own covariance misses an offset common to all points. Fits
+        to each kind of score and each MRI alone, and a jackknife over the sweep's octants, reveal that offset.
         """
-        start = cls.unweighed(model, match)
+        start = cls.without_error(model, match)
         modes = start.modes
-        votes = _walk(model.actor, match, modes, start.amplitudes, _STEPS)
+        votes = _iterate(model.actor, match, modes, start.amplitudes, _STEPS)
         amplitudes, covariance = votes.fit(modes)
-        alone = (_walk(model.actor, replace(match, tables=t), modes, amplitudes, _SOURCE_STEPS) for t in match.sources)
+        alone = (
+            _iterate(model.actor, replace(match, tables=t), modes, amplitudes, _SOURCE_STEPS) for t in match.sources
+        )
         by_source = torch.stack([source.fit(modes)[0] for source in alone])
         octants = torch.from_numpy(_octants(match.placed)).to(amplitudes.device)
         jackknife = torch.stack([votes.fit(modes, (octants != n).float())[0] - amplitudes for n in range(8)])
@@ -55,12 +57,12 @@ class Evidence:
         return replace(start, amplitudes=amplitudes, covariance=covariance)
 
     def found(self, mri_points: np.ndarray) -> np.ndarray:
-        """Where the images alone put (N, 3) points in the ultrasound."""
+        """Where (N, 3) points of the MRI lie in the ultrasound, before shrinkage."""
         placed = self._placed(mri_points)
         return placed + (self.modes.at(placed) @ self.amplitudes).cpu().numpy()
 
     def spread_mm(self, mri_points: np.ndarray) -> np.ndarray:
-        """(N,) the root mean square error of `found`, but for the calibration's scale."""
+        """(N,) the root mean square error of `found`, before the calibration scales it."""
         modes = self.modes.at(self._placed(mri_points))
         return ((modes @ self.covariance) * modes).sum((1, 2)).sqrt().cpu().numpy()
 
@@ -78,14 +80,14 @@ class Evidence:
 
     @property
     def shrinkage(self) -> np.ndarray:
-        """(N, 3) from where the images put the support points to where the result has them."""
+        """(N, 3) mm: the vector that takes back the part of `shift` which is not applied."""
         return (self.share - 1) * self.shift
 
     def expected_error_mm(self, mri_points: np.ndarray) -> np.ndarray:
-        """(N,) the mean distance from where a rater would put each point in a real sweep."""
+        """(N,) for (N, 3) MRI points: the expected distance from where a rater would put them in a real sweep."""
         calibration, spread = self.calibration, self.spread_mm(mri_points)
         unseen = self.modes.unexplained(self._placed(mri_points))
-        # Far from the sweep, the images cannot tell a tracking error, which moves all, from a sag, which does not.
+        # Far from the sweep the mean shift may be absent: a tracking error moves the whole head, but a sag does not.
         absent = unseen / DEFORMATION_MM2 * np.linalg.norm(self.shift.mean(0))
         # A shift that is left uncorrected is small: on simulated pairs it leaves about half the fit's variance.
         variance = (1 + self.share) / 2 * (calibration.real_error_scale * spread) ** 2 + 3 * unseen + absent**2
@@ -101,11 +103,11 @@ def mean_error_mm(variance: np.ndarray) -> np.ndarray:
     return _MEAN_PER_RMS * np.sqrt(variance + 3 * RATER_MM**2)
 
 
-def _walk(actor: Actor, match: Match, modes: Modes, amplitudes: Tensor, steps: int) -> Votes:
-    """The votes for the last of some steps that β does not limit."""
+def _iterate(actor: Actor, match: Match, modes: Modes, amplitudes: Tensor, steps: int) -> Votes:
+    """Take `steps` steps without the limit β, and return the last one's votes."""
     offsets = modes.own @ amplitudes
     votes = actor(match.observe(offsets), match.neighbours, offsets)
-    return _walk(actor, match, modes, votes.fit(modes)[0], steps - 1) if steps > 1 else votes
+    return _iterate(actor, match, modes, votes.fit(modes)[0], steps - 1) if steps > 1 else votes
 
 
 def _octants(points: np.ndarray) -> np.ndarray:

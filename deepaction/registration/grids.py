@@ -25,14 +25,14 @@ def transformed(matrix: np.ndarray, points: torch.Tensor) -> torch.Tensor:
 
 
 def sample(channels: torch.Tensor, ijk: torch.Tensor, padding: str = "zeros") -> torch.Tensor:
-    """(C, K, J, I) interpolated at (..., 3) positions, as (C, ...)."""
+    """Trilinear values of (C, K, J, I) at (..., 3) voxel positions, as (C, ...). `padding` is `grid_sample`'s."""
     grid = ijk.reshape(1, 1, 1, -1, 3) * (2 / (ijk.new_tensor(channels.shape[:0:-1]) - 1)) - 1
     values = functional.grid_sample(channels[None], grid, padding_mode=padding, align_corners=True)
     return values.reshape(len(channels), *ijk.shape[:-1])
 
 
 def along_each_axis(values: torch.Tensor, matrices: Sequence[torch.Tensor]) -> torch.Tensor:
-    """A separable filter, given as one (out, in) matrix for each of k, j, i. On a CPU this beats a convolution."""
+    """A separable filter: one (out, in) matrix for each of k, j, i. On a CPU it is faster than a convolution."""
     along_k, along_j, along_i = matrices
     values = along_j @ (values @ along_i.T)
     return (along_k @ values.flatten(-2)).unflatten(-1, values.shape[-2:])
@@ -45,7 +45,7 @@ def halved(x: torch.Tensor) -> torch.Tensor:
     return (x[..., ::2] + x[..., 1::2]) / 8
 
 
-def bell(distance: torch.Tensor, sigma: float) -> torch.Tensor:
+def gaussian(distance: torch.Tensor, sigma: float) -> torch.Tensor:
     """An unnormalised Gaussian that is exactly 0 far out, since denormal numbers slow a processor down."""
     exponent = (distance * (1 / sigma)).square_().clamp_(max=24)
     return torch.exp(-0.5 * exponent) * (exponent < 24)
@@ -56,6 +56,6 @@ def blur(values: torch.Tensor, sigma: float | Sequence[float]) -> torch.Tensor:
     matrices = []
     for n, width in zip(values.shape[-3:], np.broadcast_to(sigma, 3), strict=True):
         axis = torch.arange(n, dtype=values.dtype, device=values.device)
-        weights = bell(axis[:, None] - axis, max(float(width), 0.01))
+        weights = gaussian(axis[:, None] - axis, max(float(width), 0.01))
         matrices.append(weights / weights.sum(1, keepdim=True))
     return along_each_axis(values, matrices)

@@ -1,6 +1,6 @@
 """A trained brain-shift model: descriptors, actor, calibration, and a card."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
@@ -11,52 +11,60 @@ from deepaction.episode import Settings
 from deepaction.files.model_file import DEFAULT_REGISTRATION_MODEL, write_model
 from deepaction.files.output import PathLike
 from deepaction.registration.actor import Actor
-from deepaction.registration.descriptors import Descriptors
+from deepaction.registration.descriptors import DescriptorNetworks
+from deepaction.schema import FORMER_KEY
 
 
 @dataclass(frozen=True)
 class Sizes:
+    """The networks' numbers of channels."""
+
     descriptor_width: int
     descriptor_length: int
     actor_width: int
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """Measured on validation pairs."""
+class ShiftCalibration:
+    """When to refuse a match, and how to scale its error. Measured on validation pairs."""
 
-    least_lead: float = 0.0  # a match with a smaller lead over its best rival is refused
+    min_peak_margin: float = field(default=0.0, metadata={FORMER_KEY: "least_lead"})  # a weaker match is refused
     error_floor_mm: float = 0.0  # the expected error is at least floor + scale × the evidence's spread
     error_scale: float = 1.0
-    # The fit's error on real patients over that spread. A model that has not measured it, as none of format 1 has,
-    # takes the value that three RESECT patients give for the weights of DeepAction 0.1.
+    # The error on real patients as a multiple of that spread. The default, which models of format 1 get, was
+    # measured on three RESECT patients with the weights of DeepAction 0.1.
     real_error_scale: float = 2.0
 
-    def confidence(self, lead: float) -> float:
-        """A match's lead as a multiple of the least that is accepted."""
-        return lead / self.least_lead if self.least_lead else max(lead, 1.0)
+    def confidence(self, peak_margin: float) -> float:
+        """A match's peak margin as a multiple of the smallest that is accepted."""
+        return peak_margin / self.min_peak_margin if self.min_peak_margin else max(peak_margin, 1.0)
 
 
 @dataclass(frozen=True)
 class ShiftSpec:
+    """What the model file's header holds, beside the card."""
+
     sizes: Sizes
     settings: Settings
-    calibration: Calibration
+    calibration: ShiftCalibration
 
 
 class ShiftModel(nn.Module):
+    """The networks, their `spec`, and the `card` that says how they were trained."""
+
     def __init__(self, spec: ShiftSpec) -> None:
         super().__init__()
         self.spec = spec
         self.card: dict[str, Any] = {}
-        self.descriptors = Descriptors(spec.sizes.descriptor_width, spec.sizes.descriptor_length)
+        self.descriptors = DescriptorNetworks(spec.sizes.descriptor_width, spec.sizes.descriptor_length)
         self.actor = Actor(spec.sizes.actor_width)
 
     def save(self, path: PathLike) -> None:
+        """Write a .npz model file."""
         arrays = {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
         write_model(path, "register", {**asdict(self.spec), "card": self.card}, arrays)
 
 
 def load_shift_model(path: PathLike | None, device: torch.device) -> ShiftModel:
-    """The model at `path`, or the shipped one."""
+    """The model at `path`, or the shipped one. Raises InputError if the file is missing, damaged or of another task."""
     return load_stored(path or DEFAULT_REGISTRATION_MODEL, "register", ShiftSpec, ShiftModel, device)

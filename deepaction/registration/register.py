@@ -11,12 +11,11 @@ from deepaction.errors import InputError
 from deepaction.files.images import ImageSource, read_volume
 from deepaction.files.output import PathLike
 from deepaction.registration.evidence import Evidence
-from deepaction.registration.match import Match
+from deepaction.registration.match import Match, trusted_match
 from deepaction.registration.model import ShiftModel, load_shift_model
 from deepaction.registration.result import PairAgent, Registration, Side
-from deepaction.registration.trust import trusted_match
 
-_FARTHEST_LANDMARK_MM = 250  # from the sweep; no head is larger
+_MAX_LANDMARK_DISTANCE_MM = 250  # from the sweep; no head is larger
 
 
 def register(
@@ -29,11 +28,24 @@ def register(
     device: str | None = None,
     settings: Settings | None = None,
 ) -> Registration:
-    """Find where landmarks of the MRI lie in the ultrasound or, with `points_on="ultrasound"`, the reverse.
+    """Find where landmarks of an MRI lie in a tracked 3D ultrasound sweep, or the reverse.
 
-    `mri` is one image, or a list of several sequences that are registered to each other, such as T1 and FLAIR.
-    `points` is (N, 3) in RAS mm. `model` is a model file, `device` "cpu" or "cuda", and `settings` the episode's.
-    Raises InputError for bad input, and NoMatch if the images do not match well enough to be trusted.
+    Args:
+        mri: A path, SimpleITK image or Volume, or a list of sequences that are registered to each other,
+            such as T1 and FLAIR.
+        ultrasound: The sweep, in the same patient coordinates, with 0 where it has no data.
+        points: (N, 3) landmarks in RAS mm. They do not influence the correction, and may be left out.
+        points_on: The image that the landmarks were placed on: "mri" or "ultrasound".
+        model: A model file. The default is the shipped model.
+        device: "cpu", "cuda" or "cuda:N". The default is the GPU if there is one.
+        settings: β, Q_min and t_max. The default is the model's own.
+
+    Returns:
+        The landmarks in the other image, their error bounds, and the transform.
+
+    Raises:
+        InputError: An image, the landmarks or the model cannot be used.
+        NoMatch: The images do not match well enough to be trusted.
     """
     episode = registration_episode(
         mri, ultrasound, points, points_on=points_on, model=model, device=device, settings=settings
@@ -52,10 +64,11 @@ def registration_episode(
     device: str | None = None,
     settings: Settings | None = None,
 ) -> Episode[PairAgent]:
-    """The episode that `register` runs, not yet placed. Any refusal comes here, before anything has moved.
+    """The episode that `register` runs, not yet placed, to take step by step. Arguments and errors are the same.
 
-    A state's points are places in the ultrasound: `agent.landmark_count` landmarks, then the support points.
-    `agent.mri_points` are the same points in the MRI. Landmarks given on the ultrasound are not among them.
+    Images that do not match are refused here, before any step. A state's points are places in the ultrasound:
+    `agent.landmark_count` landmarks, then the support points. `agent.mri_points` are the same points in the MRI.
+    Landmarks given on the ultrasound are not among them. `Registration.from_episode` gives the result.
     """
     given = _checked_points(points, points_on)
     mris = [read_volume(scan) for scan in (mri if isinstance(mri, Sequence) and not isinstance(mri, str) else [mri])]
@@ -88,9 +101,9 @@ def _checked_points(points: ArrayLike | None, points_on: str) -> np.ndarray:
 
 
 def require_near(given: np.ndarray, match: Match) -> None:
-    """Refuse (N, 3) landmarks that cannot lie in the same head as the sweep."""
+    """Raise InputError for (N, 3) RAS landmarks too far from the sweep to lie in the same head."""
     distances = np.linalg.norm(given - match.placed.mean(0), axis=1)
-    if (distances > _FARTHEST_LANDMARK_MM).any():
+    if (distances > _MAX_LANDMARK_DISTANCE_MM).any():
         raise InputError(
             f"Landmark {distances.argmax() + 1} lies {distances.max():.0f} mm from the sweep: "
             "check the landmarks' unit and coordinate system."

@@ -15,7 +15,7 @@ from deepaction.geometry.volume import Volume
 from deepaction.registration.evidence import Evidence
 from deepaction.registration.model import ShiftModel
 from deepaction.registration.point_agent import MIN_JACOBIAN, PointAgent
-from deepaction.registration.shift_field import Warp
+from deepaction.registration.shift_field import ShiftField
 from deepaction.registration.shift_report import ShiftReport
 
 Side = Literal["mri", "ultrasound"]
@@ -24,7 +24,7 @@ _FIELD_SPACING_MM = 5.0
 
 
 class PairAgent(PointAgent):
-    """A PointAgent that keeps what the result needs."""
+    """A PointAgent that also holds the MRIs and the landmarks as they were `given`, on the image `points_on`."""
 
     def __init__(
         self, model: ShiftModel, evidence: Evidence, mris: Sequence[Volume], given: np.ndarray, points_on: Side
@@ -35,19 +35,22 @@ class PairAgent(PointAgent):
 
 @dataclass(frozen=True, eq=False)
 class Registration(ShiftReport):
-    """The landmarks and their errors, with the correction that carried them."""
+    """The result of `register`: the landmarks and their errors (see ShiftReport), and the correction itself."""
 
-    warp: Warp  # `.to_ultrasound(points)` and `.to_mri(points)` carry any other points
+    warp: ShiftField  # `.to_ultrasound(points)` and `.to_mri(points)` carry any other points
     steps: Sequence[Step]
     mri: Volume  # the first one given
     other_mris: Sequence[Volume] = ()
 
     @classmethod
     def from_episode(cls, episode: Episode[PairAgent], state: State | None = None) -> "Registration":
-        """The result of an episode as it stands, or of one of its earlier states."""
+        """The result of a `registration_episode` as it stands, or of one of its earlier states.
+
+        Raises NoMatch if the shift field would fold.
+        """
         agent, state = episode.agent, state or episode.state
         warp = agent.warp(state)
-        if warp.least_jacobian() < MIN_JACOBIAN:
+        if warp.min_jacobian() < MIN_JACOBIAN:
             raise NoMatch("The match is not to be trusted: it would fold the brain.")
         forwards = agent.points_on == "mri"
         points = warp.to_ultrasound(agent.given) if forwards else warp.to_mri(agent.given)
@@ -57,8 +60,8 @@ class Registration(ShiftReport):
             given=agent.given,
             points=points,
             expected_error_mm=errors[: len(points)],
-            extrapolated=~agent.match.backs(in_mri, in_ultrasound),
-            confidence=agent.model.spec.calibration.confidence(agent.match.placement.lead),
+            extrapolated=~agent.match.has_data_at(in_mri, in_ultrasound),
+            confidence=agent.model.spec.calibration.confidence(agent.match.placement.peak_margin),
             sweep_shift_mm=float(np.linalg.norm(warp.to_mri(warp.knots) - warp.knots, axis=1).mean()),
             sweep_error_mm=float(errors[len(points) :].mean()),
             found_shift_mm=float(np.linalg.norm(agent.evidence.shift, axis=1).mean()),
@@ -76,7 +79,7 @@ class Registration(ShiftReport):
 
     @cached_property
     def displacement_field(self) -> sitk.Image:
-        """`transform` as a vector image. It covers the MRI, the landmarks and any head around the sweep.
+        """`transform` as an image of LPS vectors in mm. It covers the MRIs, the landmarks and a head around the sweep.
 
         Beyond its grid ITK moves nothing.
         """
@@ -88,10 +91,13 @@ class Registration(ShiftReport):
     @property
     def transform(self) -> sitk.Transform:
         """As ITK expects it: LPS, from the ultrasound (fixed) to the MRI (moving); Slicer's "from parent"."""
-        return sitk.DisplacementFieldTransform(sitk.Image(self.displacement_field))  # it takes the image over
+        return sitk.DisplacementFieldTransform(sitk.Image(self.displacement_field))  # a copy: ITK empties the image
 
     def warped_mri(self, index: int = 0) -> sitk.Image:
-        """One of the MRIs, corrected, on its own grid. Away from the sweep the correction fades into `rigid`."""
+        """The corrected MRI on its own grid. Away from the sweep the correction fades into `rigid`.
+
+        `index` counts the MRIs that were given, from 0. Raises InputError if there is no such MRI.
+        """
         mris = [self.mri, *self.other_mris]
         if not 0 <= index < len(mris):
             raise InputError(f"There is no MRI of index {index}: the correction was made from {len(mris)}.")

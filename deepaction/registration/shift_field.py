@@ -20,7 +20,7 @@ _GRID_MM, _MARGIN_MM = 3.0, 30
 
 
 def deformation_covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(A, B) in mm²: how alike two sets of points are expected to move."""
+    """(A, B) in mm²: the prior covariance of the deformation between (A, 3) and (B, 3) points."""
     squared = cdist(a, b, "sqeuclidean")
     return np.sum([amplitude**2 * np.exp(-squared / (2 * width**2)) for width, amplitude in DEFORMATION], axis=0)
 
@@ -32,7 +32,7 @@ def rigid_fit(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Warp:
+class ShiftField:
     """A rigid move, and a deformation that fades to nothing away from its knots. All in RAS mm.
 
     It is stored from the ultrasound to the MRI, the direction that resampling needs.
@@ -43,21 +43,21 @@ class Warp:
     weights: np.ndarray  # (N, 3)
 
     @classmethod
-    def through(cls, in_mri: ArrayLike, in_ultrasound: ArrayLike, tolerance_mm: ArrayLike) -> "Warp":
-        """The smoothest warp that takes each point to within about its tolerance of its partner."""
+    def through(cls, in_mri: ArrayLike, in_ultrasound: ArrayLike, tolerance_mm: ArrayLike) -> "ShiftField":
+        """The smoothest field that takes each of (N, 3) points to within about `tolerance_mm` of its partner."""
         source, knots = np.asarray(in_mri, float), np.asarray(in_ultrasound, float)
         rigid = rigid_fit(source, knots)
         covariance = deformation_covariance(knots, knots) + np.eye(len(knots)) * np.square(tolerance_mm)
         return cls(rigid, knots, np.linalg.solve(covariance, source - transform_points(np.linalg.inv(rigid), knots)))
 
     def to_mri(self, points: ArrayLike) -> np.ndarray:
-        """Carry (N, 3) points from the ultrasound to the MRI."""
+        """Map (N, 3) RAS points from the ultrasound to the MRI."""
         points = np.asarray(points, float)
         deformation = deformation_covariance(points, self.knots) @ self.weights
         return transform_points(np.linalg.inv(self.rigid), points) + deformation
 
     def to_ultrasound(self, points: ArrayLike) -> np.ndarray:
-        """Carry (N, 3) points from the MRI to the ultrasound, by fixed-point iteration."""
+        """Map (N, 3) RAS points from the MRI to the ultrasound. Raises InputError if the field has no inverse."""
         estimate = transform_points(self.rigid, points)
         for _ in range(200):
             miss = np.asarray(points) - self.to_mri(estimate)
@@ -67,7 +67,7 @@ class Warp:
         raise InputError("The correction would fold the brain: take back the last landmark that was moved by hand.")
 
     def grid_to_mri(self, origin: np.ndarray, spacing: float, size: np.ndarray) -> np.ndarray:
-        """(K, J, I, 3): `to_mri` of a grid along the RAS axes, fast because a Gaussian separates."""
+        """(K, J, I, 3): `to_mri` of a grid along the RAS axes, which is fast as a Gaussian is separable."""
         axes = [start + spacing * np.arange(n) for start, n in zip(origin, size, strict=True)]
         nodes = np.stack(np.meshgrid(*axes[::-1], indexing="ij")[::-1], -1)
         moved = transform_points(np.linalg.inv(self.rigid), nodes)
@@ -77,8 +77,8 @@ class Warp:
             moved += amplitude**2 * ((z[:, None] * y) @ along_x).reshape(moved.shape)
         return moved
 
-    def least_jacobian(self) -> float:
-        """The strongest local squeeze, as a ratio of volumes. At 0 or below the warp folds."""
+    def min_jacobian(self) -> float:
+        """The smallest Jacobian determinant, a ratio of volumes. At 0 or below the field folds."""
         origin, size = _grid_around(self.knots, _GRID_MM)
         moved = self.grid_to_mri(origin, _GRID_MM, size)
         return float(np.linalg.det(np.stack(np.gradient(moved, _GRID_MM, axis=(2, 1, 0)), -1)).min())
@@ -95,5 +95,5 @@ class Warp:
 
 
 def _grid_around(points: np.ndarray, spacing: float) -> tuple[np.ndarray, np.ndarray]:
-    """Its origin and size."""
+    """The origin and size of a grid that covers the points with a margin."""
     return points.min(0) - _MARGIN_MM, np.ceil((np.ptp(points, axis=0) + 2 * _MARGIN_MM) / spacing).astype(int) + 1

@@ -6,7 +6,7 @@ import numpy as np
 
 # The error's 95th percentile over its mean: 2.0 on simulated pairs, and a tenth more since few patients set the scale.
 BOUND_PER_MEAN = 2.2
-# By the least confidence for each. Of simulated sweeps of the wrong patient, the few that pass stay below 4.
+# Keyed by the lowest confidence for each. Of simulated sweeps of the wrong patient, the few that pass stay below 4.
 _STRENGTHS = {
     4: "strong: one fit stands out far above all others.",
     2: "fair: one fit stands out. Check it by eye.",
@@ -16,13 +16,13 @@ _STRENGTHS = {
 
 @dataclass(frozen=True, eq=False)
 class ShiftReport:
-    """All points are (N, 3) in RAS mm, in the order in which they were given."""
+    """The figures of a correction. Points are (N, 3) in RAS mm, in the order in which they were given."""
 
     given: np.ndarray
     points: np.ndarray  # their places in the other image
     expected_error_mm: np.ndarray  # (N,) the mean error on a real patient
-    extrapolated: np.ndarray  # (N,) true outside the sweep or the MRI, where no image evidence backs the place
-    confidence: float  # the match's lead over its best rival, as a multiple of the least that is accepted
+    extrapolated: np.ndarray  # (N,) true outside the sweep or the MRI, where no image supports the estimate
+    confidence: float  # the match's peak margin, as a multiple of the smallest that is accepted
     sweep_shift_mm: float  # the correction's mean length over the sweep
     sweep_error_mm: float  # the expected error's mean over the sweep
     found_shift_mm: float  # the mean shift over the sweep that the images show, before shrinkage
@@ -49,7 +49,7 @@ class ShiftReport:
 
     def summary(self) -> list[str]:
         """Three sentences for the surgeon: the error bound, the shift, and the strength of the match."""
-        strength = next(words for least, words in _STRENGTHS.items() if self.confidence >= least)
+        strength = next(words for minimum, words in _STRENGTHS.items() if self.confidence >= minimum)
         return [self._bound_in_words(), self._shift_in_words(), f"The match is {strength}"]
 
     def _bound_in_words(self) -> str:

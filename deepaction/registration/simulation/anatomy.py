@@ -10,7 +10,8 @@ from scipy import ndimage
 from deepaction.errors import InputError
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
-from deepaction.registration.grids import blur, sample, transformed
+from deepaction.registration.grids import blur, grid_positions, sample, transformed
+from deepaction.registration.simulation.rng import Rng
 
 # FreeSurfer's numbers.
 LEFT, RIGHT = (2, 3, 17, 18), (41, 42, 53, 54)
@@ -19,6 +20,7 @@ VENTRICLES = (4, 5, 14, 15, 43, 44)
 NUCLEI = (11, 12, 26, 50, 51, 58)
 PALE_NUCLEI = (10, 13, 28, 49, 52, 60)
 WHITE = (2, 7, 16, 25, 30, 41, 46, 57, 62, 77, 136, 137, 163, 164)
+_HALF_AXES_MM = (56, 68, 50)  # of the generated brain
 FIELDS = ("white", "pia", "sulcus", "surface", "midline", "tentorium", "ventricle", "nuclei")
 
 
@@ -48,14 +50,14 @@ class Anatomy:
         return Anatomy(self.fields, matrix, self.windows * factors, self.centre * factors)
 
     def inward(self, window: np.ndarray) -> np.ndarray:
-        """The unit normal into the brain."""
+        """The unit normal into the brain at an RAS point of its surface."""
         steps = 4 * np.stack([-np.eye(3), np.eye(3)])
         before, after = self.at(torch.tensor(window + steps, dtype=torch.float32))["surface"].double().numpy()
         return (before - after) / np.linalg.norm(before - after)
 
 
 def anatomy_of(label_map: Volume) -> Anatomy:
-    """From a whole-head label map with 1 mm voxels."""
+    """From a whole-head label map. Raises InputError unless it has 1 mm voxels and FreeSurfer's numbers."""
     tissue = np.isin(label_map.array, LEFT + RIGHT + CEREBELLUM + VENTRICLES + NUCLEI + PALE_NUCLEI + WHITE)
     if not np.allclose(label_map.spacing, 1, atol=0.05) or not all((label_map.array == n).any() for n in (2, 41, 8)):
         raise InputError("A label map needs 1 mm voxels and FreeSurfer's numbers for white matter and cerebellum.")
@@ -87,6 +89,35 @@ def anatomy_of(label_map: Volume) -> Anatomy:
     centre, windows = places(cerebrum < 0).mean(0), places((surface.abs() < 0.5) & (cerebellum > 12))
     reachable = (windows[:, 2] > centre[2] - 10) | (np.abs(windows[:, 0] - centre[0]) > 50)
     return Anatomy(fields.movedim(-1, 0), head.ijk_to_ras, windows[reachable], centre)
+
+
+def generated_head(rng: Rng) -> Volume:
+    """A brain-like label map in FreeSurfer's numbers, with winding sulci."""
+    size = np.array(_HALF_AXES_MM) * 2 + 40
+    ras = grid_positions(size[::-1].tolist()) - torch.tensor(size / 2).float()
+    x, y, z = ras.unbind(-1)
+
+    def ellipsoid(centre: tuple[float, ...], half_axes: tuple[float, ...]) -> torch.Tensor:
+        mirrored = torch.stack([x.abs(), y, z], -1) - torch.tensor(centre)
+        return ((mirrored / torch.tensor(half_axes)).norm(dim=-1) - 1) * min(half_axes)
+
+    depth = -ellipsoid((0, 0, 0), _HALF_AXES_MM)
+    # Sulci are the zero level of noise that changes more along the surface than with depth.
+    stretched = ras * (50 / (50 - depth).clamp(min=5))[..., None] ** 0.6
+    folds = sample(rng.smooth_noise([160] * 3, 7)[None], stretched + 80, "border")[0]
+    to_sulcus = folds.abs() / torch.stack(torch.gradient(folds)).norm(dim=0).clamp(min=0.05)
+    to_floor = (depth - 17 - 5 * rng.smooth_noise(depth.shape, 12)).clamp(min=0)
+    to_fissure = torch.hypot(x, (-ellipsoid((0, 0, 0), (90, 40, 22))).clamp(min=0)) - 0.7
+    to_cerebellum = ellipsoid((0, -42, -36), (40, 22, 16))
+    to_pia = torch.stack([depth, torch.hypot(to_sulcus, to_floor), to_fissure, to_cerebellum]).amin(0)
+
+    left = x < 0
+    labels = torch.where(left, 3, 42) * (to_pia > 0)
+    labels = torch.where(to_pia > 2.6, torch.where(left, 2, 41), labels)
+    labels = torch.where(ellipsoid((18, 4, -8), (7, 14, 7)) < 0, torch.where(left, 12, 51), labels)
+    labels = torch.where(ellipsoid((9, 0, 5), (7, 28, 7)) < 0, torch.where(left, 4, 43), labels)
+    labels[to_cerebellum < -1], labels[to_cerebellum < -6] = 8, 7
+    return Volume(labels.byte().numpy(), affine(offset=-size / 2))
 
 
 def _signed_distance(mask: np.ndarray) -> torch.Tensor:

@@ -9,12 +9,12 @@ import torch
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.registration.grids import grid_positions, transformed
-from deepaction.registration.shift_field import Warp
-from deepaction.registration.simulation.anatomy import Anatomy
-from deepaction.registration.simulation.chance import Chance
-from deepaction.registration.simulation.mri import scan_mri
-from deepaction.registration.simulation.tissue import Tissue, grow_tissue
-from deepaction.registration.simulation.ultrasound import Probe, scan_ultrasound
+from deepaction.registration.shift_field import ShiftField
+from deepaction.registration.simulation.anatomy import Anatomy, anatomy_of, generated_head
+from deepaction.registration.simulation.mri import simulate_mri
+from deepaction.registration.simulation.rng import Rng, TypicalRng
+from deepaction.registration.simulation.tissue import Tissue, simulate_tissue
+from deepaction.registration.simulation.ultrasound import Probe, simulate_ultrasound
 
 SEQUENCE_MIX = ("t1", "t1_contrast", "t1_contrast", "t1_contrast", "flair", "flair", "flair", "t2")
 _LANDMARKS = 15
@@ -28,27 +28,27 @@ class Pair:
     ultrasound: Volume
     mri_points: np.ndarray
     ultrasound_points: np.ndarray
-    shift: Warp  # the truth: exact for a simulated pair, interpolated from the landmarks for a real one
+    shift: ShiftField  # the truth: exact for a simulated pair, interpolated from the landmarks for a real one
     name: str = ""
 
     def error_mm(self, estimates: np.ndarray) -> float:
-        """The mean distance from the landmarks' true places in the ultrasound."""
+        """The mean distance of (N, 3) estimates from the landmarks' true places in the ultrasound."""
         return float(np.linalg.norm(estimates - self.ultrasound_points, axis=1).mean())
 
 
-def open_skull(anatomy: Anatomy, chance: Chance) -> tuple[Anatomy, Probe]:
+def place_probe(anatomy: Anatomy, rng: Rng) -> tuple[Anatomy, Probe]:
     """A head of random size, with a probe somewhere on its brain."""
-    anatomy = anatomy.scaled(chance.rng.uniform(0.92, 1.08, 3) * chance.between(0.85, 1.1))
-    window = anatomy.windows[chance.index(len(anatomy.windows))]
-    return anatomy, Probe.held_at(window, anatomy.inward(window), chance)
+    anatomy = anatomy.scaled(rng.uniform(0.92, 1.08, 3) * rng.between(0.85, 1.1))
+    window = anatomy.windows[rng.index(len(anatomy.windows))]
+    return anatomy, Probe.held_at(window, anatomy.inward(window), rng)
 
 
-def tissue_under(anatomy: Anatomy, probe: Probe, centre: np.ndarray, size: Sequence[int], chance: Chance) -> Tissue:
+def tissue_under(anatomy: Anatomy, probe: Probe, centre: np.ndarray, size: Sequence[int], rng: Rng) -> Tissue:
     """A box of `size` mm, turned at random, with a tumour that is mostly within the probe's reach."""
-    axes = chance.rotation()
+    axes = rng.rotation()
     ijk_to_ras = affine(axes, centre - axes @ (np.array(size) - 1) / 2)
-    tumour = probe.below(chance.between(8, 30)) + chance.rng.normal(0, 30 if chance.happens(0.25) else 6, 3)
-    return grow_tissue(anatomy, ijk_to_ras, size[::-1], tumour, chance)
+    tumour = probe.below(rng.between(8, 30)) + rng.normal(0, 30 if rng.happens(0.25) else 6, 3)
+    return simulate_tissue(anatomy, ijk_to_ras, size[::-1], tumour, rng)
 
 
 def simulate_pair(
@@ -56,7 +56,7 @@ def simulate_pair(
     pattern: tuple[np.ndarray, np.ndarray],
     shift_mm: float,
     sequence: str,
-    chance: Chance,
+    rng: Rng,
     *,
     mri_mm: int = 208,
     whole_head: bool = True,
@@ -68,25 +68,49 @@ def simulate_pair(
     `pattern` is a patient's landmarks before and after the shift. The brain turns and deforms as they did, and the
     middle of the sweep moves by `shift_mm`.
     """
-    anatomy, probe = open_skull(anatomy, chance)
+    anatomy, probe = place_probe(anatomy, rng)
     middle = probe.below(0.45 * probe.depth)
-    tissue = tissue_under(anatomy, probe, anatomy.centre if whole_head else middle, [mri_mm] * 3, chance)
-    mri = Volume(scan_mri(tissue, sequence, chance).byte().numpy(), tissue.ijk_to_ras)
+    tissue = tissue_under(anatomy, probe, anatomy.centre if whole_head else middle, [mri_mm] * 3, rng)
+    mri = Volume(simulate_mri(tissue, sequence, rng).byte().numpy(), tissue.ijk_to_ras)
 
-    turn = chance.rotation()
+    turn = rng.rotation()
     before, after = ((points - points.mean(0)) @ turn.T + middle for points in pattern)
-    shift = Warp.through(before, after + shift_mm * chance.direction(), tolerance_mm=0.4)
+    shift = ShiftField.through(before, after + shift_mm * rng.direction(), tolerance_mm=0.4)
     outline = shift.to_ultrasound(probe.outline)
     low, size = outline.min(0) - 3, np.ceil(np.ptp(outline, axis=0)).astype(int) + 7
     voxels = transformed(affine(offset=low), grid_positions(size[::-1]))
     shown = torch.from_numpy(shift.grid_to_mri(low, 1, size)).float()
-    sweep = scan_ultrasound(tissue, probe, shown, chance, cavity, textures)
+    sweep = simulate_ultrasound(tissue, probe, shown, rng, cavity, textures)
 
     # Raters put landmarks where there is something to see: in sulci and on the tumour's border.
     seen = sweep > 0
     in_tissue = transform_points(mri.ras_to_ijk, shown[seen].numpy()).round().astype(int).clip(0, mri.size - 1)
     k, j, i = in_tissue.T[::-1]
     salience = (tissue.sulcus[k, j, i] + 0.2 * (tissue.tumour_mm[k, j, i].abs() < 0.5)).double().numpy() + 1e-4
-    chosen = chance.rng.choice(len(salience), _LANDMARKS, replace=False, p=salience / salience.sum())
+    chosen = rng.choice(len(salience), _LANDMARKS, replace=False, p=salience / salience.sum())
     points = [positions[seen][chosen].double().numpy() for positions in (shown, voxels)]
     return Pair(mri, Volume(sweep.byte().numpy(), affine(offset=low)), points[0], points[1], shift, sequence)
+
+
+def sample_pair(seed: int = 0, sequence: str = "t1_contrast", shift_mm: float = 8.0) -> Pair:
+    """A generated patient to try `register` on. It needs no file.
+
+    Args:
+        seed: Another seed gives another patient.
+        sequence: The MRI's: "t1", "t1_contrast", "flair" or "t2".
+        shift_mm: How far the middle of the sweep has shifted.
+
+    Returns:
+        Volumes `.mri` and `.ultrasound`, (15, 3) landmarks `.mri_points` in RAS mm, and their true places
+        `.ultrasound_points`. `.error_mm(points)` is the mean error of an estimate of those.
+    """
+    rng = TypicalRng(seed)
+    anatomy = anatomy_of(generated_head(rng))
+    return simulate_pair(anatomy, generated_pattern(rng), shift_mm, sequence, rng, mri_mm=160)
+
+
+def generated_pattern(rng: Rng) -> tuple[np.ndarray, np.ndarray]:
+    """Landmarks before and after a turn of a few degrees and a slight sag."""
+    before = rng.normal(0, 12, (15, 3))
+    sag = 2 * np.exp(-np.square(before).sum(1, keepdims=True) / (2 * 20**2)) * rng.direction()
+    return before, before @ rng.rotation(6).T + sag

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from deepaction.registration.grids import bell, grid_positions, transformed
+from deepaction.registration.grids import gaussian, grid_positions, transformed
 from deepaction.registration.simulation.anatomy import Anatomy
-from deepaction.registration.simulation.chance import Chance, inside
+from deepaction.registration.simulation.rng import Rng
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +31,19 @@ class Tissue:
     solid_tumour: bool  # it replaces the brain; a diffuse one grows through it
 
 
-def grow_tissue(
-    anatomy: Anatomy, ijk_to_ras: np.ndarray, shape: Sequence[int], tumour_centre: np.ndarray, chance: Chance
+def simulate_tissue(
+    anatomy: Anatomy, ijk_to_ras: np.ndarray, shape: Sequence[int], tumour_centre: np.ndarray, rng: Rng
 ) -> Tissue:
-    between = chance.between
+    """Tissue on a grid of (K, J, I) `shape`, with a tumour around the RAS point `tumour_centre`."""
+    between = rng.between
 
     def noise(grain: float) -> torch.Tensor:
-        return chance.field(shape, grain)
+        return rng.smooth_noise(shape, grain)
 
     ras = transformed(ijk_to_ras, grid_positions(shape))
     from_tumour = ras - ras.new_tensor(tumour_centre)
-    radius, solid = between(7, 30), chance.happens(0.35)
-    stretch = ras.new_tensor(chance.rotation() * chance.rng.uniform(0.75, 1.3, 3))
+    radius, solid = between(7, 30), rng.happens(0.35)
+    stretch = ras.new_tensor(rng.rotation() * rng.uniform(0.75, 1.3, 3))
     distance = (from_tumour @ stretch).norm(dim=-1)
     tumour_mm = (
         distance - radius + noise(between(7, 14)) * radius * (between(0.04, 0.14) if solid else between(0.12, 0.35))
@@ -50,12 +51,12 @@ def grow_tissue(
 
     # The skull stays, while the brain within it is varied and pushed aside by the tumour.
     surface = anatomy.at(ras, only="surface")["surface"]
-    push = bell(distance, radius * 1.1) * (between(0.3, 0.8) if solid else between(0, 0.4))
-    variation = chance.field([3, *shape], between(9, 16)).movedim(0, -1) * between(0.5, 1.8)
+    push = gaussian(distance, radius * 1.1) * (between(0.3, 0.8) if solid else between(0, 0.4))
+    variation = rng.smooth_noise([3, *shape], between(9, 16)).movedim(0, -1) * between(0.5, 1.8)
     moved = (variation - from_tumour * push[..., None]) * (-surface / 12).clamp(0, 1)[..., None]
     field = anatomy.at(ras + moved)
 
-    # The label maps come from old brains with gaping sulci; a tumour patient's are mostly shut.
+    # The label maps come from old brains with wide sulci; a tumour patient's are mostly closed.
     shut = (between(0.3, 1.3) + 0.15 * noise(25) + inside(tumour_mm - 8, 16)).clamp(0, 1)
     thickness = between(2.2, 3.8) + 0.3 * noise(8)
     # A diffuse glioma thickens the cortex that it grows through, and blurs its border with the white matter.
@@ -68,12 +69,12 @@ def grow_tissue(
     sulcus = field["sulcus"] * inside(surface + 0.5) * intact
 
     between_lobes = inside(1.5 - field["white"]) * inside(8 - field["ventricle"], 4)
-    falx = bell(field["midline"], between(0.5, 0.9)) * inside(field["tentorium"], 2)
-    membrane = torch.maximum(falx, bell(field["tentorium"], 0.7)) * between_lobes * inside(skull_mm) * intact
-    fluid = torch.maximum(fluid, bell(field["midline"], 1.6) * between_lobes * between(0, 0.9))
-    on_pia = torch.maximum(sulcus, bell(surface - 0.3, 0.9))
-    vessel = on_pia * bell(noise(between(6, 10)), between(0.08, 0.2)) * inside(noise(10) - between(-0.5, 1))
-    deep_vessel = bell(noise(14), 0.06) * bell(noise(14), 0.06) * inside(noise(15) + between(0, 1.5))
+    falx = gaussian(field["midline"], between(0.5, 0.9)) * inside(field["tentorium"], 2)
+    membrane = torch.maximum(falx, gaussian(field["tentorium"], 0.7)) * between_lobes * inside(skull_mm) * intact
+    fluid = torch.maximum(fluid, gaussian(field["midline"], 1.6) * between_lobes * between(0, 0.9))
+    on_pia = torch.maximum(sulcus, gaussian(surface - 0.3, 0.9))
+    vessel = on_pia * gaussian(noise(between(6, 10)), between(0.08, 0.2)) * inside(noise(10) - between(-0.5, 1))
+    deep_vessel = gaussian(noise(14), 0.06) * gaussian(noise(14), 0.06) * inside(noise(15) + between(0, 1.5))
     ventricle = inside(field["ventricle"] + between(-0.3, 3)) * intact
     return Tissue(
         ijk_to_ras=ijk_to_ras,
@@ -91,3 +92,13 @@ def grow_tissue(
         cyst=inside(noise(between(2.5, 8)) + between(1.2, 4), 0.4) * inside(tumour_mm + 3) * inside(surface + 2),
         solid_tumour=solid,
     )
+
+
+def inside(signed_mm: torch.Tensor, edge_mm: float = 1.0) -> torch.Tensor:
+    """The share of each voxel in which a signed distance is negative."""
+    return (signed_mm * (-1 / edge_mm)).add_(0.5).clamp_(0, 1)
+
+
+def paint(image: torch.Tensor, where: torch.Tensor, value: torch.Tensor | float) -> torch.Tensor:
+    """Blend `value` into the image, by the share `where`."""
+    return torch.lerp(image, torch.as_tensor(value, dtype=image.dtype), where)

@@ -15,12 +15,11 @@ from deepaction.geometry.volume import Volume
 from deepaction.registration.model import ShiftModel, load_shift_model
 from deepaction.registration.register import register
 from deepaction.registration.simulation.pair import Pair
-from deepaction.training.registration.recipe import ShiftRecipe
 from deepaction.training.registration.sources import read_pair
-from deepaction.training.registration.training import train_registration
+from deepaction.training.registration.training import ShiftRecipe, train_registration
 
 
-class Score(NamedTuple):
+class PairScore(NamedTuple):
     """Means over a pair's landmarks, in mm. A refusal scores as uncorrected."""
 
     name: str
@@ -35,22 +34,23 @@ class Score(NamedTuple):
 
 
 def leaving_out(model: ShiftModel, patient: str) -> ShiftModel:
-    """The model with an error scale that this patient had no part in."""
+    """The model with the error scale that was measured without this patient, if its card has one."""
     if (scale := model.card.get("error_scale_without", {}).get(patient)) is None:
         return model
-    blind = copy(model)
-    blind.spec = replace(model.spec, calibration=replace(model.spec.calibration, real_error_scale=scale))
-    return blind
+    rescaled = copy(model)
+    rescaled.spec = replace(model.spec, calibration=replace(model.spec.calibration, real_error_scale=scale))
+    return rescaled
 
 
-def score_pair(pair: Pair, model: ShiftModel, other_mris: Sequence[Volume] = ()) -> Score:
+def score_pair(pair: Pair, model: ShiftModel, other_mris: Sequence[Volume] = ()) -> PairScore:
+    """Register the pair, with any further MRIs of its patient, and score the landmarks."""
     before = pair.error_mm(pair.mri_points)
     try:
         result = register([pair.mri, *other_mris], pair.ultrasound, pair.mri_points, model=model)
     except NoMatch as refusal:
-        return Score(pair.name, before, before, refusal=str(refusal))
+        return PairScore(pair.name, before, before, refusal=str(refusal))
     errors, bounds = np.linalg.norm(result.points - pair.ultrasound_points, axis=1), result.error_bound_mm
-    return Score(
+    return PairScore(
         pair.name,
         before,
         errors.mean(),
@@ -62,12 +62,18 @@ def score_pair(pair: Pair, model: ShiftModel, other_mris: Sequence[Volume] = ())
     )
 
 
-def score_folder(folder: Path, model_file: Path | None, device: str | None) -> Iterator[Score]:
+def score_folder(folder: Path, model_file: Path | None, device: str | None) -> Iterator[PairScore]:
+    """Score a model, by default the shipped one, on every pair of a folder in RESECT's layout."""
     return _scores(find_pairs(folder), load_shift_model(model_file, choose_device(device)))
 
 
-def cross_validate(folder: Path, recipe: ShiftRecipe, folds: int, models: Path, device: str | None) -> Iterator[Score]:
-    """Every patient is scored by a model that was trained without them. An interrupted run resumes."""
+def cross_validate(
+    folder: Path, recipe: ShiftRecipe, folds: int, models: Path, device: str | None
+) -> Iterator[PairScore]:
+    """Score every patient with a model that was trained without them. An interrupted run resumes.
+
+    The folds' models are written to the folder `models`. Raises InputError if there are fewer patients than folds.
+    """
     pairs = find_pairs(folder)
     patients = sorted({files.patient for files in pairs})
     if not 2 <= folds <= len(patients):
@@ -78,7 +84,7 @@ def cross_validate(folder: Path, recipe: ShiftRecipe, folds: int, models: Path, 
         yield from _scores([files for files in pairs if files.patient in held], model)
 
 
-def _scores(pairs: Sequence[PairFiles], model: ShiftModel) -> Iterator[Score]:
+def _scores(pairs: Sequence[PairFiles], model: ShiftModel) -> Iterator[PairScore]:
     for files in pairs:
         score = score_pair(read_pair(files), leaving_out(model, files.patient))
         seen = files.patient in model.card.get("real_patients", [])

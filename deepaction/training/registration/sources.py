@@ -13,18 +13,17 @@ from deepaction.files.resect import PairFiles, find_landmark_pairs, patient_of, 
 from deepaction.geometry.volume import Volume
 from deepaction.registration.evidence import RATER_MM
 from deepaction.registration.grids import blur
-from deepaction.registration.picture import Picture
-from deepaction.registration.shift_field import Warp
+from deepaction.registration.resampling import ResampledImage
+from deepaction.registration.shift_field import ShiftField
 from deepaction.registration.simulation.anatomy import Anatomy, anatomy_of
-from deepaction.registration.simulation.chance import Chance
-from deepaction.registration.simulation.pair import SEQUENCE_MIX, Pair, simulate_pair
-from deepaction.registration.simulation.sample import generated_pattern
+from deepaction.registration.simulation.pair import SEQUENCE_MIX, Pair, generated_pattern, simulate_pair
+from deepaction.registration.simulation.rng import Rng
 
 MAX_SHIFT_MM = 20
 
 
 class Simulator:
-    """Draws on `label_maps/`, `us_only/` and `landmarks/` of a folder, but on nothing of the patients `without`."""
+    """Simulates from a folder's `label_maps/`, `us_only/` and `landmarks/`, leaving out the patients `without`."""
 
     def __init__(self, folder: Path, without: Collection[str] = ()) -> None:
         self.maps = {image_stem(path) or "": path for path in _images(folder / "label_maps")}
@@ -36,25 +35,21 @@ class Simulator:
     def textures(self) -> list[torch.Tensor]:
         return [texture_of(read_volume(path)) for path in self.sweeps]
 
-    def anatomy(self, names: Sequence[str], chance: Chance) -> Anatomy:
-        name = names[chance.index(len(names))]
+    def anatomy(self, names: Sequence[str], rng: Rng) -> Anatomy:
+        name = names[rng.index(len(names))]
         if name not in self._anatomies:
             self._anatomies[name] = anatomy_of(read_volume(self.maps[name]))
         return self._anatomies[name]
 
-    def pair(
-        self, names: Sequence[str], number: int, chance: Chance, *, cavity: bool, mri_mm: int | None = None
-    ) -> Pair:
+    def pair(self, names: Sequence[str], number: int, rng: Rng, *, cavity: bool, mri_mm: int | None = None) -> Pair:
         """From one of the named label maps: a whole head, or a cube of `mri_mm`. `number` picks the sequence."""
-        pattern = (
-            read_landmark_pairs(self.tags[chance.index(len(self.tags))]) if self.tags else generated_pattern(chance)
-        )
+        pattern = read_landmark_pairs(self.tags[rng.index(len(self.tags))]) if self.tags else generated_pattern(rng)
         return simulate_pair(
-            self.anatomy(names, chance),
+            self.anatomy(names, rng),
             pattern,
-            chance.between(0, MAX_SHIFT_MM),
+            rng.between(0, MAX_SHIFT_MM),
             SEQUENCE_MIX[number % len(SEQUENCE_MIX)],
-            chance,
+            rng,
             mri_mm=mri_mm or 208,
             whole_head=mri_mm is None,
             cavity=cavity,
@@ -63,16 +58,17 @@ class Simulator:
 
 
 def read_pair(files: PairFiles) -> Pair:
+    """A real pair. Its true shift field is interpolated from its landmarks."""
     points = read_landmark_pairs(files.landmarks)
-    shift = Warp.through(*points, tolerance_mm=RATER_MM)
+    shift = ShiftField.through(*points, tolerance_mm=RATER_MM)
     return Pair(read_volume(files.mri), read_volume(files.ultrasound), *points, shift, files.name)
 
 
 def texture_of(sweep: Volume) -> torch.Tensor:
     """The fine detail, as log brightness at 1 mm, of the largest cube that fits into a real sweep."""
-    picture = Picture.of(sweep, torch.device("cpu"))
-    points = picture.data_points()
-    image = picture.cube(points.min(0), np.ptp(points, axis=0).astype(int))
+    resampled = ResampledImage.of(sweep, torch.device("cpu"))
+    points = resampled.data_points()
+    image = resampled.cube(points.min(0), np.ptp(points, axis=0).astype(int))
     room = ndimage.distance_transform_cdt(np.pad(image.numpy() > 0, 1))[1:-1, 1:-1, 1:-1]
     radius, centre = room.max() - 2, np.unravel_index(room.argmax(), room.shape)
     cube = image[tuple(slice(n - radius, n + radius + 1) for n in centre)].log()

@@ -1,4 +1,4 @@
-"""Both images are brought to one form before the networks see them: 1 mm voxels along RAS, 0 for no data."""
+"""Both images are resampled to one form for the networks: 1 mm voxels along RAS, with 0 for no data."""
 
 from dataclasses import dataclass
 
@@ -7,19 +7,19 @@ import torch
 
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
-from deepaction.registration.grids import along_each_axis, bell, grid_positions, sample, transformed
+from deepaction.registration.grids import along_each_axis, gaussian, grid_positions, sample, transformed
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
-    """A scan, smoothed to about 1 mm on its own axes."""
+class ResampledImage:
+    """An image smoothed to a resolution of about 1 mm, with a mask of where it has data."""
 
     layers: torch.Tensor  # (2, K, J, I): brightness times the share of data, and that share
     ijk_to_ras: np.ndarray
 
     @classmethod
-    def of(cls, volume: Volume, device: torch.device, part_of: Volume | None = None) -> "Picture":
-        """`part_of` is the image that `volume` was cut from, whose border shows the background."""
+    def of(cls, volume: Volume, device: torch.device, part_of: Volume | None = None) -> "ResampledImage":
+        """If `volume` is a crop, `part_of` is the whole image, whose border gives the background value."""
         values = torch.from_numpy(volume.array.astype(np.float32)).to(device)
         lowest = values.nan_to_num_(torch.inf, torch.inf, torch.inf).min()
         values = values.nan_to_num_(0, 0, 0)
@@ -36,7 +36,7 @@ class Picture:
             count = max(2, int((n - 1) / step) + 1)
             coarse_to_ijk[axis, [axis, 3]] = step, (n - 1 - step * (count - 1)) / 2
             nodes = torch.arange(count, device=device) * step + coarse_to_ijk[axis, 3]
-            weights = bell(nodes[:, None] - torch.arange(n, device=device), 0.35 / spacing)
+            weights = gaussian(nodes[:, None] - torch.arange(n, device=device), 0.35 / spacing)
             matrices.insert(0, weights / weights.sum(1, keepdim=True))
         layers = torch.stack([along_each_axis(layer, matrices) for layer in (values, mask)])
         return cls(layers, volume.ijk_to_ras @ coarse_to_ijk)
@@ -61,6 +61,7 @@ class Picture:
         return self.at(grid_positions(size[::-1].tolist(), self.layers.device) + self.layers.new_tensor(origin))
 
     def at(self, ras: torch.Tensor) -> torch.Tensor:
+        """The intensity at (..., 3) RAS points; 0 where there is no data."""
         total, share = sample(self.layers, transformed(np.linalg.inv(self.ijk_to_ras), ras))
         return total / share.clamp(min=0.5) * (share > 0.5)
 

@@ -1,4 +1,4 @@
-"""The output folder, which is all that a batch needs to resume."""
+"""The output folder, which holds all that a batch needs to resume."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from deepaction.batch.row import Row
+from deepaction.batch.record import ScanRecord
 from deepaction.errors import InputError
 from deepaction.files.output import new_folder, write_json
 from deepaction.schema import build
@@ -24,12 +24,15 @@ TABLE, PAGE, RESULTS, _PROGRESS, _SUPERSEDED = "volumes.csv", "index.html", "seg
 
 
 @dataclass(frozen=True)
-class Store:
+class OutputFolder:
     folder: Path
 
     @contextmanager
     def claimed(self, scans: Path, settings: dict[str, Any]) -> Iterator[None]:
-        """Hold the folder for one run. It must be new to us, or have been begun with these scans and settings."""
+        """Lock the folder for one run.
+
+        Raises InputError unless it is unused, or was begun with the same scans and settings.
+        """
         self._require_apart_from(scans)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -44,7 +47,7 @@ class Store:
             taken = [name for name in (TABLE, PAGE, RESULTS, _PROGRESS) if (self.folder / name).exists()]
             if taken and not (self.folder / SETTINGS_FILE).exists():
                 raise InputError(f"{self.folder} already holds {taken[0]}, which no batch made: choose another folder.")
-            if RESULTS in taken or _PROGRESS in taken:  # a run that got nowhere binds no later one
+            if RESULTS in taken or _PROGRESS in taken:  # without results, the settings may still change
                 self._resume(places, settings)
             write_json(self.folder / SETTINGS_FILE, {"scans": places, "settings": settings})
             for pattern in ("", f"{RESULTS}/", f"{_PROGRESS}/"):  # what a killed run was writing
@@ -52,40 +55,40 @@ class Store:
                     shutil.rmtree(scratch, ignore_errors=True)
             yield
 
-    def finished(self, row: Row) -> Row | None:
-        """The scan's recorded row, if the scan has not changed since and all its outputs are there."""
+    def finished(self, record: ScanRecord) -> ScanRecord | None:
+        """The scan's saved record, if the scan has not changed since and all its outputs are there."""
         try:
-            recorded = build(Row, json.loads(self._record(row).read_bytes()))
+            recorded = build(ScanRecord, json.loads(self._record_file(record).read_bytes()))
         except (OSError, ValueError):
             return None
         files = [self.folder / name for name in (*recorded.segmentations, *recorded.other_files)]
-        files += [self.thumbnail(row)] if recorded.status == "done" else []
-        whole = recorded.stamp == row.stamp and all(path.is_file() for path in files)
-        return replace(recorded, series=row.series) if whole else None
+        files += [self.thumbnail(record)] if recorded.status == "done" else []
+        whole = recorded.stamp == record.stamp and all(path.is_file() for path in files)
+        return replace(recorded, series=record.series) if whole else None
 
-    def record(self, row: Row) -> None:
-        """The last thing written for a scan: from here on it counts as finished."""
-        write_json(self._record(row), asdict(row))
+    def save(self, record: ScanRecord) -> None:
+        """Call it last: from then on the scan counts as finished."""
+        write_json(self._record_file(record), asdict(record))
 
-    def set_aside(self, row: Row) -> None:
-        """Before a scan is done again. Its old outputs must not pass for new ones, but may hold the user's edits."""
+    def supersede(self, record: ScanRecord) -> None:
+        """Move a scan's old outputs away before it is done again. They are kept, as the user may have edited them."""
         try:
-            self._record(row).unlink(missing_ok=True)
-            if old := list((self.folder / RESULTS).glob(f"{row.name}[._]*")):
+            self._record_file(record).unlink(missing_ok=True)
+            if old := list((self.folder / RESULTS).glob(f"{record.name}[._]*")):
                 place = new_folder(self.folder / _SUPERSEDED, time.strftime("%Y-%m-%d-"))
                 for path in old:
                     path.rename(place / path.name)
         except OSError as error:
             raise InputError(f"Cannot move the earlier results to {_SUPERSEDED}: {error.strerror}.") from error
 
-    def thumbnail(self, row: Row) -> Path:
-        return self.folder / _PROGRESS / f"{row.name}.jpg"
+    def thumbnail(self, record: ScanRecord) -> Path:
+        return self.folder / _PROGRESS / f"{record.name}.jpg"
 
     def recorded_names(self) -> set[str]:
         return {path.stem for path in (self.folder / _PROGRESS).glob("*.json")}
 
-    def _record(self, row: Row) -> Path:
-        return self.folder / _PROGRESS / f"{row.name}.json"
+    def _record_file(self, record: ScanRecord) -> Path:
+        return self.folder / _PROGRESS / f"{record.name}.json"
 
     def _require_apart_from(self, scans: Path) -> None:
         if scans == self.folder or any(scans.is_relative_to(self.folder / own) for own in (RESULTS, _PROGRESS)):
@@ -115,12 +118,12 @@ class Store:
             self._mark_as_made_by(version)
 
     def _mark_as_made_by(self, version: str) -> None:
-        """So that the table shows which rows come from other models."""
+        """So that the table shows which records come from other models."""
         for path in (self.folder / _PROGRESS).glob("*.json"):
             with suppress(ValueError):  # a damaged record is done again
-                row = build(Row, json.loads(path.read_bytes()))
-                if not row.message.startswith(_MADE_BY):
-                    self.record(replace(row, message=f"{_MADE_BY} {version}. {row.message}".strip()))
+                record = build(ScanRecord, json.loads(path.read_bytes()))
+                if not record.message.startswith(_MADE_BY):
+                    self.save(replace(record, message=f"{_MADE_BY} {version}. {record.message}".strip()))
 
 
 def _numbers(version: str) -> list[int]:
@@ -128,6 +131,8 @@ def _numbers(version: str) -> list[int]:
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> str:
+    """The settings that differ, as in "--beta unset instead of 8.0"; empty if none does."""
+
     def shown(value: Any) -> str:
         return "unset" if value is None else " ".join(value) if isinstance(value, list) else str(value)
 

@@ -1,4 +1,4 @@
-"""What became of one scan."""
+"""The outcome of one scan. Its fields are the keys of the batch folder's progress files."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,12 +7,12 @@ from typing import Literal, get_args
 
 from deepaction.organs import CHECK_THIS, flag_suffix
 
-# refused: read, but no scan to segment as it is. failed: not read, or not finished. skipped: no 3D CT or MRI.
+# refused: read, but not fit to segment. failed: could not be read or written. skipped: not a 3D CT or MRI.
 Status = Literal["done", "not found", "refused", "failed", "skipped", "waiting"]
 
 
 @dataclass(frozen=True)
-class Measure:
+class OrganMeasurement:
     volume_ml: float
     flags: tuple[str, ...]
     expected_error_mm: float
@@ -21,24 +21,24 @@ class Measure:
         return f"{self.volume_ml:.0f} ml" + flag_suffix(self.flags)
 
     @property
-    def doubt(self) -> tuple[bool, float]:
-        """Each model has its own limit for the flag, so the flag counts before the millimetres."""
+    def uncertainty(self) -> tuple[bool, float]:
+        """A key for sorting. The flag comes first, as each model has its own threshold for it."""
         return CHECK_THIS in self.flags, self.expected_error_mm
 
 
 @dataclass(frozen=True)
-class Row:
-    """Of the scan's header it holds the modality alone."""
+class ScanRecord:
+    """One scan's status and figures. It holds nothing from the header but the modality, so it names no patient."""
 
     path: str  # relative to the input folder
     series: int | None  # where the path holds several series or frames
     name: str  # of its outputs, without an ending
-    stamp: str  # of the input's files when they were found
+    stamp: str  # a digest of the input files' names, sizes and times
     status: Status = "waiting"
     message: str = ""
     modality: str = ""
     model: str = ""
-    organs: dict[str, Measure] = field(default_factory=dict)
+    organs: dict[str, OrganMeasurement] = field(default_factory=dict)
     not_found: tuple[str, ...] = ()
     segmentations: tuple[str, ...] = ()  # relative to the output folder
     other_files: tuple[str, ...] = ()
@@ -48,19 +48,19 @@ class Row:
         return self.path if self.series is None else f"{self.path} series {self.series}"
 
     @property
-    def findings(self) -> dict[str, str]:
+    def organ_summaries(self) -> dict[str, str]:
         return {organ: str(one) for organ, one in self.organs.items()} | dict.fromkeys(self.not_found, "not found")
 
     @property
     def summary(self) -> str:
-        return "; ".join(f"{organ}: {finding}" for organ, finding in self.findings.items())
+        return "; ".join(f"{organ}: {finding}" for organ, finding in self.organ_summaries.items())
 
     @property
-    def doubt(self) -> tuple[bool, float]:
-        return max((measure.doubt for measure in self.organs.values()), default=(False, 0))
+    def uncertainty(self) -> tuple[bool, float]:
+        return max((measurement.uncertainty for measurement in self.organs.values()), default=(False, 0))
 
 
-def tally(rows: Iterable[Row]) -> str:
+def status_counts(records: Iterable[ScanRecord]) -> str:
     """As in "12 done, 1 failed"."""
-    counts = Counter(row.status for row in rows)
+    counts = Counter(record.status for record in records)
     return ", ".join(f"{counts[status]} {status}" for status in get_args(Status) if counts[status])
