@@ -133,6 +133,23 @@ def test_stations_are_one_volume_and_the_earlier_keeps_the_overlap(tmp_path, mar
     assert_volumes(tmp_path, expected)
 
 
+@pytest.mark.parametrize(("modality", "unit"), [("CT", 1), ("MR", 6)])
+@pytest.mark.parametrize(("enhancement", "notices"), [(0, 0), (50, 1)])
+def test_overlapping_phases_that_are_joined_get_a_notice_and_noisy_stations_none(
+    tmp_path, modality, unit, enhancement, notices
+):
+    rng = np.random.default_rng(0)
+    for n, slices in enumerate((ALL[:14], ALL[10:])):
+        for k in slices:
+            pixels = rng.normal(0, 20, (192, 216))
+            pixels[30:160, 30:190] += 100
+            pixels[50:100, 50:100] += n * enhancement
+            write_slice(tmp_path, (unit * pixels).astype(np.int16), k, AcquisitionNumber=n + 1, Modality=modality)
+    volume = read_volume(tmp_path)
+    assert len(volume.array) == COUNT and len(volume.notices) == notices
+    assert all("4 of their shared slices differ clearly" in one and "phases" in one for one in volume.notices)
+
+
 def test_stations_whose_shared_slices_are_equal_may_overlap_by_any_length(tmp_path):
     write_passes(tmp_path, "acquisition number", (ALL[:20], 0, 0), (ALL[3:], 0, 0))
     assert_volumes(tmp_path, BODY)

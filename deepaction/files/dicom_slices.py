@@ -52,6 +52,7 @@ class Slice:
     axes: np.ndarray  # (2, 3) from one pixel to the next along i and j
     rescale: tuple[float, float]  # slope, intercept
     tags: dict[str, str]
+    overlapped: tuple["Slice", ...] = ()  # slices of a later station at its position, which were left out
 
     @cached_property
     def height(self) -> float:

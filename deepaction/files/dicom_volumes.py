@@ -6,6 +6,8 @@ volumes. Passes that continue one another (stations) are one volume. A slice tha
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, groupby, pairwise, takewhile
 
 import numpy as np
@@ -21,6 +23,10 @@ Stack = list[Slice]
 
 MIN_SLICES = 3
 _MAX_STATION_OVERLAP_MM = 100.0  # stations overlap by less; passes that share more may each hold a whole organ
+# Overlapping slices differ clearly if more than this share of their blocks differs by more than the HU or, in MRI,
+# the share of the slice's range.
+_MAX_DIFFERING_BLOCKS, _PHASE_DIFFERENCE_HU, _PHASE_DIFFERENCE_SHARE = 0.04, 25, 0.1
+_BLOCKS_PER_SIDE = 16
 _JITTER = 0.2  # of the gap between slices: positions are often rounded
 SAME_PLACE_MM = 0.02
 _MAX_GAP_MM = 12.0  # the widest that is interpolated; one missing slice always is
@@ -179,7 +185,14 @@ def _continued(volume: Stack, addition: Stack) -> Stack | None:
     elif covered.any() and np.ptp(heights_of(addition)[covered]) > _MAX_STATION_OVERLAP_MM:
         return None
     else:
-        both = _by_height(volume + [one for one, is_covered in zip(addition, covered, strict=True) if not is_covered])
+        both, heights = list(volume), heights_of(volume)
+        for one, is_covered in zip(addition, covered, strict=True):
+            if is_covered:
+                at = int(np.abs(heights - one.height).argmin())
+                both[at] = replace(both[at], overlapped=(*both[at].overlapped, one))
+            else:
+                both.append(one)
+        both = _by_height(both)
     try:
         even_count(both)
     except InputError:  # far apart, or side by side
@@ -205,9 +218,34 @@ def read_stack(stack: list[Slice]) -> Volume:
             f"Slices are missing or unevenly spaced, from {gaps.min():.3g} to {gaps.max():.3g} mm apart. "
             f"The scan was resampled to {count} even slices, and the result is on those."
         )
+    if differing := _differing_overlap(stack):
+        notices.append(
+            f"Two acquisitions overlap and were joined, but {differing} of their shared slices differ clearly: "
+            "they may be different contrast phases or breath-holds. To segment one of them, export it alone."
+        )
     step = (last.position - first.position) / (len(voxels) - 1)  # with gantry tilt, not along the slices' normal
     ijk_to_lps = affine(np.column_stack([*first.axes, step]), first.position)
     return Volume(voxels, LPS_TO_RAS @ ijk_to_lps, notices=tuple(notices))
+
+
+def _differing_overlap(stack: list[Slice]) -> int:
+    """How many slices differ clearly from a slice of another station that was left out at their position."""
+    pairs = [(one, other) for one in stack for other in one.overlapped]
+    kept, left_out = (pixels_of([pair[side] for pair in pairs]) for side in (0, 1))
+    differing = 0
+    with suppress(InputError):  # a slice that was left out may be damaged without harm
+        for a, b in zip(kept, left_out, strict=True):
+            differing += _differ_clearly(a.astype(np.float32), b.astype(np.float32), stack[0].tags["Modality"] == "CT")
+    return differing
+
+
+def _differ_clearly(a: np.ndarray, b: np.ndarray, is_ct: bool) -> bool:
+    """Whether whole regions differ in intensity. Each block's median ignores noise and slightly shifted edges."""
+    side = max(min(a.shape) // _BLOCKS_PER_SIDE, 1)
+    rows, columns = a.shape[0] // side, a.shape[1] // side
+    blocks = (a - b)[: rows * side, : columns * side].reshape(rows, side, columns, side)
+    limit = _PHASE_DIFFERENCE_HU if is_ct else _PHASE_DIFFERENCE_SHARE * np.ptp(np.percentile(a, [1, 99]))
+    return bool(np.mean(np.abs(np.median(blocks, axis=(1, 3))) > limit) > _MAX_DIFFERING_BLOCKS)
 
 
 def heights_of(slices: list[Slice]) -> np.ndarray:
