@@ -2,20 +2,32 @@ import signal
 from pathlib import Path
 
 import pytest
+from data_folder import DATA, OWN_DATA
 
-REPOSITORY = Path(__file__).parents[1]
+import deepaction
 
-# A shell starts background jobs deaf to Ctrl-C, and some tests send it.
+# A shell's background jobs ignore Ctrl-C, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+class PartialFolder(type(Path())):
+    """A data folder that may hold only some of the scans: a test skips when it asks for a missing part."""
+
+    def __truediv__(self, name):
+        if not (path := Path(self, name)).exists():
+            pytest.skip(f"needs {name} in {self}")
+        return path
 
 
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real scans, which is not part of the repository."""
-    folder = REPOSITORY.parent / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip(f"needs real scans in {folder}; they are not part of the repository")
-    return folder
+    if OWN_DATA:
+        assert DATA.is_dir(), f"DEEPACTION_DATA names {DATA}, which is not a folder"
+        return PartialFolder(DATA)
+    if not DATA.is_dir():
+        pytest.skip("needs real scans: set DEEPACTION_DATA to a folder laid out as CONTRIBUTING.md says")
+    return DATA
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +36,39 @@ def demo():
     from deepaction.segmentation.demo_scan import demo_scan
 
     return demo_scan()
+
+
+@pytest.fixture(scope="session")
+def pair():
+    """The generated MRI and sweep. Tests must not change them."""
+    return deepaction.sample_pair()
+
+
+@pytest.fixture(scope="session")
+def flair():
+    """Another sequence of the same patient."""
+    return deepaction.sample_pair(sequence="flair").mri
+
+
+@pytest.fixture(scope="session")
+def pair_agent(pair):
+    return deepaction.registration_episode(pair.mri, pair.ultrasound, pair.mri_points, device="cpu").agent
+
+
+@pytest.fixture(scope="session")
+def registration(pair_agent):
+    """What `deepaction.register` makes of the pair."""
+    episode = deepaction.Episode(pair_agent)
+    episode.run()
+    return deepaction.Registration.from_episode(episode)
+
+
+@pytest.fixture(scope="session")
+def two_mri_registration(pair, flair):
+    return deepaction.register([pair.mri, flair], pair.ultrasound, pair.mri_points, device="cpu")
+
+
+@pytest.fixture
+def reused_match(pair_agent, monkeypatch):
+    """Skips matching the pair's images again, which is most of the time that `register` takes."""
+    monkeypatch.setattr("deepaction.registration.register.trusted_match", lambda *model_and_images: pair_agent.match)

@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import tarfile
+from pathlib import Path
 
 import nrrd
 import numpy as np
@@ -200,3 +202,18 @@ def test_a_failed_export_keeps_the_rows_figures_and_is_tried_again(scans, tmp_pa
     (done,) = table(output)
     assert failed["liver_ml"] == done["liver_ml"] and f"liver: {float(done['liver_ml']):.0f} ml" in page
     assert failed["segmentation"] == ("" if writer == "write_segmentation" else done["segmentation"])
+
+
+def test_a_folder_that_version_0_1_wrote_resumes(tmp_path):
+    """The archive's scans were blanked after its run, so a scan that is done again is not found."""
+    with tarfile.open(Path(__file__).with_name("version_0.1.0.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    scans, output = tmp_path / "scans", tmp_path / "results"
+    old, results = table(output), {path: path.read_bytes() for path in output.glob("segmentations/*")}
+    write_image(small_scan().to_image(), scans / "the_new_one.nii")
+
+    assert batch(scans, output) == 0
+    *kept, new = table(output)
+    assert kept == [row | {"message": "Made by DeepAction 0.1.0."} for row in old] and len(kept) == 2
+    assert new["status"] == "done" and (output / "index.html").read_text().count("<img") == 3
+    assert all(path.read_bytes() == content for path, content in results.items())

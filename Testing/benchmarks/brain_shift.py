@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 import torch
+from data_folder import DATA
 
 import deepaction
 from benchmarks.choosing import parse_with_studies
-from benchmarks.reference_scan import DATA
 from deepaction.files.resect import find_pairs
 from deepaction.geometry.transform import transform_points
 from deepaction.registration.model import load_shift_model

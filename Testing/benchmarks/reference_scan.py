@@ -1,11 +1,8 @@
 """The scan that speed is measured on."""
 
-from pathlib import Path
-
 import numpy as np
 import SimpleITK as sitk
-
-DATA = Path(__file__).parents[3] / "shared" / "data"
+from data_folder import DATA
 
 
 def resampled(image, size):

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from data_folder import DATA
 
 import deepaction
-from benchmarks.reference_scan import DATA
 
 ORGANS = {"liver": 6, "spleen": 1, "right_kidney": 2, "left_kidney": 3}
 OTHERS = {

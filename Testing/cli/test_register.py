@@ -31,13 +31,13 @@ def folder(tmp_path_factory, pair):
     return folder
 
 
-def test_the_command_gives_the_result_of_the_python_call(folder, result):
+def test_the_command_gives_the_result_of_the_python_call(folder, registration):
     written = read_landmarks(folder / "out.csv")
     assert written.labels == LABELS
-    np.testing.assert_allclose(written.points, result.points, atol=0.05)
+    np.testing.assert_allclose(written.points, registration.points, atol=0.05)
     with (folder / "out.csv").open() as file:
         shifts = [float(row["shift_mm"]) for row in csv.DictReader(file)]
-    np.testing.assert_allclose(shifts, result.shift_mm, atol=0.05)
+    np.testing.assert_allclose(shifts, registration.shift_mm, atol=0.05)
 
 
 def test_itk_reads_both_transforms_the_right_way_round(folder, pair):
@@ -48,7 +48,7 @@ def test_itk_reads_both_transforms_the_right_way_round(folder, pair):
         np.testing.assert_allclose(back, pair.mri_points, atol=tolerance)
 
 
-def test_slicer_moves_points_and_images_as_the_command_does(folder, pair, result):
+def test_slicer_moves_points_and_images_as_the_command_does(folder, pair, registration):
     pytest.importorskip("slicer_core")
     import slicer
 
@@ -59,7 +59,7 @@ def test_slicer_moves_points_and_images_as_the_command_does(folder, pair, result
         return node
 
     scene, corrected = slicer.vtkMRMLScene(), read_landmarks(folder / "out.csv").points
-    write_field(result.displacement_field, folder / "warp.nrrd")
+    write_field(registration.displacement_field, folder / "warp.nrrd")
     for name, tolerance in (("rigid.tfm", 2), ("warp.nrrd", 0.1), ("warp.h5", 0.05)):
         node = load(name, "vtkMRMLTransformNode", "vtkMRMLTransformStorageNode")
         moved_points = [node.GetTransformToParent().TransformPoint(point) for point in pair.mri_points.tolist()]
@@ -78,6 +78,7 @@ def test_slicer_moves_points_and_images_as_the_command_does(folder, pair, result
 
 
 @pytest.mark.parametrize(("option", "name"), [("--rigid", "alone.tfm"), ("--transform", "alone.h5")])
+@pytest.mark.usefixtures("reused_match")
 def test_a_transform_alone_needs_no_other_output(folder, capsys, option, name):
     before = set(folder.iterdir())
     assert register(folder, option, name) == 0
@@ -85,10 +86,10 @@ def test_a_transform_alone_needs_no_other_output(folder, capsys, option, name):
     assert capsys.readouterr().out.startswith("Error bound (95 %)")
 
 
-def test_the_command_takes_several_mris_and_its_file_leads_with_the_bound(folder, pair, flair):
+def test_the_command_takes_several_mris_and_its_file_leads_with_the_bound(folder, flair, two_mri_registration):
     sitk.WriteImage(flair.to_image(), folder / "flair.nii")
     assert register(folder, "--mri", "flair.nii", "--landmarks", "in.fcsv", "-o", "both.csv") == 0
-    both = deepaction.register([pair.mri, flair], pair.ultrasound, pair.mri_points, device="cpu")
+    both = two_mri_registration
     with (folder / "both.csv").open() as file:
         header, *rows = csv.reader(file)
     assert header[4] == "error_bound_mm"

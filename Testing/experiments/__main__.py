@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import torch
+from data_folder import DATA
 
 from benchmarks.choosing import parse_with_studies
 from deepaction.cli.options import show_progress
@@ -16,7 +17,7 @@ from experiments.step_size import step_size
 ROOT = Path(__file__).parents[2]
 
 parser = argparse.ArgumentParser(prog="python -m experiments", description="Repeat the paper's experiments.")
-parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data/ct/train", help="the labelled CTs")
+parser.add_argument("--data", type=Path, default=DATA / "ct/train", help="the labelled CTs")
 parser.add_argument("-o", "--output", type=Path, default=ROOT / "build/experiments", help="for plots and models")
 options = parse_with_studies(parser, cross_validation, transfer, step_size, ablations, sizes)
 

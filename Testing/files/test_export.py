@@ -5,12 +5,15 @@ import nrrd
 import numpy as np
 import pydicom
 import pytest
+import vtk
 from batch.generated import PATIENT, small_scan, write_series
 from files.test_dicom import change, groups
+from geometry.shapes import ellipsoid
+from vtk.util.numpy_support import vtk_to_numpy
 
 from deepaction import InputError, Volume
 from deepaction.cli import main
-from deepaction.files.export import export_ending, write_segmentation
+from deepaction.files.export import export_ending, write_mesh, write_segmentation
 from deepaction.files.images import read_volume
 from deepaction.geometry.transform import affine
 
@@ -229,3 +232,21 @@ def test_a_dicom_seg_of_one_phase_refers_to_that_phases_frames_alone(tmp_path, p
         assert n == phase and about.PlanePositionSequence[0].ImagePositionPatient[2] == 2.5 * (k + n * offset)
         drawn[k] |= pixels > 0
     assert np.array_equal(drawn, LABELS > 0)
+
+
+@pytest.mark.parametrize("ending", [".stl", ".ply", ".vtp"])
+def test_slicer_puts_a_written_mesh_where_it_was(tmp_path, ending):
+    import slicer
+
+    mesh, path = ellipsoid((10, 20, 30), (40, -50, 60)), tmp_path / f"liver{ending}"
+    write_mesh(mesh, path)
+    storage, node = slicer.vtkMRMLModelStorageNode(), slicer.vtkMRMLModelNode()
+    storage.SetCoordinateSystem(storage.CoordinateSystemRAS)  # so that only the file can say LPS
+    storage.SetFileName(str(path))
+    assert storage.ReadData(node)
+    points, mass = vtk_to_numpy(node.GetPolyData().GetPoints().GetData()), vtk.vtkMassProperties()
+    mass.SetInputData(node.GetPolyData())
+    assert mass.GetVolume() / 1000 == pytest.approx(mesh.volume_ml, rel=1e-4)
+    assert points.mean(axis=0) == pytest.approx((40, -50, 60), abs=1e-3)
+    if ending != ".stl":  # which has no vertex numbers
+        assert points == pytest.approx(mesh.vertices, abs=1e-4)

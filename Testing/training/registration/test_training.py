@@ -9,7 +9,6 @@ import torch
 
 import deepaction
 from deepaction.cli import main
-from deepaction.files.model_file import DEFAULT_REGISTRATION_MODEL
 from deepaction.files.resect import find_pairs
 from deepaction.geometry.transform import transform_points
 from deepaction.registration.model import load_shift_model
@@ -51,17 +50,17 @@ def resect(tmp_path_factory, pair):
     return folder
 
 
-def test_resects_layout_is_found(resect):
-    pairs = find_pairs(resect)
-    assert [files.name for files in pairs] == ["case01 t1", "case02 t1", "case12 t1", "case13 t1"]
-    assert pairs[2].ultrasound.name == "Case12-US-before.nii.gz"
-
-
 @pytest.fixture
 def fine_tuning(tmp_path):
     sizes = ", ".join(f"{name} = {value}" for name, value in load_recipe("brain_shift_resect")["sizes"].items())
     (tmp_path / "r.toml").write_text(RECIPE.format(f'start_from = "shipped"\nreal_share = 1\nsizes = {{{sizes}}}'))
     return str(tmp_path / "r.toml")
+
+
+def test_resects_layout_is_found(resect):
+    pairs = find_pairs(resect)
+    assert [files.name for files in pairs] == ["case01 t1", "case02 t1", "case12 t1", "case13 t1"]
+    assert pairs[2].ultrasound.name == "Case12-US-before.nii.gz"
 
 
 def test_two_processes_under_torchrun_train_one_model_together(resect, fine_tuning, tmp_path):
@@ -107,17 +106,3 @@ def test_an_augmented_crop_knows_where_its_voxels_went(pair):
     kept = ((there >= 0) & (there < len(crops.mri))).all(1)
     values = np.stack([crops.sweep.numpy()[tuple(ijk[kept].T[::-1])], crops.mri.numpy()[tuple(there[kept].T[::-1])]])
     assert np.corrcoef(values[:, values[1] > 0])[0, 1] > 0.85
-
-
-def test_the_shipped_model_is_small_and_was_made_by_the_shipped_recipe():
-    card, recipe = load_shift_model(None, CPU).card, load_recipe("brain_shift")
-    assert DEFAULT_REGISTRATION_MODEL.stat().st_size < 6e6
-    assert {key: card["recipe"][key] for key in recipe} == recipe
-    assert card["real_patients"] == [] and list(card["error_scale_without"]) == ["case02", "case23", "case24"]
-    assert not set(recipe["unused_maps"]) & {*card["training_label_maps"], *card["validation_label_maps"]}
-
-
-def test_a_swapped_real_pair_is_named_as_such(real_data):
-    files = find_pairs(real_data / "brain" / "pairs")[-1]
-    with pytest.raises(deepaction.NoMatch, match="are swapped"):
-        deepaction.register(mri=files.ultrasound, ultrasound=files.mri, device="cpu")

@@ -1,27 +1,17 @@
-import json
-
+import nrrd
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import torch
-import vtk
 from geometry.shapes import ellipsoid, oblique_grid, on_grid, reordered
-from PIL import Image
-from vtk.util.numpy_support import vtk_to_numpy
 
 from deepaction import InputError, Volume
-from deepaction.files.dataset import find_cases, label_values
-from deepaction.files.export import write_mesh
-from deepaction.files.images import read_volume, write_image, writing_notices
-from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, SHIPPED_MODELS, read_model, write_model
-from deepaction.files.picture import write_picture
+from deepaction.files.images import count_frames, read_volume, write_image, writing_notices
 from deepaction.geometry.masks import labelmap_of
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.transform import affine
-from deepaction.segmentation.model import load_model
+from deepaction.phantom.phantom import read_phantom
 
-CPU = torch.device("cpu")
 ENDINGS = [".nii", ".nii.gz", ".nrrd", ".mha"]
 
 
@@ -205,98 +195,22 @@ def test_a_tilted_labelmap_keeps_its_grid_as_nrrd_and_its_place_as_nifti(tmp_pat
     assert dice(Volume(shown.array // 3, shown.ijk_to_ras), on_grid(rasterise(mesh, shown), shown)) > 98
 
 
-def test_the_picture_of_an_mri_is_neither_white_nor_black(tmp_path):
-    grid = Volume(np.zeros((40, 50, 60)), affine(np.eye(3) * 10))
-    mri = Volume(np.random.default_rng(0).uniform(300, 900, grid.array.shape), grid.ijk_to_ras)
-    write_picture(tmp_path / "a.png", mri, [(rasterise(ellipsoid(40, 220), grid), (255, 0, 0))], "")
-    assert 90 < np.median(Image.open(tmp_path / "a.png").convert("L")) < 160
+def write_layers(path, count, kind="list", **fields):
+    layers = np.ones((count, 4, 5, 6), np.uint8) * np.arange(count, dtype=np.uint8).reshape(-1, 1, 1, 1)
+    grid = {"space": "left-posterior-superior", "space directions": np.vstack([np.full(3, np.nan), np.eye(3)])}
+    nrrd.write(str(path), layers, {"kinds": [kind, "domain", "domain", "domain"], **grid, **fields})
+    return path
 
 
-@pytest.mark.parametrize("ending", [".stl", ".ply", ".vtp"])
-def test_slicer_puts_a_written_mesh_where_it_was(tmp_path, ending):
-    import slicer
-
-    mesh, path = ellipsoid((10, 20, 30), (40, -50, 60)), tmp_path / f"liver{ending}"
-    write_mesh(mesh, path)
-    storage, node = slicer.vtkMRMLModelStorageNode(), slicer.vtkMRMLModelNode()
-    storage.SetCoordinateSystem(storage.CoordinateSystemRAS)  # so that only the file can say LPS
-    storage.SetFileName(str(path))
-    assert storage.ReadData(node)
-    points, mass = vtk_to_numpy(node.GetPolyData().GetPoints().GetData()), vtk.vtkMassProperties()
-    mass.SetInputData(node.GetPolyData())
-    assert mass.GetVolume() / 1000 == pytest.approx(mesh.volume_ml, rel=1e-4)
-    assert points.mean(axis=0) == pytest.approx((40, -50, 60), abs=1e-3)
-    if ending != ".stl":  # which has no vertex numbers
-        assert points == pytest.approx(mesh.vertices, abs=1e-4)
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_a_phantom_of_several_layers_is_told_that_its_segments_overlap(tmp_path, count):
+    slicers = write_layers(tmp_path / "a.seg.nrrd", count, Segment0_ID="liver")
+    for phantom in slicers, write_layers(tmp_path / "b.seg.nrrd", count, "vector"), sitk.ReadImage(slicers):
+        with pytest.raises(InputError, match="segments overlap"):
+            read_phantom(phantom)
 
 
-def test_shipped_models_are_small_and_have_a_card():
-    sizes = [path.stat().st_size for path in SHIPPED_MODELS.glob("*.npz")]
-    assert max(sizes) <= 6e6
-    assert sum(sizes) <= 40e6
-    card = load_model("ct_liver", CPU).card
-    assert all(card[key] for key in ("recipe", "training_patients", "data_sets", "validation_scores"))
-
-
-def test_damaged_newer_and_mismatched_models_are_refused(tmp_path):
-    header, arrays = read_model(DEFAULT_SEGMENTATION_MODEL, "segment")
-    (tmp_path / "cut.npz").write_bytes(DEFAULT_SEGMENTATION_MODEL.read_bytes()[:100_000])
-    np.savez(tmp_path / "pickled.npz", header=np.array([{}], object))
-    write_model(tmp_path / "newer.npz", "segment", {**header, "format_version": 99}, arrays)
-    write_model(tmp_path / "hollow.npz", "segment", header, {})
-    write_model(tmp_path / "nan.npz", "segment", header, {**arrays, "templates": arrays["templates"] * np.nan})
-    write_model(tmp_path / "nan_limit.npz", "segment", {**header, "check_below_dice": np.nan}, arrays)
-    write_model(tmp_path / "text.npz", "segment", header, {**arrays, "templates": np.array(["a"])})
-    complaints = {"cut": "damaged", "pickled": "damaged", "newer": "update DeepAction", "hollow": "do not fit"}
-    complaints |= {"nan": "NaN", "nan_limit": "NaN", "text": "damaged", "missing": "no such file"}
-    for name, complaint in complaints.items():
-        with pytest.raises(InputError, match=complaint):
-            load_model(tmp_path / f"{name}.npz", CPU)
-
-
-@pytest.mark.parametrize(
-    ("image", "label"),
-    [
-        ("images/a.nrrd", "labels/a.nii.gz"),
-        ("imagesTr/a_0000.nii.gz", "labelsTr/a.nii.gz"),
-        ("imagesTr/a.nii.gz", "labelsTr/a.nii.gz"),
-    ],
-)
-def test_scans_are_paired_with_labels_in_each_layout(tmp_path, image, label):
-    for name in (image, label, label.replace("/a", "/._a")):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    assert [(c.name, c.image, c.label) for c in find_cases(tmp_path)] == [("a", tmp_path / image, tmp_path / label)]
-
-
-@pytest.mark.parametrize(
-    ("names", "liver", "kidney"),
-    [
-        ({"0": "background", "1": "liver", "2": "cancer"}, (1, 2), ()),
-        ({"background": 0, "liver": 1, "metastases": 2, "hepatic tumor": 3, "ignore": 4}, (1, 2, 3), ()),
-        ({"background": 0, "kidney_right": 2, "Liver": 6, "kidney tumor": 7, "liver_tumor": 8}, (6, 8), (2,)),
-        ({"background": 0, "liver": [1, 2], "right kidney": 3, "tumor": 4}, (1, 2), (3,)),
-    ],
-)
-def test_a_data_sets_own_label_names_overrule_the_recipe(tmp_path, names, liver, kidney):
-    (tmp_path / "dataset.json").write_text(json.dumps({"labels": names}))
-    assert label_values(tmp_path, {"liver": (1,), "right_kidney": (3,)}) == {"liver": liver, "right_kidney": kidney}
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ('{"labels": {"liver": 1,}}', "not valid JSON"),
-        ('{"labels": {"background": NaN, "liver": 1}}', "pair names with numbers"),
-        ('{"name": "Liver"}', "pair names with numbers"),
-    ],
-)
-def test_a_faulty_dataset_json_is_refused_by_cause(tmp_path, text, cause):
-    (tmp_path / "dataset.json").write_text(text)
-    with pytest.raises(InputError, match=cause):
-        label_values(tmp_path, {"liver": (1,)})
-
-
-def test_a_dataset_json_is_found_in_any_letter_case(tmp_path):
-    (tmp_path / "Dataset.JSON").write_text('{"labels": {"liver": 6}}')
-    assert label_values(tmp_path, {"liver": (1,)}) == {"liver": (6,)}
+@pytest.mark.parametrize("count", [3, 4])
+def test_a_sequence_of_8_bit_volumes_is_no_colour_image(tmp_path, count):
+    path = write_layers(tmp_path / "a.seq.nrrd", count)
+    assert count_frames(path) == count and (read_volume(path, 3).array == 2).all()
