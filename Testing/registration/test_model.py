@@ -41,3 +41,9 @@ def test_a_file_that_version_0_1_wrote_opens_whole_and_is_saved_again(tmp_path):
         assert (model.spec.settings, model.card) == (Settings(0.8, 0.03, 9), {"name": "Untrained"})
         with np.load(path) as stored:
             assert all(np.array_equal(stored[name], weights) for name, weights in model.state_dict().items())
+
+
+def test_a_shipped_model_may_be_given_by_its_name():
+    assert load_shift_model("brain_shift", CPU) is load_shift_model(None, CPU)
+    with pytest.raises(deepaction.InputError, match="made to segment"):
+        load_shift_model("ct_liver", CPU)

@@ -8,7 +8,7 @@ from torch import nn
 
 from deepaction.backend.weights import load_stored
 from deepaction.episode import Settings
-from deepaction.files.model_file import DEFAULT_REGISTRATION_MODEL, write_model
+from deepaction.files.model_file import DEFAULT_REGISTRATION_MODEL, model_path, write_model
 from deepaction.files.output import PathLike
 from deepaction.registration.actor import Actor
 from deepaction.registration.descriptors import DescriptorNetworks
@@ -66,5 +66,8 @@ class ShiftModel(nn.Module):
 
 
 def load_shift_model(path: PathLike | None, device: torch.device) -> ShiftModel:
-    """The model at `path`, or the shipped one. Raises InputError if the file is missing, damaged or of another task."""
-    return load_stored(path or DEFAULT_REGISTRATION_MODEL, "register", ShiftSpec, ShiftModel, device)
+    """The model with this path or shipped name; by default the shipped one.
+
+    Raises InputError if the file is missing, damaged or made for another task.
+    """
+    return load_stored(model_path(path or DEFAULT_REGISTRATION_MODEL), "register", ShiftSpec, ShiftModel, device)

@@ -36,7 +36,7 @@ def register(
         ultrasound: The sweep, in the same patient coordinates, with 0 where it has no data.
         points: (N, 3) landmarks in RAS mm. They do not influence the correction, and may be left out.
         points_on: The image that the landmarks were placed on: "mri" or "ultrasound".
-        model: A model file. The default is the shipped model.
+        model: A model file, or a shipped one's name. The default is "brain_shift".
         device: "cpu", "cuda" or "cuda:N". The default is the GPU if there is one.
         settings: β, Q_min and t_max. The default is the model's own.
 
