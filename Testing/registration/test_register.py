@@ -78,3 +78,11 @@ def test_a_landmark_where_the_mri_has_no_data_is_extrapolated(pair, registration
     array[tuple(slice(n - 2, n + 3) for n in ijk[first, ::-1])] = 0
     found = deepaction.register(Volume(array, pair.mri.ijk_to_ras), pair.ultrasound, inside, device="cpu")
     assert found.extrapolated[[first, last]].all() and not found.extrapolated.all()
+
+
+@pytest.mark.usefixtures("reused_match")
+def test_settings_may_be_a_dict_of_some_of_them(pair):
+    assert len(deepaction.register(pair.mri, pair.ultrasound, settings={"t_max": 1}, device="cpu").steps) == 2
+    for settings, complaint in ({"beta": -1}, "beta must be above 0"), ({"steps": 3}, "unknown entry 'steps'"):
+        with pytest.raises(InputError, match=complaint):
+            deepaction.register(pair.mri, pair.ultrasound, settings=settings, device="cpu")

@@ -1,7 +1,6 @@
 """`deepaction register`."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -76,16 +75,18 @@ def run(options: argparse.Namespace) -> None:
         mris, ultrasound = list(map(read_volume, options.mri, series)), read_volume(options.us)
 
     import_torch_quickly()
-    from deepaction.registration.register import registration_episode
-    from deepaction.registration.result import Registration
+    from deepaction.registration.register import register
 
     points, labels = (landmarks.points, landmarks.labels) if landmarks else (None, [])
-    episode = registration_episode(
-        mris, ultrasound, points, points_on=options.landmarks_on, model=options.model, device=options.device
+    result = register(
+        mris,
+        ultrasound,
+        points,
+        points_on=options.landmarks_on,
+        model=options.model,
+        device=options.device,
+        settings=given_settings(options),
     )
-    episode.settings = replace(episode.settings, **given_settings(options))
-    episode.run()
-    result = Registration.from_episode(episode)
 
     scans = {f"MRI {n}" if len(mris) > 1 else "MRI": mri for n, mri in enumerate(mris, 1)} | {"Ultrasound": ultrasound}
     notices = [f"{name}: {notice}" for name, scan in scans.items() for notice in scan.notices]

@@ -1,6 +1,8 @@
 """Brain-shift correction: from an MRI, a tracked ultrasound sweep and landmarks to the landmarks' new places."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +16,7 @@ from deepaction.registration.evidence import Evidence
 from deepaction.registration.match import Match, trusted_match
 from deepaction.registration.model import ShiftModel, load_shift_model
 from deepaction.registration.result import PairAgent, Registration, Side
+from deepaction.schema import build
 
 _MAX_LANDMARK_DISTANCE_MM = 250  # from the sweep; no head is larger
 
@@ -26,7 +29,7 @@ def register(
     points_on: Side = "mri",
     model: PathLike | ShiftModel | None = None,
     device: str | None = None,
-    settings: Settings | None = None,
+    settings: Settings | Mapping[str, Any] | None = None,
 ) -> Registration:
     """Find where landmarks of an MRI lie in a tracked 3D ultrasound sweep, or the reverse.
 
@@ -38,7 +41,7 @@ def register(
         points_on: The image that the landmarks were placed on: "mri" or "ultrasound".
         model: A model file, or a shipped one's name. The default is "brain_shift".
         device: "cpu", "cuda" or "cuda:N". The default is the GPU if there is one.
-        settings: β, Q_min and t_max. The default is the model's own.
+        settings: A Settings, or a dict of some of beta, q_min and t_max. The defaults are the model's own.
 
     Returns:
         The landmarks in the other image, their error bounds, and the transform.
@@ -62,7 +65,7 @@ def registration_episode(
     points_on: Side = "mri",
     model: PathLike | ShiftModel | None = None,
     device: str | None = None,
-    settings: Settings | None = None,
+    settings: Settings | Mapping[str, Any] | None = None,
 ) -> Episode[PairAgent]:
     """The episode that `register` runs, not yet placed, to take step by step. Arguments and errors are the same.
 
@@ -79,6 +82,8 @@ def registration_episode(
         raise InputError("The MRI and the ultrasound are the same image.")
     if not isinstance(model, ShiftModel):
         model = load_shift_model(model, choose_device(device))
+    if isinstance(settings, Mapping):
+        settings = build(Settings, asdict(model.spec.settings) | dict(settings), "the settings")
     match = trusted_match(model, mris, ultrasound)
     require_near(given, match)
     return Episode(PairAgent(model, Evidence.of(model, match), mris, given, points_on), settings)
