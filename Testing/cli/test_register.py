@@ -120,3 +120,12 @@ def test_bad_options_exit_with_2_and_one_line(folder, capsys, arguments, cause):
     error = capsys.readouterr().err
     assert cause in error
     assert error.count("\n") == 1
+
+
+def test_one_sweep_of_several_is_chosen_by_the_option_that_the_error_names(folder, pair, capsys):
+    sweep = pair.ultrasound.to_image()
+    sitk.WriteImage(sitk.JoinSeries([sweep, sweep * 0]), folder / "two.nrrd")
+    assert register(folder, "--rigid", "two.tfm", us="two.nrrd") == 2
+    assert "Choose one with --us-series" in capsys.readouterr().err
+    assert register(folder, "--rigid", "two.tfm", "--us-series", "2", us="two.nrrd") == 3
+    assert "0 ml of data" in capsys.readouterr().err

@@ -17,6 +17,7 @@ from deepaction.errors import InputError
 from deepaction.files.output import all_or_nothing, check_outputs
 
 if TYPE_CHECKING:
+    from deepaction.geometry.volume import Volume
     from deepaction.registration.result import Registration
 
 
@@ -35,6 +36,7 @@ def add_parser(subparsers: Subparsers) -> None:
         "--series", nargs="+", action="extend", help="for each MRI, which DICOM series or 4D volume, by its number"
     )
     parser.add_argument("--us", type=Path, required=True, metavar="FILE", help="the tracked 3D sweep, 0 outside it")
+    parser.add_argument("--us-series", metavar="N", help="which DICOM series or 4D volume of the sweep")
     parser.add_argument("--landmarks", type=Path, metavar="FILE", help=".mrk.json, .fcsv, .tag, .csv or .tsv")
     parser.add_argument("--landmarks-on", choices=("mri", "ultrasound"), default="mri", help="default: mri")
     parser.add_argument("--coordinates", type=str.upper, choices=("RAS", "LPS"), help="for a CSV that does not say")
@@ -72,7 +74,7 @@ def run(options: argparse.Namespace) -> None:
         options.landmarks, options.coordinates, second_volume=options.landmarks_on == "ultrasound"
     )
     with native_output_hidden():
-        mris, ultrasound = list(map(read_volume, options.mri, series)), read_volume(options.us)
+        mris, ultrasound = list(map(read_volume, options.mri, series)), _read_sweep(options)
 
     import_torch_quickly()
     from deepaction.registration.register import register
@@ -101,6 +103,15 @@ def run(options: argparse.Namespace) -> None:
         if landmark_output:
             write_landmarks(landmark_output, Landmarks(result.points, labels), result.columns())
     say(*result.summary(), *_table(result, list(labels)), *notices)
+
+
+def _read_sweep(options: argparse.Namespace) -> "Volume":
+    from deepaction.files.images import read_volume
+
+    try:
+        return read_volume(options.us, options.us_series)
+    except InputError as error:  # --series is for the MRIs
+        raise InputError(str(error).replace("with --series", "with --us-series")) from error
 
 
 def _check_endings(options: argparse.Namespace, landmark_output: Path | None) -> None:
