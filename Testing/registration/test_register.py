@@ -86,3 +86,8 @@ def test_settings_may_be_a_dict_of_some_of_them(pair):
     for settings, complaint in ({"beta": -1}, "beta must be above 0"), ({"steps": 3}, "unknown entry 'steps'"):
         with pytest.raises(InputError, match=complaint):
             deepaction.register(pair.mri, pair.ultrasound, settings=settings, device="cpu")
+
+
+def test_an_unknown_sequence_of_the_sample_is_named():
+    with pytest.raises(InputError, match="'T1': choose from t1, t1_contrast, flair, t2"):
+        deepaction.sample_pair(sequence="T1")

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from deepaction.errors import InputError
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.registration.grids import grid_positions, transformed
 from deepaction.registration.shift_field import ShiftField
 from deepaction.registration.simulation.anatomy import Anatomy, anatomy_of, generated_head
-from deepaction.registration.simulation.mri import simulate_mri
+from deepaction.registration.simulation.mri import SEQUENCES, simulate_mri
 from deepaction.registration.simulation.rng import Rng, TypicalRng
 from deepaction.registration.simulation.tissue import Tissue, simulate_tissue
 from deepaction.registration.simulation.ultrasound import Probe, simulate_ultrasound
@@ -103,7 +104,12 @@ def sample_pair(seed: int = 0, sequence: str = "t1_contrast", shift_mm: float = 
     Returns:
         Volumes `.mri` and `.ultrasound`, (15, 3) landmarks `.mri_points` in RAS mm, and their true places
         `.ultrasound_points`. `.error_mm(points)` is the mean error of an estimate of those.
+
+    Raises:
+        InputError: The sequence is unknown.
     """
+    if sequence not in SEQUENCES:
+        raise InputError(f"Unknown sequence {sequence!r}: choose from {', '.join(SEQUENCES)}.")
     rng = TypicalRng(seed)
     anatomy = anatomy_of(generated_head(rng))
     return simulate_pair(anatomy, generated_pattern(rng), shift_mm, sequence, rng, mri_mm=160)
