@@ -90,13 +90,17 @@ def test_every_lossless_compression_is_read_and_refused_when_cut_short(tmp_path,
 def test_a_slice_cut_at_any_length_is_never_passed_over_in_silence(tmp_path):
     path = write_series(tmp_path)[-1]
     content = path.read_bytes()
-    for length in range(132, len(content), 9):
+    spacing_at, pixels_at = content.index(b"\x28\x00\x30\x00"), content.index(b"\xe0\x7f\x10\x00")
+    # Cut before its geometry ends, or within the pixel element's own header, the file is left out. Else it is a
+    # slice without pixels.
+    geometry_end = spacing_at + 8 + content[spacing_at + 6]
+    for length in [*range(132, spacing_at, 9), pixels_at + 9]:
         path.write_bytes(content[:length])
-        try:
-            told = " ".join(read_volume(tmp_path).notices)
-        except InputError as error:
-            told = str(error)
-        assert "damaged" in told.lower(), length
+        assert "Damaged DICOM files were left out" in read_volume(tmp_path).notices[0], length
+    for length in [*range(geometry_end, pixels_at, 9), *range(pixels_at + 12, len(content), 9)]:
+        path.write_bytes(content[:length])
+        with pytest.raises(InputError, match="damaged"):
+            read_volume(tmp_path)
 
 
 def test_a_damaged_file_hides_no_other_series(tmp_path):
