@@ -1,5 +1,5 @@
 deepaction_files(scripts "*.py")
-deepaction_files(resources "Resources/*.png")
+deepaction_files(resources "Resources/*.png" "Resources/*.ui")
 
 slicerMacroBuildScriptedModule(
   NAME DeepActionReg

@@ -41,10 +41,10 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'DeepActionReg' has no attribute {name!r}")
 
 
-def _restate_old_errors(parameters: Any) -> None:
-    from DeepActionRegLib.result_nodes import restate_old_errors
+def _convert_old_scene(parameters: Any) -> None:
+    from DeepActionRegLib.result_nodes import update_old_descriptions
 
-    restate_old_errors(parameters)
+    update_old_descriptions(parameters)
 
 
 class DeepActionReg(ScriptedLoadableModule):
@@ -69,9 +69,9 @@ class DeepActionReg(ScriptedLoadableModule):
     def register_extras(self) -> None:
         from DeepActionRegLib.sample import register_sample
 
-        from deepaction.slicer_support.migration import migrate_on_import
+        from deepaction.slicer_support.parameters import migrate_on_import
 
-        migrate_on_import(self.moduleName, _restate_old_errors)
+        migrate_on_import(self.moduleName, _convert_old_scene)
         register_sample(self.resourcePath("Icons/DeepActionDemoBrain.png"))
 
 

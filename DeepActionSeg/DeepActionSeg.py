@@ -41,6 +41,12 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'DeepActionSeg' has no attribute {name!r}")
 
 
+def _convert_old_scene(parameters: Any) -> None:
+    from DeepActionSegLib.old_scenes import convert
+
+    convert(parameters)
+
+
 class DeepActionSeg(ScriptedLoadableModule):
     def __init__(self, parent: Any) -> None:
         super().__init__(parent)
@@ -49,7 +55,7 @@ class DeepActionSeg(ScriptedLoadableModule):
         parent.dependencies = ["Colors", "Markups", "SampleData", "Segmentations", "Sequences", "Transforms"]
         parent.contributors = ["DeepAction developers"]
         parent.helpText = (
-            "<p>Segments the liver, spleen and kidneys in CT or MRI with one click. A learned agent moves a template "
+            "<p>Segments organs such as the liver in CT or MRI with one click. A learned agent moves a template "
             "onto each organ, one action at a time. Open <b>Correct</b> to fix a result by clicking on the true "
             "boundary, or <b>Watch and step</b> to see each action and choose another.</p><p>Research use only.</p>"
         )
@@ -61,12 +67,11 @@ class DeepActionSeg(ScriptedLoadableModule):
 
     def register_extras(self) -> None:
         import qSlicerSegmentationsEditorEffectsPythonQt as effects
-        from DeepActionSegLib import records
         from DeepActionSegLib.sample import register_sample
 
-        from deepaction.slicer_support.migration import migrate_on_import
+        from deepaction.slicer_support.parameters import migrate_on_import
 
-        migrate_on_import(self.moduleName, lambda _parameters: records.migrate())
+        migrate_on_import(self.moduleName, _convert_old_scene)
         register_sample(self.resourcePath("Icons/DeepActionDemoCT.png"))
         effect = effects.qSlicerSegmentEditorScriptedEffect(None)
         effect.setPythonSource((FOLDER / "DeepActionSegEffect" / "SegmentEditorEffect.py").as_posix())

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import deepaction
+from deepaction.episode import corrections_in, replay_log
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise
 
@@ -82,6 +83,37 @@ def test_a_pin_is_met_leaves_distant_parts_alone_and_can_be_undone(episode):
     assert [np.linalg.norm(episode.state.points - pin, axis=1).min() < 1e-3 for pin in (first, second)] == [False, True]
     episode.unpin(0)
     assert np.array_equal(episode.state.points, before)
+
+
+def test_corrections_can_be_set_all_at_once_and_replayed_from_their_log(episode):
+    before = episode.run().points
+    first, second, third = (before[before[:, axis].argmax()] + 5 * np.eye(3)[axis] for axis in range(3))
+    assert episode.set_corrections(np.array([first, second])) == []
+    (refusal,) = episode.set_corrections(np.array([third, (0, 2000, 0), second]))
+    assert "outside the scan" in str(refusal) and np.array_equal(corrections_in(episode.steps), [second, third])
+
+    corrected, (start, log) = episode.state.points, replay_log(episode.steps)
+    assert np.array_equal(start.points, before)
+    episode.start_from(start)
+    episode.replay(log)
+    assert np.allclose(episode.state.points, corrected, atol=0.1)
+
+
+def test_each_step_holds_the_error_expected_after_it(episode):
+    episode.place()
+    expected = episode.propose().expected_error_mm.mean()
+    episode.run()
+    errors = [step.expected_error_mm for step in episode.steps[:-1]]
+    assert errors[0] == pytest.approx(expected) and errors[-1] < errors[0]
+
+
+def test_progress_is_reported_and_can_stop_the_work(demo):
+    def stop_after_two_steps(text):
+        if text == "Liver: step 2…":
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        deepaction.segment(demo[0], on_progress=stop_after_two_steps)
 
 
 def test_a_pin_holds_through_later_steps_and_levels(episode):

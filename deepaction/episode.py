@@ -1,9 +1,9 @@
 """The one episode loop: for meshes and point clouds, in training, the command and Slicer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,12 +13,21 @@ from deepaction.geometry.mesh import Mesh
 
 PLACEMENT, CORRECTION = "placement", "correction"  # the two kinds of step that are not the agent's
 Q_MIN, T_MAX = "q_min", "t_max"  # why an episode ends
+_SAME_POINT_MM = 1e-3  # files round positions
+
+OnProgress = Callable[[str], None]
+
+
+def ignore_progress(_text: str) -> None:
+    """The default for every `on_progress`."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The step size, and when an episode ends."""
+
     beta: float  # the step size β: the longest non-rigid move, in mm
-    q_min: float  # the episode ends when no action promises this many mm
+    q_min: float  # the episode ends when no action's Q reaches this many mm
     t_max: int  # or after this many actions
 
     def __post_init__(self) -> None:
@@ -28,7 +37,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Pin:
-    """The user's word that one of the points belongs at `position` (RAS mm)."""
+    """A correction: it holds one of the points at `position` (RAS mm)."""
 
     vertex: int
     position: tuple[float, float, float]
@@ -64,13 +73,13 @@ class Proposal:
 
     @property
     def max_q(self) -> float:
-        """What Q_min is held against: the best Q or, without a value network, the mean length of the move."""
+        """What is compared with Q_min: the best Q or, without a value network, the mean length of the move."""
         if self.q_values:
             return self.q_values[self.best]
         return float(np.linalg.norm(self.moves[self.best], axis=1).mean())
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Step:
     """One entry of an episode's history."""
 
@@ -78,10 +87,27 @@ class Step:
     state: State  # after the action
     moved_mm: np.ndarray  # (N,) how far the action moved each point
     q_values: dict[str, float] = field(default_factory=dict)  # of every action on offer when this one was taken
+    expected_error_mm: float | None = None  # the mean over the points of `state`; set by the next proposal
 
     @property
     def mesh(self) -> Mesh:
         return self.state.mesh
+
+
+class ReplayEntry(NamedTuple):
+    """What is needed to take a step again from another state."""
+
+    action: str
+    level: int
+    position: Sequence[float] | None  # of a correction, in RAS mm
+    vertex: int | None = None  # of a corrected landmark; on a surface the agent picks the vertex again
+
+    @classmethod
+    def of(cls, step: Step) -> "ReplayEntry":
+        if step.action != CORRECTION:
+            return cls(step.action, step.state.level, None)
+        pin = step.state.pins[-1]
+        return cls(CORRECTION, step.state.level, pin.position, pin.vertex if step.state.faces is None else None)
 
 
 class Agent(Protocol):
@@ -98,7 +124,8 @@ class Agent(Protocol):
     def start(self, placement: np.ndarray | None) -> State:
         """The first state: the template under a 4 x 4 matrix or, given None, wherever the agent finds best."""
 
-    def propose(self, state: State, beta: float) -> Proposal: ...
+    def propose(self, state: State, beta: float) -> Proposal:
+        """Every action from this state, for the step size `beta` in mm."""
 
     def move(self, state: State, displacement: np.ndarray) -> State:
         """Apply a displacement, holding the pins."""
@@ -114,15 +141,18 @@ AgentT = TypeVar("AgentT", bound=Agent)
 
 
 class Episode(Generic[AgentT]):
-    """An agent's way from a placement to its result, one action at a time.
+    """An agent's actions from a placement to its result, one at a time.
 
-    `steps` is the history, the placement first. Assign a saved list to it to take an episode up again.
+    Attributes:
+        steps: The history, with the placement first. Assign a saved list to continue an episode.
+        on_progress: Called with a short text between steps. It may raise to stop the work.
     """
 
     def __init__(self, agent: AgentT, settings: Settings | None = None) -> None:
         self.agent = agent
         self.settings = settings or agent.settings
         self.steps: list[Step] = []
+        self.on_progress: OnProgress = ignore_progress
         self._proposed: tuple[Step, Settings, Proposal] | None = None
 
     @property
@@ -144,7 +174,16 @@ class Episode(Generic[AgentT]):
         return Q_MIN if self.propose().max_q < self.settings.q_min else None
 
     def place(self, where: ArrayLike | None = None) -> Step:
-        """Start afresh: automatically, centred on an RAS point, or under a 4 x 4 template-to-RAS matrix."""
+        """Drop all steps, and place the template.
+
+        Args:
+            where: A (3,) RAS point in mm to centre it on, a (4, 4) template-to-RAS matrix, or None to let the agent
+                place it.
+
+        Raises:
+            InputError: `where` has another shape, or flattens or mirrors the template.
+            OrganNotFound: It is None, and the detector does not find the organ.
+        """
         placement = None if where is None else np.array(where, dtype=float)
         if placement is not None and placement.shape != (4, 4):
             placement = np.eye(4)
@@ -154,12 +193,12 @@ class Episode(Generic[AgentT]):
         return self.start_from(self.agent.start(placement))
 
     def start_from(self, state: State) -> Step:
-        """Start afresh from any estimate."""
+        """Drop all steps, and take any estimate as the placement."""
         self.steps = [Step(PLACEMENT, state, np.zeros(len(state.points), np.float32))]
         return self.steps[0]
 
     def propose(self) -> Proposal:
-        """Every action and its Q-value, without taking one. Goes on to a finer level when this one is spent."""
+        """Every action and its Q-value, without taking one. Goes on to a finer level when no Q reaches Q_min."""
         state, settings, handovers = self.state, self.settings, self.agent.handovers
         if self._proposed is None or self._proposed[:2] != (self.steps[-1], settings):
             while state.level < len(handovers) and self.t + 1 > handovers[state.level] * settings.t_max:
@@ -168,6 +207,8 @@ class Episode(Generic[AgentT]):
             while proposal.state.level < len(handovers) and proposal.max_q < settings.q_min:
                 proposal = self.agent.propose(self.agent.refine(proposal.state), settings.beta)
             self._proposed = self.steps[-1], settings, proposal
+            if self.steps[-1].expected_error_mm is None:
+                self.steps[-1].expected_error_mm = float(proposal.expected_error_mm.mean())
         return self._proposed[2]
 
     def step(self, action: str | None = None) -> Step | None:
@@ -184,9 +225,9 @@ class Episode(Generic[AgentT]):
         return self._record(action, proposal.state, self.agent.move(proposal.state, proposal.moves[action]), proposal)
 
     def run(self) -> State:
-        """Step to the end."""
+        """Step to the end, and return the last state."""
         while self.step():
-            pass
+            self.on_progress(f"Step {self.t}…")
         return self.state
 
     def back(self) -> Step | None:
@@ -194,31 +235,90 @@ class Episode(Generic[AgentT]):
         return self.steps.pop() if len(self.steps) > 1 else None
 
     def pin(self, position: ArrayLike, vertex: int | None = None) -> Step:
-        """Make the estimate pass through an RAS point, from now on. The agent picks the vertex unless it is given."""
+        """Make the estimate pass through a point, from now on.
+
+        Args:
+            position: (3,) RAS mm.
+            vertex: The point of the estimate that goes there. By default the agent picks it.
+
+        Raises:
+            InputError: There is no such vertex, or the agent refuses the position, as one outside the scan.
+        """
         if vertex is not None and not 0 <= vertex < len(self.state.points):
             raise InputError(f"There is no vertex {vertex}: the estimate has {len(self.state.points)}.")
         corrected = self.agent.correct(self.state, _position(position), vertex, self.settings.beta)
         return self._record(CORRECTION, self.state, corrected)
 
-    def unpin(self, index: int) -> None:
-        """Undo the index-th correction, and redo what followed it."""
+    def unpin(self, index: int, *more: int) -> None:
+        """Undo the corrections with these numbers, counted from 0, and redo the other steps that followed."""
         corrections = [n for n, step in enumerate(self.steps) if step.action == CORRECTION]
-        if not -len(corrections) <= index < len(corrections):
-            raise InputError(f"There is no correction {index}: the episode has {len(corrections)}.")
-        at = corrections[index]
-        self.steps, later = self.steps[:at], self.steps[at + 1 :]
-        for step in later:
-            if step.action == CORRECTION:
-                pin = step.state.pins[-1]
-                # A landmark keeps its identity; on a surface any vertex may serve.
-                self.pin(pin.position, pin.vertex if step.state.faces is None else None)
-            else:
-                self.step(step.action)
+        for number in index, *more:
+            if not -len(corrections) <= number < len(corrections):
+                raise InputError(f"There is no correction {number}: the episode has {len(corrections)}.")
+        undone, steps = {corrections[number] for number in (index, *more)}, self.steps
+        self.steps = steps[: min(undone)]
+        self.replay([ReplayEntry.of(steps[n]) for n in range(min(undone), len(steps)) if n not in undone])
+
+    def set_corrections(self, positions: np.ndarray) -> list[InputError]:
+        """Undo and add corrections until they are these.
+
+        Args:
+            positions: (N, 3) RAS mm. Those that the agent refuses are left out.
+
+        Returns:
+            The reason for each refusal.
+        """
+        removed, added = unmatched(corrections_in(self.steps), positions)
+        if removed:
+            self.unpin(*removed)
+        refusals = []
+        for index in added:
+            self.on_progress("Correcting…")
+            try:
+                self.pin(positions[index])
+            except InputError as refusal:
+                refusals.append(refusal)
+        return refusals
+
+    def replay(self, log: Sequence[ReplayEntry]) -> None:
+        """Take the logged steps again, from the present state."""
+        for number, entry in enumerate(log, 1):
+            self.on_progress(f"Redoing correction {number} of {len(log)}…")
+            if entry.position is not None:
+                self.pin(entry.position, entry.vertex)
+                continue
+            state = self.state
+            while state.level < entry.level:  # as logged, because a restored episode has lost its count of steps
+                state = self.agent.refine(state)
+            self.take(self.agent.propose(state, self.settings.beta), entry.action)
 
     def _record(self, action: str, before: State, after: State, proposal: Proposal | None = None) -> Step:
         moved = np.linalg.norm(after.points - before.points, axis=1)
         self.steps.append(Step(action, after, moved, proposal.q_values if proposal else {}))
         return self.steps[-1]
+
+
+def corrections_in(steps: Sequence[Step]) -> np.ndarray:
+    """(N, 3) RAS mm: the position of each correction, in the order in which they were made."""
+    return np.reshape([step.state.pins[-1].position for step in steps if step.action == CORRECTION], (-1, 3))
+
+
+def replay_log(steps: Sequence[Step]) -> tuple[State, list[ReplayEntry]]:
+    """The state before the first correction, and the log with which `Episode.replay` gets from there to the end."""
+    first = next((n for n, step in enumerate(steps) if step.action == CORRECTION), len(steps))
+    return steps[first - 1].state, [ReplayEntry.of(step) for step in steps[first:]]
+
+
+def unmatched(first: np.ndarray, second: np.ndarray) -> tuple[list[int], list[int]]:
+    """Pair the equal points of two (N, 3) arrays, and return the indices that are left over in each."""
+    left_in_first, left_in_second = [], list(range(len(second)))
+    for index, point in enumerate(first):
+        partner = next((n for n in left_in_second if np.linalg.norm(second[n] - point) < _SAME_POINT_MM), None)
+        if partner is None:
+            left_in_first.append(index)
+        else:
+            left_in_second.remove(partner)
+    return left_in_first, left_in_second
 
 
 def _position(point: ArrayLike | None) -> np.ndarray:

@@ -14,8 +14,8 @@ from deepaction.errors import InputError
 from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.slicer_support.nodes import Node, transformed
-from deepaction.slicer_support.scan import Scan
-from DeepActionRegLib.frames import frame_of, into_frame, probe, same_places
+from deepaction.slicer_support.scan import ScanNode
+from DeepActionRegLib.transforms import frame_of, into_frame, same_places, sample_points
 
 Signature = dict[str, Any]
 _FINEST_MM, _FIELD_MM, _WIDEST_MM = 0.5, 4.0, 300
@@ -23,18 +23,18 @@ _FINEST_MM, _FIELD_MM, _WIDEST_MM = 0.5, 4.0, 300
 
 @dataclass(frozen=True)
 class ImagePair:
-    mri: Scan
-    sweep: Scan
-    second_mri: Scan | None = None
+    mri: ScanNode
+    sweep: ScanNode
+    second_mri: ScanNode | None = None
 
     @classmethod
     def shown_by(cls, mri: Node | None, sweep: Node | None, second_mri: Node | None = None) -> "ImagePair":
         if mri is None or sweep is None:
             raise InputError(f"Choose the {'MRI' if mri is None else 'ultrasound sweep'} first.")
-        return cls(Scan.shown_by(mri), Scan.shown_by(sweep), second_mri and Scan.shown_by(second_mri))
+        return cls(ScanNode.shown_by(mri), ScanNode.shown_by(sweep), second_mri and ScanNode.shown_by(second_mri))
 
     @property
-    def scans(self) -> list[Scan]:
+    def scans(self) -> list[ScanNode]:
         return [scan for scan in (self.mri, self.sweep, self.second_mri) if scan]
 
     @property
@@ -44,7 +44,9 @@ class ImagePair:
     @property
     def signature(self) -> Signature:
         """The images, and how they lie to each other. It stays the same when they move together."""
-        places = np.vstack([probe(into_frame(scan.node, self.frame), scan.volume.corners) for scan in self.scans[1:]])
+        places = np.vstack(
+            [sample_points(into_frame(scan.node, self.frame), scan.volume.corners) for scan in self.scans[1:]]
+        )
         return {"images": "".join(scan.fingerprint for scan in self.scans), "places": places.round(3).tolist()}
 
     def mri_volumes(self) -> Volume | list[Volume]:
@@ -60,7 +62,7 @@ class ImagePair:
         if (placed := self._linearly_placed(self.sweep)) is not None:
             return lambda: placed
         sweep, to_mri = self.sweep.volume, into_frame(self.sweep.node, self.frame)
-        places = probe(to_mri, sweep.corners)
+        places = sample_points(to_mri, sweep.corners)
         origin, extent = places.min(axis=0), np.ptp(places, axis=0)
         if not extent.max() < _WIDEST_MM:
             raise InputError(
@@ -71,7 +73,7 @@ class ImagePair:
         vectors = transformed(nodes, to_mri.GetInverse()) - nodes
         return partial(_resampled, sweep, vectors.reshape(*size[::-1], 3), origin, extent)
 
-    def _linearly_placed(self, scan: Scan) -> Volume | None:
+    def _linearly_placed(self, scan: ScanNode) -> Volume | None:
         """In the MRI's coordinates, unless a warp lies between the two."""
         volume, linear = scan.volume, vtk.vtkTransform()
         if not slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(into_frame(scan.node, self.frame), linear):
@@ -89,7 +91,7 @@ def guess_pair(volumes: list[Node]) -> tuple[Node, Node] | None:
     """Of two volumes, the MRI and the sweep: the sweep holds less tissue."""
 
     def tissue_ml(node: Node) -> float:
-        volume = Scan.shown_by(node).volume
+        volume = ScanNode.shown_by(node).volume
         sample = volume.array[::4, ::4, ::4]
         return float(np.mean(sample != 0)) * volume.array.size * volume.voxel_ml
 

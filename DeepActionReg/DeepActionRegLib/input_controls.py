@@ -9,51 +9,45 @@ from deepaction.files.landmarks import Landmarks, UnknownCoordinateSystem, write
 from deepaction.files.output import check_outputs
 from deepaction.slicer_support import views
 from deepaction.slicer_support.nodes import Node
-from deepaction.slicer_support.panel import controls
-from deepaction.slicer_support.panel.activity import Activity
+from deepaction.slicer_support.panel.commands import CommandRunner
+from deepaction.slicer_support.panel.widgets import (
+    Ui,
+    ask,
+    connect_button,
+    connect_selector,
+    select_quietly,
+)
 from DeepActionRegLib import landmark_nodes, overlay
-from DeepActionRegLib.frames import to_world
 from DeepActionRegLib.image_pair import guess_pair
-from DeepActionRegLib.inputs import ROLES, SECOND_MRI, VOLUME, on_ultrasound
+from DeepActionRegLib.inputs import SECOND_MRI, VOLUME, on_ultrasound
 from DeepActionRegLib.logic import DeepActionRegLogic
+from DeepActionRegLib.transforms import points_to_world
 
 _SIDES = {"mri": "on MRI", "ultrasound": "on ultrasound"}
-_NONE = {"MRI": "Choose the MRI", "Ultrasound": "Choose the sweep"}
 _FORMATS = {"Markups": "mrk.json", "Markups table": "fcsv", "MNI tag points": "tag", "Table": "csv"}
 
 
 class InputControls:
-    def __init__(self, logic: DeepActionRegLogic, activity: Activity) -> None:
-        self._logic, self._activity = logic, activity
-        self.selectors = {
-            role: controls.node_selector(role, kind, _NONE.get(role, "None"), partial(self._choose, role))
-            for role, kind in ROLES.items()
+    def __init__(self, ui: Ui, logic: DeepActionRegLogic, commands: CommandRunner) -> None:
+        self._logic, self._commands = logic, commands
+        self._side, self._save_button = ui.side_box, ui.save_landmarks_button
+        self._selectors = {
+            "MRI": ui.mri_selector,
+            SECOND_MRI: ui.second_mri_selector,
+            "Ultrasound": ui.ultrasound_selector,
+            "Landmarks": ui.landmarks_selector,
+            "Reference": ui.reference_selector,
         }
-        tip = "The landmarks' true places, to measure errors. The agent never sees them."
-        self.selectors["Reference"].toolTip = tip
-        self.selectors[SECOND_MRI].toolTip = "Another sequence, such as FLAIR beside T1, registered to the first."
-        self._side = qt.QComboBox()
-        self._side.objectName = "Side"
-        self._side.toolTip = "The image that the landmarks were placed on. They are carried to the other."
+        for role, selector in self._selectors.items():
+            connect_selector(selector, partial(self._choose, role))
         self._side.addItems(list(_SIDES.values()))
         self._side.connect("activated(int)", self._choose_side)
-        load = {}
-        for role in "Landmarks", "Reference":
-            tip = "Read a .mrk.json, .fcsv, .tag, .csv or .tsv file."
-            load[role] = controls.button("Load…", tip, activity.command(partial(self._load, role)))
-            load[role].objectName = f"Load {role.lower()}"
-        rows = {role: controls.row(self.selectors[role], load[role]) for role in load}
-        rows["Landmarks"].layout().insertWidget(1, self._side)
-        for row in rows.values():
-            row.layout().setStretch(0, 1)
-        self.rows = [(f"{role}:", rows.get(role, self.selectors[role])) for role in ("MRI", "Ultrasound", "Landmarks")]
-        self.rows.insert(1, ("Second MRI:", self.selectors[SECOND_MRI]))
-        self.reference_row = "Reference:", rows["Reference"]
-        tip = "Write the corrected landmarks, with their error bounds and shifts, to a file."
-        self.save = controls.button("Save landmarks…", tip, activity.command(self._save))
+        for role, button in ("Landmarks", ui.load_landmarks_button), ("Reference", ui.load_reference_button):
+            connect_button(button, commands.slot(partial(self._load, role)), "DialogOpenButton")
+        connect_button(self._save_button, commands.slot(self._save), "DialogSaveButton")
 
-    def follow_views(self) -> None:
-        """With nothing chosen yet, take up the two volumes that are shown, or the only two there are."""
+    def select_shown_volumes(self) -> None:
+        """With nothing chosen yet, select the two volumes that are shown, or the only two there are."""
         inputs, results = self._logic.inputs, self._logic.results.all
         volumes = [node for node in slicer.util.getNodesByClass(VOLUME) if node.GetClassName() == VOLUME]
         volumes = [node for node in volumes if node not in results and not node.GetHideFromEditors()]
@@ -69,22 +63,18 @@ class InputControls:
 
     def show(self) -> None:
         inputs, correction = self._logic.inputs, self._logic.correction
-        for role, selector in self.selectors.items():
-            controls.select_quietly(selector, inputs[role])
+        for role, selector in self._selectors.items():
+            select_quietly(selector, inputs[role])
         self._side.currentText = _SIDES[inputs.side]
-        self.save.enabled = correction is not None and bool(correction.estimate.labels)
+        self._save_button.enabled = correction is not None and bool(correction.estimate.labels)
 
     def _choose(self, role: str, node: Node | None) -> None:
         inputs = self._logic.inputs
-        if (
-            self._activity.perform(lambda: inputs.choose(role, node))
-            and node is not None
-            and role in ("MRI", "Ultrasound")
-        ):
+        if self._commands.run(lambda: inputs.choose(role, node)) and node is not None and role in ("MRI", "Ultrasound"):
             overlay.show(inputs["MRI"], inputs["Ultrasound"])
 
     def _choose_side(self, index: int) -> None:
-        self._activity.perform(lambda: setattr(self._logic.inputs, "side", list(_SIDES)[index]))
+        self._commands.run(lambda: setattr(self._logic.inputs, "side", list(_SIDES)[index]))
 
     def _load(self, role: str) -> None:
         names = "Landmarks (*.json *.fcsv *.tag *.csv *.tsv)"
@@ -101,7 +91,7 @@ class InputControls:
                 "In RAS, x grows to the patient's right and y to the front, as in Slicer's views and in NIfTI. "
                 "In LPS, x grows to the left and y to the back, as in DICOM and ITK."
             )
-            node = load(controls.ask(question, explanation, "RAS", "LPS"))
+            node = load(ask(question, explanation, "RAS", "LPS"))
         self._logic.inputs.choose(role, node)
 
     def _save(self) -> None:
@@ -111,5 +101,5 @@ class InputControls:
             estimate, sources = correction.estimate, self._logic.inputs.nodes
             stored = [node.GetStorageNode().GetFileName() for node in sources if node.GetStorageNode()]
             check_outputs([path], stored + [node.GetAttribute(landmark_nodes.SOURCE_FILE) for node in sources])
-            in_world = to_world(estimate.points, self._logic.results.frame)
+            in_world = points_to_world(estimate.points, self._logic.results.frame)
             write_landmarks(path, Landmarks(in_world, estimate.labels), estimate.columns())

@@ -8,7 +8,7 @@ from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.parameters import Parameters
 from DeepActionRegLib.estimate import Estimate, Side
 from DeepActionRegLib.image_pair import ImagePair, Signature
-from DeepActionRegLib.landmark_nodes import holds_other_column, landmarks_in, partners, swap_columns
+from DeepActionRegLib.landmark_nodes import holds_other_column, landmarks_in, reference_points, swap_columns
 from DeepActionRegLib.result_nodes import ResultNodes
 
 VOLUME, POINT_LIST = "vtkMRMLScalarVolumeNode", "vtkMRMLMarkupsFiducialNode"
@@ -85,5 +85,5 @@ class Inputs:
         """(2, N): each landmark's distance from its reference point, before and after. NaN where it has none."""
         if self["Reference"] is None or not estimate.labels:
             return None
-        truth = partners(estimate.labels, landmarks_in(self["Reference"], frame))
+        truth = reference_points(estimate.labels, landmarks_in(self["Reference"], frame))
         return np.linalg.norm(np.stack([estimate.given, estimate.points]) - truth, axis=-1)

@@ -11,7 +11,7 @@ from deepaction.errors import InputError
 from deepaction.files.landmarks import Landmarks, read_landmarks
 from deepaction.slicer_support.markups import placed_points
 from deepaction.slicer_support.nodes import Node, add_node, transformed
-from DeepActionRegLib.frames import into_frame, same_places
+from DeepActionRegLib.transforms import into_frame, same_places
 
 Colour = tuple[int, int, int]
 FOUND, EXTRAPOLATED, GIVEN, REFERENCE = (70, 235, 255), (255, 110, 220), (255, 255, 255), (110, 255, 110)
@@ -92,7 +92,7 @@ def swap_columns(nodes: Sequence[Node]) -> None:
         fill(node, landmarks)
 
 
-def partners(labels: Sequence[str], reference: Landmarks) -> np.ndarray:
+def reference_points(labels: Sequence[str], reference: Landmarks) -> np.ndarray:
     """(N, 3): each landmark's reference point, or NaN. They pair by label where that is possible, else by order."""
     distinct = all(len(set(names)) == len(names) for names in (labels, reference.labels))
     shared = set(labels) & set(reference.labels)

@@ -1,6 +1,6 @@
 """The user's nodes that follow the correction, such as a tumour model.
 
-A transform is slipped in between the node and its own parent, which so stays in force, and nothing else moves.
+A transform is inserted between the node and its own parent. So that parent still applies, and no other node moves.
 """
 
 import json
@@ -11,8 +11,8 @@ import vtk
 
 from deepaction.slicer_support.nodes import Node, add_node, put_under, remove_node, transform_between
 from deepaction.slicer_support.parameters import Parameters
-from DeepActionRegLib.frames import frame_of, mark_as_correction, probe, same_places
 from DeepActionRegLib.result_nodes import ResultNodes
+from DeepActionRegLib.transforms import frame_of, mark_as_correction, same_places, sample_points
 
 _MOVED, _ADAPTERS = "Moved", "Adapter"  # roles on the parameter node
 _OWN_PARENT, _CARRIER = "DeepActionOwnParent", "DeepActionCarrier"  # roles on a moved node
@@ -47,7 +47,7 @@ class MovedNodes:
             self.release(node)
 
     def refresh(self, new_warp: bool = False) -> None:
-        """Catch up with changed, deleted and hardened transforms."""
+        """React to changed, deleted and hardened transforms."""
         for node in self.nodes:
             carrier, parent = node.GetNodeReference(_CARRIER), node.GetParentTransformNode()
             if parent is not carrier:  # the user has hardened it or put it elsewhere
@@ -95,7 +95,7 @@ class MovedNodes:
         correction = self._results.transform
         assert correction is not None
         own, of_mri = adapter.GetParentTransformNode(), correction.GetParentTransformNode()
-        places = probe(transform_between(own, of_mri), _HEAD)
+        places = sample_points(transform_between(own, of_mri), _HEAD)
         if new_warp or not same_places(places, json.loads(adapter.GetAttribute(_PLACES) or "[]")):
             chain = vtk.vtkGeneralTransform()
             chain.PostMultiply()

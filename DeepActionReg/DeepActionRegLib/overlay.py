@@ -6,7 +6,7 @@ import slicer
 from deepaction.geometry.volume import Volume
 from deepaction.slicer_support import views
 from deepaction.slicer_support.nodes import Node, add_colour_ramp
-from deepaction.slicer_support.scan import Scan
+from deepaction.slicer_support.scan import ScanNode
 
 _GREY, _COLOURS = "vtkMRMLColorTableNodeGrey", "DeepAction ultrasound"
 _RAMP = (25, 5, 0, 255), (170, 50, 0, 255), (255, 150, 0, 255), (255, 245, 110, 255)
@@ -24,7 +24,7 @@ def show(mri: Node | None, sweep: Node | None) -> None:
         set_opacity(_OPACITY)
 
 
-def colour(sweep: Scan) -> None:
+def colour(sweep: ScanNode) -> None:
     """Unless the user has given it colours of their own."""
     display = sweep.node.GetDisplayNode()
     if display is None or display.GetColorNodeID() != _GREY:

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import deepaction
+from deepaction.episode import OnProgress
 from deepaction.errors import InputError
 from deepaction.geometry.volume import Volume
 from deepaction.organs import CHECK_THIS, ORGANS, PARTIAL, require_known
-from deepaction.slicer_support.background import Cancelled, Progress
+from deepaction.slicer_support.background import Cancelled
 from deepaction.slicer_support.nodes import Node, file_beside, share_transform
-from deepaction.slicer_support.scan import Scan
-from deepaction.slicer_support.settings_logic import SettingsLogic
+from deepaction.slicer_support.parameters import Parameters
+from deepaction.slicer_support.runner import Runner
+from deepaction.slicer_support.scan import ScanNode
 from DeepActionRegLib.phantom_nodes import PhantomCopy, add_transform
 
 PHANTOM, SCAN = "Phantom", "PhantomScan"
@@ -23,8 +24,8 @@ _NOT_FOUND = "not found"  # the flag of an organ that is only carried along
 class PhantomLogic:
     """Each warp makes new nodes, so it never overwrites a result that the user has edited."""
 
-    def __init__(self, module: SettingsLogic) -> None:
-        self._module, self._parameters = module, module.parameters
+    def __init__(self, parameters: Parameters, runner: Runner) -> None:
+        self._parameters, self._runner = parameters, runner
 
     @property
     def phantom(self) -> Node | None:
@@ -74,7 +75,7 @@ class PhantomLogic:
 
     def choose_scan(self, node: Node | None) -> None:
         if node is not None:
-            Scan.shown_by(node)  # raises for any other kind of node
+            ScanNode.shown_by(node)  # raises for any other kind of node
         self._parameters.set_reference(SCAN, node)
 
     def choose_segment(self, organ: str, segment: str | None) -> None:
@@ -88,7 +89,17 @@ class PhantomLogic:
     def warp(
         self, phantom: Node | None = None, scan: Node | None = None, segments: Mapping[str, str] | None = None
     ) -> "deepaction.Warping":
-        """Add the transform and the warped segmentation. If it raises, nothing is added."""
+        """Add the nodes `transform` and `warped`. If it raises, nothing is added.
+
+        Args:
+            phantom: A segmentation node. By default the chosen one.
+            scan: The scalar volume node of the patient's CT or MRI. By default the chosen one.
+            segments: For each organ to match, the name or ID of the phantom's segment. By default `segments`.
+
+        Raises:
+            InputError: An input cannot be used, or a segment cannot be the organ that it is given as.
+            OrganNotFound: None of the organs is in the scan.
+        """
         self._parameters.require_readable()
         self.choose_phantom(phantom or self.phantom)
         self.choose_scan(scan or self.scan)
@@ -98,23 +109,14 @@ class PhantomLogic:
         phantom, scan, chosen = self.phantom, self.scan, self.segments
         if phantom is None or scan is None or not chosen:
             raise InputError("Choose a phantom, a scan, and the phantom's segment for at least one organ.")
-        shown = Scan.shown_by(scan)
+        shown = ScanNode.shown_by(scan)
         volume, fingerprint, copy, names = shown.volume, shown.fingerprint, PhantomCopy.of(phantom), self.choices
-
-        def work(device: Any, progress: Progress) -> tuple["deepaction.Warping", list[Volume]]:
-            labels = {organ: copy.value_of(each) for organ, each in chosen.items()}
-            merged = copy.merged([*chosen.values()])
-            result = deepaction.warp(merged, volume, labels, device=str(device), on_progress=progress.report)
-            resample = result.spline.resample
-            return result, [result.labels if layer is merged else resample(layer, volume) for layer in copy.layers]
-
         try:
-            result, layers = self._module.runner.on_device(self._module.device, work)
+            result, layers = self._runner.call(_warp_layers, copy, volume, chosen)
         except InputError as error:  # the user sees segments, not values
             titles = {str(copy.value_of(each)): f'The segment "{name}"' for each, name in names.items()}
             raise InputError(re.sub(r"^Label (\d+)", lambda m: titles[m[1]], str(error))) from error
-        now = self._module.parameters
-        if (now.reference(PHANTOM), now.reference(SCAN)) != (phantom, scan) or shown.fingerprint != fingerprint:
+        if (self.phantom, self.scan) != (phantom, scan) or shown.fingerprint != fingerprint:
             raise Cancelled
 
         flags = {chosen[organ]: each.flags for organ, each in result.organs.items()}
@@ -125,8 +127,18 @@ class PhantomLogic:
         for role, node in (_WARPED, warped), (_TRANSFORM, transform):
             share_transform(node, scan)
             file_beside(node, scan)
-            now.set_reference(role, node)
+            self._parameters.set_reference(role, node)
         return result
+
+
+def _warp_layers(
+    copy: PhantomCopy, scan: Volume, segments: Mapping[str, str], *, device: str, on_progress: OnProgress
+) -> tuple["deepaction.Warping", list[Volume]]:
+    """The engine's result, and each layer of the phantom on the scan's grid. It runs in the background."""
+    labels = {organ: copy.value_of(each) for organ, each in segments.items()}
+    merged = copy.merged([*segments.values()])
+    result = deepaction.warp(merged, scan, labels, device=device, on_progress=on_progress)
+    return result, [result.labels if layer is merged else result.spline.resample(layer, scan) for layer in copy.layers]
 
 
 def _words(name: str) -> frozenset[str]:

@@ -12,9 +12,8 @@ from deepaction.errors import InputError
 from deepaction.geometry.volume import Volume
 from deepaction.organs import flag_suffix
 from deepaction.phantom.spline import Spline
-from deepaction.slicer_support.nodes import Node, add_node
-from deepaction.slicer_support.oriented_images import LABELMAP, contents_of, oriented_image
-from DeepActionRegLib.vtk_fields import vector_grid
+from deepaction.slicer_support.nodes import LABELMAP, Node, add_node, contents_of, oriented_image
+from DeepActionRegLib.transforms import vector_grid
 
 _MARK = "DeepAction.PhantomWarp"
 

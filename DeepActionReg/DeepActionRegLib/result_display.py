@@ -1,64 +1,44 @@
 """The result in the panel: its summary, and the switch between before and after."""
 
-from collections.abc import Callable
 from functools import partial
 
-import qt
-
 from deepaction.slicer_support import views
-from deepaction.slicer_support.panel import controls
-from deepaction.slicer_support.panel.activity import Activity
-from deepaction.slicer_support.panel.result_labels import ResultLabels
+from deepaction.slicer_support.panel.commands import CommandRunner
+from deepaction.slicer_support.panel.widgets import Ui, connect_button, set_quietly
 from DeepActionRegLib import overlay
 from DeepActionRegLib.estimate import Estimate
 from DeepActionRegLib.logic import DeepActionRegLogic
 from DeepActionRegLib.match_view import CHECKERBOARD, COLOUR, EDGES, MatchView
-from DeepActionRegLib.result_nodes import copy_look
+from DeepActionRegLib.result_nodes import copy_display
 
 _OTHER_IMAGES = (
     "The correction in the scene is not for the chosen images as they lie now. Click Correct brain shift to replace it."
 )
 _OTHER_LANDMARKS = "The corrected landmarks are not those chosen now. Click Correct brain shift to update them."
 _OTHER_STEPS = "The correction in the scene is from an earlier run. It is replaced when these steps end."
-_VIEWS = {
-    COLOUR: "The ultrasound in amber over the MRI.",
-    EDGES: "The MRI's edges over the grey ultrasound. They should run along both sides of its bright sulci.",
-    CHECKERBOARD: "Squares of both images in turn. Sulci should run on from one square into the next.",
-}
 
 
 class ResultDisplay:
-    def __init__(
-        self, logic: DeepActionRegLogic, activity: Activity, labels: ResultLabels, on_change: Callable[[], None]
-    ) -> None:
-        self._logic, self._labels, self._view = logic, labels, MatchView()
-        before, after = (activity.command(partial(self.switch, corrected)) for corrected in (False, True))
-        self._before = controls.button("Before", "Show the MRI as it was", before, checkable=True, keys="Alt+PgUp")
-        self._after = controls.button("After", "Show the corrected MRI", after, checkable=True, keys="Alt+PgDown")
-        self._blend = qt.QSlider(qt.Qt.Horizontal)
-        self._blend.objectName, self._blend.maximum = "Blend", 100
-        self._blend.toolTip = "How strongly the ultrasound shows over the MRI."
-        self._blend.connect("valueChanged(int)", lambda percent: overlay.set_opacity(percent / 100))
-        self._modes = {
-            mode: controls.button(mode, tip, activity.command(partial(self._choose_view, mode)), checkable=True)
-            for mode, tip in _VIEWS.items()
-        }
-        self.spheres = controls.check_box("Spheres", "Draw each landmark's error bound.", lambda _: on_change())
-        self.spheres.checked = True
-        self.widget = controls.form(
-            controls.row(self._before, self._after, qt.QLabel("  Ultrasound:"), self._blend),
-            controls.row(*self._modes.values(), self.spheres),
-        )
+    def __init__(self, ui: Ui, logic: DeepActionRegLogic, commands: CommandRunner) -> None:
+        self._ui, self._logic, self._view = ui, logic, MatchView()
+        self._before, self._after = ui.before_button, ui.after_button
+        connect_button(self._before, commands.slot(partial(self.switch, False)), keys="Alt+PgUp")
+        connect_button(self._after, commands.slot(partial(self.switch, True)), keys="Alt+PgDown")
+        ui.blend_slider.connect("valueChanged(int)", lambda percent: overlay.set_opacity(percent / 100))
+        self._modes = {COLOUR: ui.colour_button, EDGES: ui.edges_button, CHECKERBOARD: ui.checkerboard_button}
+        for mode, button in self._modes.items():
+            connect_button(button, commands.slot(partial(self._choose_view, mode)))
 
     @property
     def shows_before(self) -> bool:
         return self._logic.results.volume is not None and views.shown_volume() is self._logic.inputs["MRI"]
 
     def switch(self, corrected: bool) -> None:
+        """Show the sweep over the corrected MRI, or over the original."""
         mri, sweep, warped = self._logic.inputs["MRI"], self._logic.inputs["Ultrasound"], self._logic.results.volume
         if mri is not None and sweep is not None and self._logic.inputs.signature:
             if corrected and warped:
-                copy_look(mri, warped)
+                copy_display(mri, warped)
             overlay.colour(self._logic.inputs.pair.sweep)
             overlay.show(warped if corrected and warped else mri, sweep)
             self._show_view()
@@ -77,20 +57,22 @@ class ResultDisplay:
         else:
             self.hide()
 
+    def texts(self) -> tuple[str, str, str]:
+        """The headline, the details and a warning."""
+        if current := self._logic.current:
+            return *_summary(current.estimate), self._remark()
+        return "", "", _OTHER_IMAGES if self._logic.correction else ""
+
     def show(self) -> None:
-        logic, current = self._logic, self._logic.current
-        if current:
-            self._labels.show(*_summary(current.estimate), self._remark())
-        else:
-            self._labels.show(remark=_OTHER_IMAGES if logic.correction else "")
-        self.widget.visible = current is not None
+        logic = self._logic
+        self._ui.compare_frame.visible = logic.current is not None
         self._show_view()
         for mode, button in self._modes.items():
             button.checked = mode == self._view.mode
         self._after.enabled = logic.results.volume is not None
         self._before.checked = views.shown_volume() is logic.inputs["MRI"]
         self._after.checked = self._after.enabled and views.shown_volume() is logic.results.volume
-        controls.set_quietly(self._blend, "value", round(100 * overlay.opacity()))
+        set_quietly(self._ui.blend_slider, "value", round(100 * overlay.opacity()))
 
     def _remark(self) -> str:
         if self._logic.history and not self._logic.adjustable:

@@ -1,47 +1,17 @@
 """The correction in the scene. Its nodes lie under the MRI's parent transform, and the next correction reuses them."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-import numpy as np
-import SimpleITK as sitk
 import slicer
 import vtk
 
-from deepaction.geometry.transform import LPS_TO_RAS, transform_points
-from deepaction.geometry.volume import Volume
 from deepaction.slicer_support.nodes import Node, add_node, file_beside, put_under
 from deepaction.slicer_support.parameters import Parameters
-from DeepActionRegLib import landmark_nodes, old_errors
-from DeepActionRegLib.estimate import Estimate
-from DeepActionRegLib.frames import frame_of, mark_as_correction
-from DeepActionRegLib.vtk_fields import vector_grid
-
-if TYPE_CHECKING:
-    from deepaction.registration.register import Registration
+from DeepActionRegLib import landmark_nodes
+from DeepActionRegLib.engine_calls import Warped
+from DeepActionRegLib.estimate import Estimate, is_from_version_0_1
+from DeepActionRegLib.transforms import frame_of, mark_as_correction, vector_grid
 
 _ROLES = _TRANSFORM, _RIGID, _VOLUME, _POINTS = "Transform", "Rigid", "CorrectedMRI", "CorrectedLandmarks"
 _FRAME = "ResultFrame"
-
-
-@dataclass(frozen=True, eq=False)
-class Warped:
-    """The part of a result that is slow to make. It is made in the background."""
-
-    vectors: np.ndarray  # (K, J, I, 3) RAS mm, from the ultrasound to the MRI
-    grid_to_ras: np.ndarray
-    rigid: np.ndarray
-    mri: Volume
-
-    @classmethod
-    def of(cls, result: "Registration") -> "Warped":
-        field = result.displacement_field
-        grid = Volume.from_image(sitk.VectorIndexSelectionCast(field, 0))
-        vectors = transform_points(LPS_TO_RAS, sitk.GetArrayViewFromImage(field))
-        image = result.warped_mri()
-        if image.GetPixelID() in (sitk.sitkInt64, sitk.sitkUInt64):  # Slicer takes no such array
-            image = sitk.Cast(image, sitk.sitkFloat64)
-        return cls(vectors, grid.ijk_to_ras, result.rigid, Volume.from_image(image))
 
 
 class ResultNodes:
@@ -55,14 +25,17 @@ class ResultNodes:
 
     @property
     def rigid(self) -> Node | None:
+        """The linear transform that fits `transform` best over the sweep."""
         return self._parameters.reference(_RIGID)
 
     @property
     def volume(self) -> Node | None:
+        """The corrected MRI."""
         return self._parameters.reference(_VOLUME)
 
     @property
     def points(self) -> Node | None:
+        """The point list of the corrected landmarks."""
         return self._parameters.reference(_POINTS)
 
     @property
@@ -89,7 +62,7 @@ class ResultNodes:
         self._parameters.set_reference(_FRAME, frame_of(mri))
         for node in transform, rigid, volume:
             put_under(node, self.frame)
-        copy_look(mri, volume)
+        copy_display(mri, volume)
 
     def write_points(self, estimate: Estimate, beside: Node | None) -> None:
         if not estimate.labels:
@@ -129,10 +102,10 @@ class ResultNodes:
         return self._parameters.reference(role)
 
 
-def restate_old_errors(parameters: Parameters) -> None:
-    """The corrected landmarks of an old scene get today's descriptions, which any module shows and saves."""
+def update_old_descriptions(parameters: Parameters) -> None:
+    """Give the corrected landmarks of a scene of version 0.1 descriptions with the errors of real patients."""
     saved, node = parameters.get("Correction"), ResultNodes(parameters).points
-    if saved and node is not None and old_errors.is_old(saved["estimate"]):
+    if saved and node is not None and is_from_version_0_1(saved["estimate"]):
         descriptions = _descriptions(Estimate.from_json(saved["estimate"]))
         for index, description in enumerate(descriptions[: node.GetNumberOfControlPoints()]):
             if "expected error" in node.GetNthControlPointDescription(index):  # or the user has rewritten it
@@ -147,7 +120,7 @@ def _descriptions(estimate: Estimate) -> list[str]:
     ]
 
 
-def copy_look(source: Node, target: Node) -> None:
+def copy_display(source: Node, target: Node) -> None:
     """Give a volume the window and colours of another, so that only the anatomy differs between them."""
     model, display = source.GetDisplayNode(), target.GetDisplayNode()
     if model is not None and display is not None:

@@ -25,13 +25,12 @@ def load_sample() -> dict[str, Any]:
     """Generate the pair and show it. Returns its nodes, by the input that each is meant for."""
     from deepaction.files.landmarks import Landmarks
     from deepaction.slicer_support.background import background
-    from deepaction.slicer_support.scan import Scan
-    from deepaction.slicer_support.torch_setup import ensure_torch, import_torch
+    from deepaction.slicer_support.scan import ScanNode
+    from deepaction.slicer_support.torch_setup import load_torch
     from DeepActionRegLib import landmark_nodes, overlay
     from DeepActionRegLib.logic import DeepActionRegLogic
 
-    ensure_torch()
-    background.run(lambda _progress: import_torch(), "Loading PyTorch…")
+    load_torch()
     pair = background.run(lambda _progress: deepaction.sample_pair(), "Generating an MRI and a sweep…")
     unique, nodes = slicer.mrmlScene.GenerateUniqueName, {}
     for role, name, image in ("MRI", "Demo MRI", pair.mri), ("Ultrasound", "Demo ultrasound", pair.ultrasound):
@@ -43,7 +42,7 @@ def load_sample() -> dict[str, Any]:
         nodes[role] = landmark_nodes.new_point_list(unique(name), colour)
         landmark_nodes.fill(nodes[role], Landmarks(points, [f"L{n}" for n in range(1, len(points) + 1)]))
     nodes["Reference"].SetDisplayVisibility(False)
-    overlay.colour(Scan(nodes["Ultrasound"]))
+    overlay.colour(ScanNode(nodes["Ultrasound"]))
     overlay.show(nodes["MRI"], nodes["Ultrasound"])
     logic = DeepActionRegLogic()
     if logic.parameters.readable and logic.correction is None:  # or the user is at work on other images
@@ -53,8 +52,8 @@ def load_sample() -> dict[str, Any]:
 
 
 def _load_with_progress() -> None:
-    from deepaction.slicer_support.panel.activity import Activity
+    from deepaction.slicer_support.panel.commands import CommandRunner
 
-    activity = Activity()  # without a parent, its progress bar is a small window
-    activity.widget.windowTitle = NAME
-    activity.perform(load_sample)
+    commands = CommandRunner()
+    commands.widget.windowTitle = NAME
+    commands.run(load_sample)

@@ -5,7 +5,7 @@ from unittest import TestCase
 import numpy as np
 import slicer
 
-from deepaction.slicer_support.self_testing import save_and_reopen
+from deepaction.slicer_support.sample_data import save_and_reopen
 from DeepActionRegLib.landmark_nodes import GIVEN, fill, new_point_list
 from DeepActionRegLib.logic import DeepActionRegLogic
 from DeepActionRegLib.sample import load_sample
@@ -29,7 +29,7 @@ def dragging_applying_and_saving(test: TestCase) -> None:
     target = estimate.points[0] + (1.5, 0, 0)
     logic.move_landmark(0, target)
     save_and_reopen(test)
-    logic.tidy()
+    logic.sync_with_scene()
     for node in logic.results.points, *logic.moved.nodes:
         gap = np.linalg.norm(slicer.util.arrayFromMarkupsControlPoints(node, world=True)[0] - target)
         test.assertLess(gap, 0.1, "mm from where the landmark was put")

@@ -12,7 +12,7 @@ from deepaction.geometry.volume import Volume
 from deepaction.slicer_support import views
 from deepaction.slicer_support.nodes import Node, add_drawing, put_under, share_transform
 from deepaction.slicer_support.parameters import Parameters
-from deepaction.slicer_support.scan import Scan
+from deepaction.slicer_support.scan import ScanNode
 from DeepActionRegLib import landmark_nodes
 from DeepActionRegLib.estimate import Estimate
 
@@ -59,7 +59,7 @@ class ShiftDisplay:
         if self._is_new(_STEP_POINTS, (node, estimate)):
             landmark_nodes.fill(node, estimate.found, estimate.extrapolated.tolist())
 
-    def show_sweep(self, parameters: Parameters, sweep: Scan | None) -> None:
+    def show_sweep(self, parameters: Parameters, sweep: ScanNode | None) -> None:
         if sweep is None:
             parameters.remove(_SWEEP)
             return

@@ -31,7 +31,7 @@ class SegmentEditorEffect(AbstractScriptedSegmentEditorEffect):
 
     def helpText(self) -> str:
         return (
-            "<html>Segment the liver, spleen and kidneys in CT or MRI with one click<br>. "
+            "<html>Segment organs such as the liver in CT or MRI with one click<br>. "
             "Each gets a segment of its own and takes no voxels from yours, and masking settings do not apply. "
             "Use the DeepActionSeg module to correct them with clicks. Research use only.<p></html>"
         )
@@ -47,7 +47,7 @@ class SegmentEditorEffect(AbstractScriptedSegmentEditorEffect):
 
     def deactivate(self) -> None:
         if self._options is not None:
-            self._options.activity.cancel()
+            self._options.commands.cancel()
 
     def createCursor(self, _view: Any) -> Any:
         return qt.QCursor(qt.Qt.ArrowCursor)  # clicks in the views do nothing here

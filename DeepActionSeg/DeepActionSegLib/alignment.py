@@ -1,30 +1,31 @@
-"""Keeps results on their volume when transforms change, and tells when they may have left it."""
+"""Keeps a segmentation under its volume's transform, and tells when the two may no longer match."""
 
 import numpy as np
 import slicer
 
 from deepaction.slicer_support.nodes import Node, points_between, share_transform
-from deepaction.slicer_support.scan import Scan
+from deepaction.slicer_support.scan import ScanNode
 from DeepActionSegLib.organ_segment import OrganSegment, is_made_on
 
-_LEADER, _SHARED = "DeepActionVolume", "DeepActionSharedTransform"
+_VOLUME, _SHARED = "DeepActionVolume", "DeepActionSharedTransform"
 _SAME_MM = 0.1
 
 
-def tie(segmentation: Node, volume: Node) -> None:
+def link(segmentation: Node, volume: Node) -> None:
     """From now on `follow_volumes` puts the segmentation under the volume's transform."""
-    segmentation.SetNodeReferenceID(_LEADER, volume.GetID())
+    segmentation.SetNodeReferenceID(_VOLUME, volume.GetID())
     _follow(segmentation, volume)
 
 
-def tied() -> list[tuple[Node, Node]]:
+def linked() -> list[tuple[Node, Node]]:
     """Each segmentation that DeepAction made, with its volume."""
     nodes = slicer.util.getNodesByClass("vtkMRMLSegmentationNode")
-    return [(node, volume) for node in nodes if (volume := node.GetNodeReference(_LEADER))]
+    return [(node, volume) for node in nodes if (volume := node.GetNodeReference(_VOLUME))]
 
 
 def follow_volumes() -> None:
-    for node, volume in tied():
+    """Put each linked segmentation under its volume's present transform."""
+    for node, volume in linked():
         own, wanted = node.GetParentTransformNode(), volume.GetParentTransformNode()
         shared = node.GetNodeReference(_SHARED)
         # It stays where the user has put it, and also when the volume was hardened, since that has not moved.
@@ -38,15 +39,15 @@ def is_outdated(segmentation: Node, volume: Node) -> bool:
     return had_results and not _holds_result_of(segmentation, volume)
 
 
-def places(segmentation: Node, scan: Scan) -> list[list[float]]:
+def places(segmentation: Node, scan: ScanNode) -> list[list[float]]:
     """Where some points of the scan lie in the segmentation's coordinates."""
     points = scan.volume.corners.mean(axis=0) + 100 * np.eye(4, 3)
     return points_between(points, scan.node, segmentation).round(3).tolist()
 
 
-def has_parted(result: OrganSegment, scan: Scan) -> bool:
+def is_misaligned(result: OrganSegment, scan: ScanNode) -> bool:
     """Whether one of the two was transformed without the other since the result was written."""
-    return not np.allclose(result.notes["places"], places(result.node, scan), atol=_SAME_MM, rtol=0)
+    return not np.allclose(result.record["places"], places(result.node, scan), atol=_SAME_MM, rtol=0)
 
 
 def _holds_result_of(segmentation: Node, volume: Node) -> bool:

@@ -1,62 +1,56 @@
 """Adding, moving and removing correction points."""
 
-from collections.abc import Iterator
+from functools import partial
 
 from deepaction.organs import spoken
 from deepaction.slicer_support import markups, views
 from deepaction.slicer_support.hiding import HiddenPointLists
-from deepaction.slicer_support.nodes import Node
-from deepaction.slicer_support.panel import controls
-from deepaction.slicer_support.panel.activity import Activity
+from deepaction.slicer_support.panel.commands import CommandRunner
+from deepaction.slicer_support.panel.widgets import Ui, connect_button
+from DeepActionSegLib import RESOURCES
 from DeepActionSegLib.logic import DeepActionSegLogic
-
-_HIDDEN = HiddenPointLists()  # outlives a panel, so that after Reload the new one can show the points again
 
 
 class CorrectionControls:
-    def __init__(self, logic: DeepActionSegLogic, activity: Activity) -> None:
-        self._logic, self._activity = logic, activity
-        self._followed: object = None  # the points when the surface last followed them
-        self._drags = markups.DragWatcher()
-        button, command = controls.button, activity.command
-        tip = "Then click on the true boundary in a slice view."
-        self._add = button("Add points", tip, command(self._toggle_adding), checkable=True)
-        self._remove_last = button("Remove last", "Undo the last correction.", command(lambda: self._remove(1)))
-        self._remove_all = button("Remove all", "Undo every correction.", command(lambda: self._remove(None)))
-        self._hint, self._count = controls.label("Hint"), controls.label("Points")
-        self.widget = controls.form(
-            self._hint, controls.row(self._add, self._remove_last, self._remove_all), self._count
-        )
+    def __init__(self, ui: Ui, logic: DeepActionSegLogic, commands: CommandRunner) -> None:
+        self._ui, self._logic, self._commands = ui, logic, commands
+        self._handled: object = None  # the points when they were last applied
+        self._drags, self._hidden = markups.DragObserver(), HiddenPointLists()
+        icon = RESOURCES / "Icons" / "DeepActionAddPoints.png"
+        connect_button(ui.add_points_button, commands.slot(self._toggle_adding), icon)
+        connect_button(ui.remove_last_button, commands.slot(partial(self._remove, 1)), "ArrowBack")
+        connect_button(ui.remove_all_button, commands.slot(partial(self._remove, None)), "TrashIcon")
 
-    def events(self) -> Iterator[tuple[Node | None, int]]:
-        return markups.point_events(self._logic.points)
-
-    def follow_user(self) -> None:
-        """Act on changed points, once: a failure is not reported over and over."""
+    def handle_views(self) -> None:
+        """Apply changed points, once only, so that a failure is not reported over and over."""
         node = self._logic.points
-        points = [tuple(point) for point in markups.placed_points(node).values()]
-        self._drags.watch(node)
-        if not self._drags.dragging and (node, points) != self._followed:
-            self._followed = node, points
-            self._activity.perform(self._logic.apply_corrections)
+        points = markups.placed_positions(node).tolist()
+        self._drags.observe(node)
+        if not self._drags.dragging and (node, points) != self._handled:
+            self._handled = node, points
+            self._commands.run(self._logic.apply_corrections)
 
     def show(self) -> None:
-        logic = self._logic
+        ui, logic, history = self._ui, self._logic, self._logic.history
         count = len(markups.placed_points(logic.points))
-        if not logic.history and (result := logic.result):
+        if not history and (result := logic.result):
             count = len(result.corrections)
-        organ = spoken(logic.organ)
-        self._hint.text = f"Where the {organ}'s outline is wrong, click on the true boundary. Drag a point to move it."
-        self._add.checked = markups.is_placing(logic.points)
-        self._remove_last.enabled = self._remove_all.enabled = count > 0
-        waiting = ", to be applied when the episode ends" if count and logic.history and not logic.end_reason else ""
-        self._count.text = f"{count} {'point' if count == 1 else 'points'}{waiting}"
-        self._set_visible(logic.volume is not None and logic.scan.is_shown)
+        ui.hint_label.text = (
+            f"Where the {spoken(logic.organ)}'s outline is wrong, click on the true boundary. Drag a point to move it."
+        )
+        ui.add_points_button.checked = markups.is_placing(logic.points)
+        ui.remove_last_button.enabled = ui.remove_all_button.enabled = count > 0
+        waiting = ", to be applied when the episode ends" if count and history and not history.end_reason else ""
+        ui.points_label.text = f"{count} {'point' if count == 1 else 'points'}{waiting}"
+        self._show_points_of(logic.organ if logic.volume is not None and logic.scan.is_shown else None)
 
     def hide(self) -> None:
-        """Elsewhere the points would be in the way of a brush."""
-        self._set_visible(False)
-        self._drags.watch()
+        """In other modules the points would be in the way of a brush."""
+        self._show_points_of(None)
+        self._drags.observe()
+
+    def cleanup(self) -> None:
+        self._hidden.set()
 
     def start_adding(self) -> None:
         node = self._logic.points_to_edit()
@@ -65,13 +59,12 @@ class CorrectionControls:
         self._logic.history.position = len(self._logic.history) - 1  # what a click will change
         markups.start_placing(node, many=True)
 
-    def _set_visible(self, visible: bool) -> None:
-        points = self._logic.points
-        _HIDDEN.set(None if visible else points)
-        if not visible:
-            markups.stop_placing(points)
-        elif points is not None:
-            points.SetDisplayVisibility(True)  # the first release saved them hidden
+    def _show_points_of(self, shown_organ: str | None) -> None:
+        episodes = self._logic.episodes
+        hidden = [episodes[organ].points for organ in episodes.organs if organ != shown_organ]
+        self._hidden.set(*hidden)
+        for node in hidden:
+            markups.stop_placing(node)
 
     def _toggle_adding(self) -> None:
         if markups.is_placing(self._logic.points):

@@ -1,41 +1,46 @@
-"""The options frame of the Segment Editor effect."""
+"""The options frame of the Segment Editor effect. Its layout is Resources/UI/DeepActionEffect.ui."""
 
+from functools import cache
 from typing import Any
 
-from deepaction.slicer_support.panel import controls
-from deepaction.slicer_support.panel.activity import Activity
-from deepaction.slicer_support.panel.settings_controls import device_text
-from deepaction.slicer_support.scan import Scan
-from DeepActionSegLib import result_text
+from deepaction.errors import OrganNotFound
+from deepaction.slicer_support.panel.commands import CommandRunner
+from deepaction.slicer_support.panel.widgets import load_ui
+from deepaction.slicer_support.scan import ScanNode
+from DeepActionSegLib import RESOURCES, segment_writer
 from DeepActionSegLib.logic import DeepActionSegLogic
-from DeepActionSegLib.organ_controls import OrganBoxes
+from DeepActionSegLib.organ_boxes import OrganBoxes
+from DeepActionSegLib.organ_segment import OrganSegment
+from DeepActionSegLib.result_display import ask_about_edits, describe
 
 
 class EffectOptions:
+    """It shares the module's organs and settings, but adds no node and leaves the module's episodes alone."""
+
     def __init__(self, effect: Any) -> None:
-        self._effect = effect
-        self._logic = DeepActionSegLogic()
-        self._logic.ask_about_edits = result_text.ask_about_edits
-        self.activity = Activity(self.show)
-        tip = "Segment the ticked organs in the source volume. Undo takes them back."
-        self._organs = OrganBoxes(self._logic, self.activity, self._segment, tip)
-        top = controls.form(self._organs.widget, self._organs.button)
-        self.activity.locked = [top]
-        self._result = controls.label("Result")
-        notice = controls.label("Notice", controls.RESEARCH_USE)
-        self.widget = controls.form(top, self.activity.widget, self._result, notice)
+        self._effect, self._logic = effect, DeepActionSegLogic()
+        self.widget, self._ui = load_ui(RESOURCES / "UI" / "DeepActionEffect.ui")
+        self.commands = CommandRunner(self._ui.progress_frame, self.show)
+        self.commands.locked = [self._ui.inputs_frame]
+        self._organs = OrganBoxes(self._ui, self._logic, self.commands, self._segment)
 
     def show(self) -> None:
         self._organs.show()
 
     def _segment(self) -> None:
-        editor = self._effect.parameterSetNode()
-        volume, output = editor.GetSourceVolumeNode(), editor.GetSegmentationNode()
-        self._result.text = ""
-        scan = Scan.shown_by(volume)
-        written, not_found = self._logic.segment_without_history(
-            volume, output, lambda: self._effect.saveStateForUndo(), editor.GetSelectedSegmentID()
-        )
+        editor, logic = self._effect.parameterSetNode(), self._logic
+        self._ui.result_label.text = ""
+        scan, output = ScanNode.shown_by(editor.GetSourceVolumeNode()), editor.GetSegmentationNode()
+        segment_writer.require_labelmap(output)
+        save_for_undo = cache(lambda: self._effect.saveStateForUndo())  # once, so that one Undo takes it all back
+        corrections = {organ: OrganSegment.corrections_of(output, scan, organ) for organ in logic.organs}
+        try:
+            found = logic.run_engine(scan, corrections)
+        except OrganNotFound:
+            segment_writer.mark_as_earlier(output, scan, corrections, save_for_undo)
+            raise
+        selected = editor.GetSelectedSegmentID()
+        written = segment_writer.write_organs(output, scan, found, ask_about_edits, save_for_undo, selected)
         editor.SetSelectedSegmentID(next(iter(written.values())).segment_id)
         measured = {result: result.measure(scan) for result in written.values()}
-        self._result.text = "\n".join((*result_text.describe(measured, not_found, scan), device_text(self._logic)))
+        self._ui.result_label.text = "\n".join((*describe(measured, found.not_found, scan), logic.runner.device_text))

@@ -1,7 +1,7 @@
-"""Between the engine's masks and the labelmaps of a segmentation."""
+"""Converts between the engine's masks and a segmentation's labelmaps, which may be on another grid."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import slicer
@@ -9,14 +9,12 @@ import vtk
 from scipy import ndimage
 
 from deepaction.errors import InputError
-from deepaction.geometry.masks import overlap
 from deepaction.geometry.mesh import Mesh
-from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.transform import affine, transform_points
-from deepaction.geometry.volume import Volume
-from deepaction.slicer_support.nodes import Node, points_between
-from deepaction.slicer_support.oriented_images import contents_of, oriented_image
-from deepaction.slicer_support.scan import Scan
+from deepaction.geometry.volume import Volume, content_box
+from deepaction.segmentation import measurements
+from deepaction.slicer_support.nodes import Node, contents_of, oriented_image, points_between
+from deepaction.slicer_support.scan import ScanNode
 
 _GEOMETRY = "Reference image geometry"
 _MAX_VOXELS = 1e9
@@ -31,38 +29,45 @@ def grid_of(segmentation: Node) -> np.ndarray | None:
     return None
 
 
-def fit_to(segmentation: Node, scan: Scan, mesh: Mesh, mask: Volume | None = None) -> tuple[Volume, Mesh]:
-    """An organ's mask and surface in a segmentation's own grid and coordinates, cut to the scan."""
-    volume, grid = scan.volume, grid_of(segmentation)
-    assert grid is not None
+def has_grid_of(segmentation: Node, scan: ScanNode) -> bool:
+    """Whether the segmentation's voxels coincide with the scan's."""
+    grid = grid_of(segmentation)
+    return grid is not None and _same_grid(segmentation, grid, scan)
+
+
+def surface_in(segmentation: Node, scan: ScanNode, mesh: Mesh) -> Mesh:
+    """An organ's mesh in a segmentation's coordinates, cut off at the scan's edge."""
+    volume = scan.volume
     in_view = np.clip(transform_points(volume.ras_to_ijk, mesh.vertices), -0.5, volume.size - 0.5)
     surface = Mesh(points_between(transform_points(volume.ijk_to_ras, in_view), scan.node, segmentation), mesh.faces)
-    if surface.volume_ml < 0:  # a transform mirrors it
-        surface = Mesh(surface.vertices, surface.faces[:, ::-1])
-    if same_grid(segmentation, grid, scan.node, volume):
-        mask = rasterise(mesh, volume) if mask is None else mask
-    else:
-        # The box is the surface's and not the segmentation's, which may be too small and would cut it off.
-        indices = transform_points(np.linalg.inv(grid), surface.vertices)
-        low, high = np.floor(indices.min(axis=0)), np.ceil(indices.max(axis=0))
-        if np.prod(high - low) > _MAX_VOXELS:
-            raise InputError(
-                f"The voxels of {segmentation.GetName()} are too small for a whole organ. Use a new segmentation."
-            )
-        room = np.broadcast_to(np.uint8(0), (high - low + 2).astype(int)[::-1])
-        mask = rasterise(surface, Volume(room, grid @ affine(offset=low)))
-    return mask, surface
+    return (
+        surface if surface.volume_ml >= 0 else Mesh(surface.vertices, surface.faces[:, ::-1])
+    )  # a mirroring transform
 
 
-def give_way(mask: Volume, others: Sequence[Volume]) -> None:
-    """Clear the voxels that other masks of the same segmentation hold."""
-    for other in others:
-        if not _aligned(mask.ijk_to_ras, other):  # the user has changed the segmentation's grid
-            to_other = (other.ras_to_ijk @ mask.ijk_to_ras)[np.ix_(*[(2, 1, 0, 3)] * 2)]
-            voxels = ndimage.affine_transform(other.array, to_other, 0, mask.array.shape, order=0, mode="grid-constant")
-            other = Volume(voxels, mask.ijk_to_ras)
-        ours, theirs = overlap(mask, other)
-        ours &= ~theirs
+def grid_around(segmentation: Node, surfaces: Iterable[Mesh]) -> Volume:
+    """The segmentation's grid over the box of these surfaces. Its own box may be too small. It takes no memory."""
+    grid = grid_of(segmentation)
+    assert grid is not None
+    indices = transform_points(np.linalg.inv(grid), np.concatenate([surface.vertices for surface in surfaces]))
+    low, high = np.floor(indices.min(axis=0)), np.ceil(indices.max(axis=0))
+    if np.prod(high - low) > _MAX_VOXELS:
+        raise InputError(
+            f"The voxels of {segmentation.GetName()} are too small for a whole organ. Use a new segmentation."
+        )
+    return Volume(np.broadcast_to(np.uint8(0), (high - low + 2).astype(int)[::-1]), grid @ affine(offset=low))
+
+
+def resampled(mask: Volume, grid: Volume) -> Volume:
+    """A mask on a crop of `grid`. It needs resampling only if the user has changed the segmentation's geometry."""
+    if _aligned(mask.ijk_to_ras, grid):
+        return mask
+    corners = transform_points(grid.ras_to_ijk, mask.corners)
+    start = np.clip(np.floor(corners.min(axis=0)), 0, grid.size - 2).astype(int)
+    box = grid.crop(start, np.clip(np.ceil(corners.max(axis=0)) + 1, start + 2, grid.size).astype(int))
+    box_to_mask = (mask.ras_to_ijk @ box.ijk_to_ras)[np.ix_(*[(2, 1, 0, 3)] * 2)]
+    voxels = ndimage.affine_transform(mask.array, box_to_mask, 0, box.array.shape, order=0, mode="grid-constant")
+    return Volume(voxels, box.ijk_to_ras)
 
 
 def image_of(mask: Volume, segmentation: Node) -> vtk.vtkImageData:
@@ -88,25 +93,51 @@ def cropped(mask: Volume) -> Volume | None:
     return _cropped(mask.array.view(bool), mask.ijk_to_ras)
 
 
-def _cropped(inside: np.ndarray, ijk_to_ras: np.ndarray, owner: object = None) -> Volume | None:
-    any_slice = np.asarray(inside.any(axis=0))
-    i, j, k = map(np.flatnonzero, (any_slice.any(axis=0), any_slice.any(axis=1), inside.any(axis=(1, 2))))
-    if not len(k):
-        return None
-    inside = inside[k[0] : k[-1] + 1, j[0] : j[-1] + 1, i[0] : i[-1] + 1]
-    if min(inside.shape) < 2:  # a Volume is at least two voxels thick
-        inside = np.pad(inside, (0, 1))
-    return Volume(inside.view(np.uint8), ijk_to_ras @ affine(offset=(i[0], j[0], k[0])), owner)
-
-
 def checksum(mask: Volume | None) -> str:
+    """Of a cropped mask. It tells whether a segment was edited since it was written."""
     # Packed row by row, a cropped mask need not be copied first.
     return "" if mask is None else f"{mask.array.shape} {zlib.crc32(np.packbits(mask.array, axis=-1).tobytes()):08x}"
 
 
-def same_grid(node: Node, ijk_to_ras: np.ndarray, other_node: Node, other: Volume) -> bool:
-    """Whether the voxels of two nodes coincide, apart from a shift by whole voxels."""
-    return _aligned(ijk_to_ras, other) and node.GetParentTransformNode() is other_node.GetParentTransformNode()
+def volume_ml(mask: Volume, segmentation: Node) -> float:
+    """In the world, as Segment Statistics has it: a parent transform may stretch the voxels."""
+    stretch = 1.0
+    if segmentation.GetParentTransformNode() is not None:
+        points = _voxel_centres(mask, 2000)
+        here, *beside = (points_between(points + offset, segmentation) for offset in (np.zeros(3), *np.eye(3)))
+        stretch = float(np.abs(np.linalg.det(np.stack(beside, axis=1) - here[:, None])).mean())
+    return measurements.volume_ml(mask) * stretch
+
+
+def mean_intensity(mask: Volume, segmentation: Node, scan: ScanNode) -> float:
+    """The mean of the scan's values in a segment: of all voxels on the scan's grid, and of a sample on another."""
+    volume = scan.volume
+    if _same_grid(segmentation, mask.ijk_to_ras, scan):
+        return measurements.mean_intensity(mask, volume)
+    points = points_between(_voxel_centres(mask, 100_000), segmentation, scan.node)
+    indices = np.rint(transform_points(volume.ras_to_ijk, points[volume.mm_outside(points) < 0])).astype(int)
+    return measurements.finite_mean(volume.array[tuple(indices.T[::-1])])
+
+
+def _voxel_centres(mask: Volume, about: int) -> np.ndarray:
+    """RAS positions of an even sample of a mask's voxels."""
+    stride = max(1, int(np.cbrt(np.count_nonzero(mask.array) / about)))
+    indices = np.argwhere(mask.array[::stride, ::stride, ::stride]) * stride
+    return transform_points(mask.ijk_to_ras, (indices if len(indices) else np.argwhere(mask.array))[:, ::-1])
+
+
+def _cropped(inside: np.ndarray, ijk_to_ras: np.ndarray, owner: object = None) -> Volume | None:
+    if (box := content_box(inside)) is None:
+        return None
+    inside = inside[tuple(map(slice, box[0][::-1], box[1][::-1]))]
+    if min(inside.shape) < 2:  # a Volume is at least two voxels thick
+        inside = np.pad(inside, (0, 1))
+    return Volume(inside.view(np.uint8), ijk_to_ras @ affine(offset=box[0]), owner)
+
+
+def _same_grid(node: Node, ijk_to_ras: np.ndarray, scan: ScanNode) -> bool:
+    """Whether a node's voxels coincide with the scan's, apart from a shift by whole voxels."""
+    return _aligned(ijk_to_ras, scan.volume) and node.GetParentTransformNode() is scan.node.GetParentTransformNode()
 
 
 def _aligned(ijk_to_ras: np.ndarray, other: Volume) -> bool:

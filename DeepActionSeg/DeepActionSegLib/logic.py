@@ -1,49 +1,163 @@
-"""What DeepActionSeg does, without its panel."""
+"""What DeepActionSeg does, without its panel: from a volume node, through the engine, to a segmentation node."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepaction.episode import Episode, Step
-from deepaction.errors import InputError
-from deepaction.slicer_support.background import Cancelled, Progress
-from deepaction.slicer_support.markups import placed_points
-from deepaction.slicer_support.nodes import Node
-from deepaction.slicer_support.runner import Case
-from deepaction.slicer_support.scan import Scan
-from deepaction.slicer_support.stepping_logic import RESUMED
-from DeepActionSegLib import corrections, one_click, segment_writer
-from DeepActionSegLib.organ_episodes import OrganEpisodes
-from DeepActionSegLib.organ_segment import OrganSegment
-from DeepActionSegLib.origin import Origin, require_same_meshes
+import deepaction
+from deepaction.episode import Q_MIN, Episode, Step
+from deepaction.errors import InputError, OrganNotFound
+from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL
+from deepaction.organs import ORGANS, require_known
+from deepaction.slicer_support.background import Cancelled
+from deepaction.slicer_support.history import RESUMED
+from deepaction.slicer_support.markups import placed_positions, stop_placing
+from deepaction.slicer_support.nodes import Node, points_between
+from deepaction.slicer_support.runner import EpisodeSource
+from deepaction.slicer_support.scan import ScanNode
+from deepaction.slicer_support.stepping_logic import SteppingLogic
+from deepaction.slicer_support.torch_setup import load_torch
+from DeepActionSegLib import alignment, engine_calls, old_scenes, segment_writer
+from DeepActionSegLib.episodes import OrganEpisode, OrganEpisodes
+from DeepActionSegLib.organ_segment import OrganSegment, segmentation_holding
 from DeepActionSegLib.segment_writer import AskAboutEdits, Edits
 
-if TYPE_CHECKING:
-    from deepaction.segmentation.segment import Segmentation
 
+class DeepActionSegLogic(SteppingLogic):
+    """`segment` works on all `organs`. Steps and corrections are for one `organ` at a time.
 
-class DeepActionSegLogic(OrganEpisodes):
-    """Positions are in the volume's own RAS coordinates, which are the world's unless it is under a transform."""
+    Positions are in the volume's own RAS coordinates in mm, which are the world's unless it is under a transform.
+    """
+
+    INPUT_ROLES = ("Volume", "Output")
 
     def __init__(self) -> None:
-        super().__init__()
-        self.ask_about_edits: AskAboutEdits = lambda _name: Edits.KEEP
+        super().__init__("segment", DEFAULT_SEGMENTATION_MODEL)
+        self.episodes = OrganEpisodes(self.parameters)
+        self.settings.shipped_defaults = lambda: self.history.model_settings
+        self.ask_about_edits: AskAboutEdits = lambda _name: Edits.KEEP  # the panel asks the user instead
+
+    # Inputs
+
+    @property
+    def volume(self) -> Node | None:
+        """The scalar volume to segment. Setting it ends all episodes, and selects its own result if it has one."""
+        return self.parameters.reference("Volume")
+
+    @volume.setter
+    def volume(self, node: Node | None) -> None:
+        if node is not self.volume:
+            output = segmentation_holding(ScanNode.shown_by(node)) if node else None
+            self.discard_episode()
+            self.parameters.set_reference("Volume", node)
+            self.output = output
+
+    @property
+    def output(self) -> Node | None:
+        """The segmentation that gets the results; None for a new one. Results in it bring their own corrections."""
+        return self.parameters.reference("Output")
+
+    @output.setter
+    def output(self, node: Node | None) -> None:
+        segment_writer.require_labelmap(node)
+        if node is not self.output:
+            self.parameters.set_reference("Output", node)
+            for organ, result in self.results.items():
+                if self.episodes[organ].end_reason:
+                    self.episodes.remove(organ)
+                elif self.episodes[organ]:
+                    self.episodes[organ].set_points(result.corrections)
+
+    @property
+    def known_organs(self) -> list[str]:
+        """Those of the user's own model, or of the shipped ones."""
+        try:
+            known = self.settings.model_header.get("organs", ORGANS) if self.settings.model_path else ORGANS
+        except InputError:  # the scene's model is not on this computer, which is reported when it is used
+            known = [*self.parameters.get("Organs", []), self.parameters.get("Organ", "liver")]
+        return list(dict.fromkeys(known))
+
+    @property
+    def organs(self) -> list[str]:
+        """The ticked organs. At first the liver or, with a model of the user's own, all that it knows."""
+        known, chosen = self.known_organs, self.parameters.get("Organs")
+        organs = [organ for organ in known if organ in (chosen or ())]
+        if organs or chosen == []:
+            return organs
+        return known if self.settings.model_path else ["liver"]
+
+    @organs.setter
+    def organs(self, organs: Sequence[str]) -> None:
+        organs = [organs] if isinstance(organs, str) else list(organs)
+        for organ in organs:
+            require_known(organ, self.known_organs)
+        self.parameters.set("Organs", organs)
+        if organs and self.organ not in organs and not (self.history or self.result):
+            self.organ = self.organs[0]
+
+    @property
+    def organ(self) -> str:
+        """The organ that is stepped through and corrected. The others keep their steps and points."""
+        known, organ = self.known_organs, self.parameters.get("Organ", "liver")
+        return organ if organ in known else known[0]
+
+    @organ.setter
+    def organ(self, organ: str) -> None:
+        require_known(organ, self.known_organs)
+        if organ != self.organ:
+            stop_placing(self.points)
+            self.parameters.set("Organ", organ)
+
+    # Results
+
+    @property
+    def scan(self) -> ScanNode:
+        """The image of the episodes or, without any, the one that the volume shows. Raises InputError if neither."""
+        return self.episodes.scan or ScanNode.shown_by(self.volume)
+
+    @property
+    def results(self) -> dict[str, OrganSegment]:
+        """The output's segments for this image, by organ."""
+        try:
+            return OrganSegment.of_scan(self.output, self.scan)
+        except InputError:  # there is no image, so there is no result for it
+            return {}
+
+    @property
+    def result(self) -> OrganSegment | None:
+        """The segment of `organ`."""
+        return self.results.get(self.organ)
 
     @property
     def not_found(self) -> list[str]:
-        """The organs that were looked for in this image in vain, and have not been placed by hand since."""
+        """The organs that were not found in this image, and have not been placed by hand since."""
         fingerprint, organs = self.parameters.get("NotFound", (None, []))
-        return organs if organs and fingerprint == self._scan_if_any()[1] else []
+        try:
+            return organs if organs and fingerprint == self.scan.fingerprint else []
+        except InputError:
+            return []
+
+    # The one click
 
     def segment(
         self, volume: Node | None = None, output: Node | None = None, organs: Sequence[str] | None = None
     ) -> Node:
-        """The one click: segment the organs, with any corrections made before, and return the segmentation.
+        """Segment the organs, with any corrections made before. Each argument that is given sets that input.
 
-        Raises OrganNotFound if none of them is in the scan. See `not_found` for those that are missing.
+        Args:
+            volume: A scalar volume node that holds a CT or MRI.
+            output: A segmentation node. By default the last one used for this volume, or a new one.
+            organs: Their names. By default the ticked ones.
+
+        Returns:
+            The segmentation node. See `results` for its segments, and `not_found` for the organs that it lacks.
+
+        Raises:
+            InputError: The volume, the output or the model cannot be used.
+            OrganNotFound: None of the organs is in the scan.
         """
         if volume is not None:
             self.volume = volume
@@ -54,197 +168,183 @@ class DeepActionSegLogic(OrganEpisodes):
         self._segment(self.organs)
         return self.output
 
-    def segment_without_history(
-        self, volume: Node | None, output: Node, before_change: Callable[[], None], spare_id: str | None
-    ) -> tuple[dict[str, OrganSegment], list[str]]:
-        """For the Segment Editor: the segments that `segment` would write, and the organs that were not found.
+    def run_engine(self, scan: ScanNode, corrections: Mapping[str, np.ndarray]) -> "deepaction.Segmentation":
+        """`deepaction.segment` in the background, for the organs that `corrections` names. It changes no node."""
+        volume, options = scan.volume, {"model": self.settings.model_path, "settings": self.settings.changed}
+        self.runner.release()
+        with self.while_inputs_stay():
+            load_torch()  # before `deepaction.segment` is looked up, which imports it
+            return self.runner.call(deepaction.segment, volume, [*corrections], corrections=corrections, **options)
 
-        It adds no node and leaves the episodes alone.
-        """
-        scan, once = Scan.shown_by(volume), cache(before_change)
-        segment_writer.require_labelmap(output)
-        earlier = OrganSegment.of_scan(output, scan)
-        points = {organ: earlier[organ].corrections if organ in earlier else np.empty((0, 3)) for organ in self.organs}
-        outcome = self._run(scan, points)
-        segment_writer.mark_as_earlier(output, scan, outcome.not_found, once)
-        written = outcome.found and segment_writer.write_organs(
-            output, scan, outcome.found, self.ask_about_edits, once, spare_id
-        )
-        if outcome.error:
-            raise outcome.error
-        return written or {}, outcome.not_found
+    def _segment(self, organs: Sequence[str]) -> None:
+        self.sync_with_scene()
+        scan = ScanNode.shown_by(self.volume)
+        scan.show_frame()  # stops a sequence that is playing
+        corrections = {organ: self._corrections_for(organ, scan) for organ in organs}
+        try:
+            found = self.run_engine(scan, corrections)
+        except OrganNotFound:
+            segment_writer.mark_as_earlier(self.output, scan, organs)
+            self._update_not_found(scan, missing=organs)
+            raise
+        self._write(scan, found)
+        for organ, result in found.organs.items():
+            episode = self.episodes.open(organ, scan, result.model_settings)
+            # After a correction the agent may see a gain again, but the episode had ended before.
+            episode.record(list(result.steps), result.end_reason or Q_MIN, self.settings.changed)
+            if episode.points is None:
+                episode.set_points(episode.corrections)
+            episode.remove_refused_points(corrections[organ])
+        if self.organ not in found.organs:
+            self.organ = next(iter(found.organs))
 
-    def place(self, where: ArrayLike | None = None) -> None:
-        """Begin an episode: automatically, centred on a point, or under a 4 x 4 template-to-RAS matrix."""
+    def _write(self, scan: ScanNode, found: "deepaction.Segmentation") -> None:
+        self.output = self.output or segment_writer.new_segmentation(scan)
+        segment_writer.write_organs(self.output, scan, found, self.ask_about_edits)
+        self._update_not_found(scan, found.not_found, [*found.organs])
 
-        def work(episode: Episode, progress: Progress) -> None:
-            one_click.place(episode, progress, where)
-            if where is not None and episode.agent.scan.mm_outside(episode.state.points).min() > 0:
-                raise InputError("The template would lie outside the scan. Place it on the organ.")
+    def _update_not_found(self, scan: ScanNode, missing: Sequence[str], found: Sequence[str] = ()) -> None:
+        fingerprint, before = self.parameters.get("NotFound", (None, []))
+        organs = [organ for organ in before if organ not in (*missing, *found) and fingerprint == scan.fingerprint]
+        self.parameters.set("NotFound", (scan.fingerprint, [*organs, *missing]) if organs or missing else None)
 
-        self.tidy()
-        self._begin(Scan.shown_by(self.volume), work, None)
-        if self.points is None and (earlier := self.result):
-            self._set_points(earlier.corrections)
+    # Corrections
 
-    def placement(self) -> np.ndarray:
-        """The 4 x 4 matrix that the episode began with."""
-        template = self.compute(self.case(), [], lambda episode, _: episode.agent.template.vertices)
-        first = self.history.steps[0].state.points[: len(template)]  # a resumed episode begins with a finer mesh
-        before, after = (np.insert(x, 3, 1, axis=1).astype(float) for x in (template, first))
-        return np.linalg.lstsq(before, after, rcond=None)[0].T.round(6)
+    @property
+    def points(self) -> Node | None:
+        """The point list of the organ's corrections. After changing it, call `apply_corrections`."""
+        return self.history.points
 
     def correct(self, position: ArrayLike, organ: str | None = None) -> None:
-        """Make an organ's surface pass through a point."""
+        """Make an organ's surface pass through a point, and update its segment. It is segmented first if need be.
+
+        Args:
+            position: (3,) in the volume's own RAS coordinates, mm.
+            organ: Sets `organ`.
+
+        Raises:
+            InputError: The point lies outside the scan.
+        """
         self.organ = organ or self.organ
         self.points_to_edit().AddControlPoint(*np.asarray(position, float))
         self.apply_corrections()
 
     def points_to_edit(self) -> Node:
-        """The node of the correction points. A result is taken up as it is; without one, one is made first."""
-        self.tidy()
-        if self._resume_result():
-            self._set_points(self._pinned)
+        """`points`, once the organ has a result and the episode that led to it."""
+        self.sync_with_scene()
+        if self._restore_episode():
+            self.history.set_points(self.history.corrections)
         elif not self.history:
             self._segment([self.organ])
-        elif not self.end_reason:
+        elif not self.history.end_reason:
             self.run_to_end()
-        return self._points_node()
+        return self.history.point_list()
 
     def apply_corrections(self) -> None:
-        """Follow the correction points, and update the segment. During an episode they wait for its end.
+        """Make the segment follow `points`. During an episode they wait for its end.
 
         If that is cancelled, the points go back to where the segment has them.
         """
-        if not (self.end_reason and self._points_changed):
+        history = self.history
+        if not (history.end_reason and history.points_changed):
             return
-        sequence, steps = self.history.sequence, self.history.steps
+        sequence, steps = history.sequence, history.steps
         try:
-            if self._resume_result():
-                steps = self.history.steps
-            if self._points_changed:
-                self.deliver()
+            if self._restore_episode():
+                steps = history.steps
+            if history.points_changed:
+                self.write_result()
         except Cancelled:
-            if self.history and self.history.sequence is sequence and self.volume is not None:
-                self.history.write(steps)
-                self._set_points(result.corrections if (result := self.result) else self._pinned)
+            if history and history.sequence is sequence and self.volume is not None:
+                history.write(steps)
+                history.set_points(result.corrections if (result := self.result) else history.corrections)
             raise
 
-    def deliver(self) -> None:
-        refused, scan = self._follow_points(), self.scan
+    def _corrections_for(self, organ: str, scan: ScanNode) -> np.ndarray:
+        """(N, 3): the organ's points on this image or, without any, the corrections of its result."""
+        if self.episodes[organ].points is not None and self.episodes.belong_to(scan):
+            return placed_positions(self.episodes[organ].points)
+        return OrganSegment.corrections_of(self.output, scan, organ)
 
-        def work(episode: Episode, progress: Progress) -> "Segmentation":
-            return one_click.fill([episode], progress)
-
-        self._write(scan, self.compute(self.case(), self.history.steps, work))
-        if refused:
-            raise refused[0]
-
-    def case(self) -> Case:
-        had_episode = bool(self.history)
-        self.tidy()
-        if had_episode and not self.history:
-            raise InputError("The volume has changed since the episode began. Segment it again.")
-        return self._case_for(self.scan, self.history.steps)
-
-    def _case_for(self, scan: Scan, steps: Sequence[Step] = ()) -> Case:
-        volume, organ, model = scan.volume, self.organ, self.model_path
-        key = scan.fingerprint, scan.node.GetImageData().GetMTime(), volume.modality, organ, model and self.model_file
-
-        def make_episode(device: Any) -> Episode:
-            (episode,) = one_click.episodes_for(volume, [organ], model, device, {})
-            require_same_meshes(episode, (step.state for step in steps))
-            return episode
-
-        return Case(key, make_episode, self.device, self.changed_settings)
-
-    def _segment(self, organs: Sequence[str]) -> None:
-        self.tidy()
-        scan = Scan.shown_by(self.volume)
-        scan.show_frame()  # stops a sequence that is playing
-        fingerprint = scan.fingerprint
-        points = self._points_for(organs, scan)
-        outcome = self._run(scan, points)
-        segment_writer.mark_as_earlier(self.output, scan, outcome.not_found, lambda: None)
-        self._note_not_found(fingerprint, organs, outcome.not_found)
-        if outcome.found:
-            self._write(scan, outcome.found)
-            if self.history and fingerprint != self.parameters.get("Fingerprint"):
-                self.discard_episode()
-            if self.organ not in outcome.found.organs:
-                self.organ = next(iter(outcome.found.organs))
-            for organ, result in outcome.found.organs.items():
-                episode = self._episode_of(list(result.steps), outcome.end_reasons[organ], outcome.models[organ])
-                if organ != self.organ:
-                    self._shelf.put(organ, fingerprint, episode)
-                    continue
-                self._take_up(scan, episode)
-                if self.points is None:
-                    self._set_points(episode.points)
-                corrections.remove_points(self.points, outcome.refused[organ])
-        if outcome.error:
-            raise outcome.error
-
-    def _run(self, scan: Scan, points: dict[str, np.ndarray]) -> one_click.Outcome:
-        """Segment the organs that `points` names."""
-        volume, model, settings = scan.volume, self.model_path, self.changed_settings
-
-        def work(device: Any, progress: Progress) -> one_click.Outcome:
-            progress.report("Reading the model…")
-            return one_click.run(one_click.episodes_for(volume, [*points], model, device, settings), points, progress)
-
-        self.runner.release()
-        with self.while_inputs_stay():
-            return self.runner.on_device(self.device, work)
-
-    def _write(self, scan: Scan, found: "Segmentation") -> None:
-        self.output = self.output or segment_writer.new_segmentation(scan)
-        segment_writer.write_organs(self.output, scan, found, self.ask_about_edits)
-        if self.parameters.get("NotFound"):
-            self._note_not_found(scan.fingerprint, [*found.organs], [])
-
-    def _note_not_found(self, fingerprint: str, tried: Sequence[str], missing: Sequence[str]) -> None:
-        noted_for, before = self.parameters.get("NotFound", (None, []))
-        organs = [organ for organ in before if organ not in tried and noted_for == fingerprint] + [*missing]
-        self.parameters.set("NotFound", (fingerprint, organs) if organs else None)
-
-    def _resume_result(self) -> bool:
-        """Replace the steps with the result's own, unless they are those already. The segment is not written."""
+    def _restore_episode(self) -> bool:
+        """Replace the steps with those of the result, unless they are the same. The segment is not written."""
         result = self.result
-        if result is None or (self.end_reason and result.origin == Origin.of(self.history.steps)):
+        if result is None or (self.history.end_reason and result.was_made_by(self.history.steps)):
             return False
-        self._begin(self.scan, result.origin.resume, RESUMED)
+        self._begin(self.scan, RESUMED, engine_calls.restore, *result.replay_log)
         return True
 
-    def _begin(self, scan: Scan, job: Callable[[Episode, Progress], None], end_reason: str | None) -> None:
-        """Make the steps that a job takes the episode."""
+    # Episodes
 
-        def work(episode: Episode, progress: Progress) -> tuple[list[Step], str | None]:
-            job(episode, progress)
-            return episode.steps, one_click.shipped_model(episode)
+    @property
+    def history(self) -> OrganEpisode:
+        """The episode of `organ`."""
+        return self.episodes[self.organ]
 
+    def place(self, where: ArrayLike | None = None) -> None:
+        """Begin an episode of `organ`.
+
+        Args:
+            where: A (3,) point to centre the template on, a (4, 4) template-to-RAS matrix, or None for the detector.
+
+        Raises:
+            InputError: The template would lie outside the scan.
+            OrganNotFound: `where` is None, and the detector does not find the organ.
+        """
+        self.sync_with_scene()
+        self._begin(ScanNode.shown_by(self.volume), None, engine_calls.place, where)
+        if self.points is None and (earlier := self.result):
+            self.history.set_points(earlier.corrections)
+
+    def placement(self) -> np.ndarray:
+        """The (4, 4) template-to-RAS matrix that the episode began with."""
+        return self.compute(self.history.steps[:1], engine_calls.placement)
+
+    def world_points(self) -> np.ndarray:
+        """(N, 3): the vertices of the selected step, where the views show them."""
+        return points_between(self.history.steps_so_far[-1].state.points, self.volume)
+
+    def write_result(self) -> None:
+        """Apply the correction points to the last step, and write the segment. A refused point is removed."""
+        history, scan = self.history, self.scan
+        refusals: list[InputError] = []
+        if history.points_changed:
+            positions = placed_positions(history.points)
+            steps, refusals = self.compute(history.steps, engine_calls.set_corrections, positions)
+            history.write(steps)
+            history.remove_refused_points(positions)
+        self._write(scan, self.compute(history.steps, engine_calls.segmentation))
+        if refusals:
+            raise refusals[0]
+
+    def episode_source(self) -> EpisodeSource:
+        had_episode = bool(self.history)
+        self.sync_with_scene()
+        if had_episode and not self.history:
+            raise InputError("The volume has changed since the episode began. Segment it again.")
+        return self._source_on(self.scan, self.history.steps)
+
+    def sync_with_scene(self) -> None:
+        if self.parameters.readable:
+            old_scenes.convert(self.parameters)
+            alignment.follow_volumes()
+            if self.episodes.sync_with_scene():
+                self.runner.release()
+
+    def discard_episode(self) -> None:
+        """Remove the steps and points of every organ. The segments and their corrections stay."""
+        self.episodes.remove(*self.episodes.organs)
+        self.runner.release()
+
+    def _source_on(self, scan: ScanNode, steps: Sequence[Step] = ()) -> EpisodeSource:
+        volume, organ, model = scan.volume, self.organ, self.settings.model_path
+        key = scan.fingerprint, scan.node.GetImageData().GetMTime(), volume.modality, organ, self.settings.model_file
+        return EpisodeSource((*key, model), partial(engine_calls.open_episode, volume, organ, model, steps))
+
+    def _begin(self, scan: ScanNode, end_reason: str | None, function: Callable[..., Episode], *arguments: Any) -> None:
+        """Record the steps that `function(episode, *arguments)` gives a new episode."""
         scan.show_frame()
-        steps, model_name = self.compute(self._case_for(scan), [], work)
-        self._take_up(scan, self._episode_of(steps, end_reason, model_name))
-
-    @property
-    def _pinned(self) -> np.ndarray:
-        return corrections.positions_in(self.history.steps)
-
-    @property
-    def _points_changed(self) -> bool:
-        return any(corrections.differences(self._pinned, placed_points(self.points)))
-
-    def _follow_points(self) -> list[InputError]:
-        """Bring the history in line with the points, and remove the points that were refused."""
-        points = placed_points(self.points)
-        if not self._points_changed:
-            return []
-
-        def work(episode: Episode, progress: Progress) -> tuple[dict[int, InputError], list[Step]]:
-            return corrections.follow_points(episode, points, progress), episode.steps
-
-        refused, steps = self.compute(self.case(), self.history.steps, work)
-        self.history.write(steps)
-        corrections.remove_points(self.points, [points[index] for index in refused])
-        return list(refused.values())
+        with self.while_inputs_stay():
+            episode = self.runner.call_on_episode(self._source_on(scan), [], function, *arguments)
+        history = self.episodes.open(self.organ, scan, episode.agent.settings)
+        history.record(episode.steps, end_reason, self.settings.changed)

@@ -1,29 +1,29 @@
 """A segment that DeepAction has written, and what is recorded of it."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import slicer
 
+from deepaction.episode import ReplayEntry, State, Step, replay_log
 from deepaction.errors import InputError
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.volume import Volume
 from deepaction.organs import flag_suffix
-from deepaction.slicer_support.nodes import Node
-from deepaction.slicer_support.oriented_images import LABELMAP
-from deepaction.slicer_support.scan import Scan
-from DeepActionSegLib import labelmaps, measuring, records
-from DeepActionSegLib.origin import Move, Origin
-from DeepActionSegLib.packing import unpack_mesh
+from deepaction.slicer_support.nodes import LABELMAP, Node
+from deepaction.slicer_support.scan import ScanNode
+from DeepActionSegLib import labelmaps, records
 
 EARLIER = "earlier result"  # the flag of a segment whose organ a later run did not find
 
 
 @dataclass(frozen=True)
 class Measurements:
-    name: str  # less its flags
+    """A segment's figures. The volume is in the world, so a parent transform may change it."""
+
+    name: str  # without its flags
     volume_ml: float
     mean_intensity: float
     flags: tuple[str, ...]
@@ -33,27 +33,35 @@ class Measurements:
 
 @dataclass(frozen=True)
 class OrganSegment:
+    """One organ's segment in a segmentation node."""
+
     node: Node
     segment_id: str
 
     @classmethod
     def all_in(cls, node: Node) -> list["OrganSegment"]:
-        """A duplicate has the record of its original, but another ID: it is the user's."""
+        """Leaves out duplicates, which belong to the user: they have their original's record, but another ID."""
         segments = (cls(node, segment_id) for segment_id in node.GetSegmentation().GetSegmentIDs())
-        return [each for each in segments if each.notes.get("segment") == each.segment_id]
+        return [each for each in segments if each.record.get("segment") == each.segment_id]
 
     @classmethod
-    def of_scan(cls, node: Node | None, scan: Scan) -> dict[str, "OrganSegment"]:
+    def of_scan(cls, node: Node | None, scan: ScanNode) -> dict[str, "OrganSegment"]:
         """The segments of `node` that hold an organ of this very image, by organ and in the order of the labels."""
         segments = cls.all_in(node) if node is not None else []
         fingerprint = scan.fingerprint if segments else None
-        ours = sorted((each for each in segments if each.notes["scan"] == fingerprint), key=lambda each: each.label)
-        return {each.notes["organ"]: each for each in ours}
+        ours = sorted((each for each in segments if each.record["scan"] == fingerprint), key=lambda each: each.label)
+        return {each.record["organ"]: each for each in ours}
+
+    @classmethod
+    def corrections_of(cls, node: Node | None, scan: ScanNode, organ: str) -> np.ndarray:
+        """(N, 3): the corrections of an organ's segment for this image. Empty if it has no segment."""
+        segment = cls.of_scan(node, scan).get(organ)
+        return segment.corrections if segment else np.empty((0, 3))
 
     def is_of(self, volume: Node) -> bool:
         """Whether the volume, in whichever frame, still holds the image that this was made on."""
         try:
-            return Scan(volume, self.notes["frame"]).fingerprint == self.notes["scan"]
+            return ScanNode(volume, self.record["frame"]).fingerprint == self.record["scan"]
         except InputError:
             return False
 
@@ -62,36 +70,42 @@ class OrganSegment:
         return self.node.GetSegmentation().GetSegment(self.segment_id)
 
     @property
-    def notes(self) -> Mapping[str, Any]:
+    def record(self) -> Mapping[str, Any]:
+        """What was stored with the segment: see docs/slicer-testing.md."""
         return records.read(self.node, self.segment)
 
-    def note(self, **notes: Any) -> None:
-        """Each call stores a whole record. Flags go in the name too, and so wherever the segment is exported."""
-        if "flags" in notes:
-            notes["suffix"] = flag_suffix(notes["flags"])
-            self.segment.SetName(self.plain_name + notes["suffix"])
-        records.write(self.node, self.segment, {**self.notes, **notes})
+    def update_record(self, **values: Any) -> None:
+        """Flags also go into the segment's name, and so wherever it is exported."""
+        if "flags" in values:
+            values["suffix"] = flag_suffix(values["flags"])
+            self.segment.SetName(self.plain_name + values["suffix"])
+        records.write(self.node, self.segment, {**self.record, **values})
 
     @property
-    def origin(self) -> Origin:
-        """Kept here, it outlasts the episode."""
-        notes = self.notes
-        return Origin(notes["mesh"], notes["level"], [Move(*move) for move in notes["moves"]])
+    def replay_log(self) -> tuple[State, list[ReplayEntry]]:
+        """As `episode.replay_log` gave it. With it the result can be corrected after its episode is gone."""
+        record = self.record
+        mesh, _ = records.unpack_mesh(record["mesh"], columns=3)
+        return State(mesh.vertices, mesh.faces, record["level"]), [ReplayEntry(*entry) for entry in record["moves"]]
+
+    def was_made_by(self, steps: Sequence[Step]) -> bool:
+        record = self.record
+        return all(record[name] == value for name, value in replay_fields(steps).items())
 
     @property
     def surface(self) -> tuple[Mesh, np.ndarray] | None:
         """The result's mesh in the scan's coordinates, and each vertex's expected error in mm. Old scenes lack it."""
-        text = self.notes.get("surface")
-        return unpack_mesh(text) if text else None
+        text = self.record.get("surface")
+        return records.unpack_mesh(text) if text else None
 
     @property
     def label(self) -> int:
-        """The engine's for this organ."""
-        return self.notes.get("label", 1)
+        """The organ's value in the engine's labelmaps."""
+        return self.record.get("label", 1)
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return tuple(self.notes.get("flags", ()))
+        return tuple(self.record.get("flags", ()))
 
     @property
     def is_earlier(self) -> bool:
@@ -99,12 +113,12 @@ class OrganSegment:
 
     @property
     def plain_name(self) -> str:
-        return self.segment.GetName().replace(self.notes.get("suffix", ""), "")
+        return self.segment.GetName().replace(self.record.get("suffix", ""), "")
 
     @property
     def corrections(self) -> np.ndarray:
         """(N, 3) points in the scan's coordinates."""
-        return np.reshape([move.position for move in self.origin.moves if move.position], (-1, 3))
+        return np.reshape([position for _, _, position in self.record["moves"] if position], (-1, 3))
 
     @property
     def labelmap(self) -> Any:
@@ -112,7 +126,7 @@ class OrganSegment:
 
     @property
     def state(self) -> Hashable:
-        """Changes with its voxels, name and notes."""
+        """Changes with its voxels, name and record."""
         return self, self.segment.GetMTime(), self.labelmap and self.labelmap.GetMTime()
 
     @property
@@ -120,27 +134,30 @@ class OrganSegment:
         return labelmaps.read_mask(self.labelmap, self.segment.GetLabelValue())
 
     def differs_from_written(self, mask: Volume | None) -> bool:
-        return mask is not None and labelmaps.checksum(mask) != self.notes.get("checksum")
+        return mask is not None and labelmaps.checksum(mask) != self.record.get("checksum")
 
-    def hand_over(self) -> None:
-        """From now on it is the user's, and is never written again."""
-        records.detach(self.segment)
-
-    def measure(self, scan: Scan) -> Measurements:
-        """Of the voxels as they are now."""
+    def measure(self, scan: ScanNode) -> Measurements:
+        """The figures of the voxels as they are now, on the image `scan`."""
         mask, name, flags = self.mask, self.plain_name, self.flags
         if mask is None:
             return Measurements(name, 0, np.nan, flags, True, None)
-        volume, mean = measuring.volume_ml(mask, self.node), measuring.mean_intensity(mask, self.node, scan)
+        volume, mean = labelmaps.volume_ml(mask, self.node), labelmaps.mean_intensity(mask, self.node, scan)
         edited = self.differs_from_written(mask)
-        return Measurements(name, volume, mean, flags, edited, None if edited else self.notes.get("error"))
+        return Measurements(name, volume, mean, flags, edited, None if edited else self.record.get("error"))
+
+
+def replay_fields(steps: Sequence[Step]) -> dict[str, Any]:
+    """The replay log of these steps, as a record holds it."""
+    start, log = replay_log(steps)
+    moves = [[entry.action, entry.level, entry.position and list(entry.position)] for entry in log]
+    return {"mesh": records.pack(start.points), "level": start.level, "moves": moves}
 
 
 def is_made_on(segmentation: Node, volume: Node) -> bool:
     return segmentation.GetNodeReference(segmentation.GetReferenceImageGeometryReferenceRole()) is volume
 
 
-def segmentation_holding(scan: Scan) -> Node | None:
+def segmentation_holding(scan: ScanNode) -> Node | None:
     """The newest segmentation made on this volume that has a result for it."""
     for node in reversed(slicer.util.getNodesByClass("vtkMRMLSegmentationNode")):
         if is_made_on(node, scan.node) and OrganSegment.of_scan(node, scan):

@@ -1,97 +1,96 @@
-"""The module's panel."""
+"""The module's panel. Its layout is Resources/UI/DeepActionSeg.ui."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import slicer
 import vtk
 
 from deepaction.errors import InputError
+from deepaction.organs import title_of
 from deepaction.slicer_support import markups, views
-from deepaction.slicer_support.nodes import Node, points_between
-from deepaction.slicer_support.panel import controls
+from deepaction.slicer_support.nodes import Events, Node, points_between
 from deepaction.slicer_support.panel.module_panel import ModulePanel
 from deepaction.slicer_support.panel.settings_controls import SettingsControls
-from deepaction.slicer_support.panel.stepping_controls import SteppingControls
-from deepaction.slicer_support.panel.value_details import ValueDetails
-from DeepActionSegLib import alignment, result_text
+from deepaction.slicer_support.panel.widgets import connect_selector, select_quietly
+from DeepActionSegLib import RESOURCES, alignment
 from DeepActionSegLib.correction_controls import CorrectionControls
 from DeepActionSegLib.logic import DeepActionSegLogic
-from DeepActionSegLib.organ_controls import OrganBoxes, OrganChoice
+from DeepActionSegLib.organ_boxes import OrganBoxes
 from DeepActionSegLib.placement_controls import PlacementControls
-from DeepActionSegLib.result_display import ResultDisplay
+from DeepActionSegLib.q_value_controls import QValueControls
+from DeepActionSegLib.result_display import ResultDisplay, ask_about_edits
 from DeepActionSegLib.uncertainty_controls import UncertaintyControls
 
 
 class Panel(ModulePanel[DeepActionSegLogic]):
     def __init__(self, logic: DeepActionSegLogic) -> None:
-        super().__init__(logic)
-        logic.ask_about_edits = result_text.ask_about_edits
-        activity = self._activity
-        # Label and colour volumes are listed too, so that choosing one says why it will not do.
-        self._volume = controls.node_selector(
-            "Volume", "vtkMRMLScalarVolumeNode", "Choose a CT or MRI", self._choose_volume, subclasses=True
-        )
-        self._output = controls.node_selector("Output", "vtkMRMLSegmentationNode", "A new one", self._choose_output)
-        self._organs = OrganBoxes(logic, activity, self._run, "Find and outline the organs that are ticked.")
-        controls.main_button(self._organs.button)
-        self._organ = OrganChoice(logic, lambda organ: activity.perform(lambda: self._work_on(organ)))
-        self._uncertainty = UncertaintyControls(logic, activity, self._start_correcting)
-        self._result = ResultDisplay(logic, self._labels)
-        self._corrections = CorrectionControls(logic, activity)
-        self._placement = PlacementControls(logic, activity)
-        self._stepping = SteppingControls(logic, activity, ValueDetails(logic, activity))
-        self._settings = SettingsControls(logic, activity)
-        self._correct = controls.section("Correct", self._corrections.widget)
-        self._watch = controls.section("Watch and step", ("Place:", self._placement.widget), self._stepping.widget)
-        advanced = controls.section("Advanced", ("Segmentation:", self._output), *self._settings.rows)
-        top = controls.form(("Volume:", self._volume), ("Organs:", self._organs.widget), self._organs.button)
-        sections = controls.form(self._organ.widget, self._uncertainty.widget, self._correct, self._watch, advanced)
-        self._selectors = [self._volume, self._output]
+        super().__init__(logic, RESOURCES / "UI" / "DeepActionSeg.ui")
+        ui, commands = self.ui, self.commands
+        logic.ask_about_edits = ask_about_edits
+        self._listed_organs: list[str] = []  # under "Work on"
+        # Label and colour volumes are listed too, so that choosing one says why it cannot be used.
+        connect_selector(ui.volume_selector, self._choose_volume)
+        connect_selector(ui.output_selector, self._choose_output)
+        ui.organ_box.connect("activated(int)", lambda index: commands.run(partial(self._work_on, index)))
+        self._organs = OrganBoxes(ui, logic, commands, self._segment)
+        self._result = ResultDisplay(logic)
+        self._uncertainty = UncertaintyControls(ui, logic, commands, self._start_correcting)
+        self._corrections = CorrectionControls(ui, logic, commands)
+        self._placement = PlacementControls(ui, logic, commands)
+        self.stepping = QValueControls(ui.stepping_frame, logic, commands)
+        self._settings = SettingsControls(ui.settings_frame, logic, commands)
         self._organs.show()
-        self._lay_out(top, sections)
+        self._observe()
 
     def enter(self) -> None:
-        if self._logic.parameters.readable:
-            self._follow_views(opening=True)
+        if self.logic.parameters.readable:
+            self._select_shown_volume(opening=True)
         super().enter()
 
-    def _run(self) -> None:
-        self._stepping.pause()
-        self._placement.hide()
-        self._logic.segment()
-        views.show_volume(self._logic.volume)
-        views.centre_slices(self._logic.world_points())
-        surfaces = filter(None, (result.surface for result in self._logic.results.values()))
-        vertices = np.concatenate([mesh.vertices for mesh, _ in surfaces])
-        views.centre_cameras(points_between(vertices, self._logic.volume))
+    def cleanup(self) -> None:
+        super().cleanup()
+        self._corrections.cleanup()
 
-    def _work_on(self, organ: str) -> None:
+    # The user's commands
+
+    def _segment(self) -> None:
+        self.stepping.pause()
+        self._placement.hide()
+        self.logic.segment()
+        views.show_volume(self.logic.volume)
+        views.centre_slices(self.logic.world_points())
+        surfaces = filter(None, (result.surface for result in self.logic.results.values()))
+        vertices = np.concatenate([mesh.vertices for mesh, _ in surfaces])
+        views.centre_cameras(points_between(vertices, self.logic.volume))
+
+    def _work_on(self, index: int) -> None:
         self._hide_steps()
-        self._logic.organ = organ
-        if self._logic.history:
-            views.centre_slices(self._logic.world_points())
+        self.logic.organ = self._listed_organs[index]
+        if self.logic.history:
+            views.centre_slices(self.logic.world_points())
 
     def _start_correcting(self) -> None:
-        self._watch.collapsed, self._correct.collapsed = True, False
+        self.ui.watch_section.collapsed, self.ui.correct_section.collapsed = True, False
         self._corrections.start_adding()
 
     def _choose_volume(self, node: Node | None) -> None:
-        if self._activity.perform(lambda: self._switch_to(node)) and node is not None:
+        if self.commands.run(partial(self._switch_to, node)) and node is not None:
             views.show_volume(node)
 
     def _switch_to(self, node: Node | None) -> None:
-        if node is not self._logic.volume:
-            self._stepping.pause()
+        if node is not self.logic.volume:
+            self.stepping.pause()
             self._placement.hide()
-            self._logic.volume = node
+            self.logic.volume = node
 
     def _choose_output(self, node: Node | None) -> None:
-        self._activity.perform(lambda: setattr(self._logic, "output", node))
+        self.commands.run(partial(setattr, self.logic, "output", node))
 
-    def _follow_views(self, opening: bool = False) -> None:
-        """Take up the volume being shown. A look at another one, to compare, does not end an episode."""
-        logic, shown = self._logic, views.shown_volume()
+    def _select_shown_volume(self, opening: bool = False) -> None:
+        """Select the volume in the slice views. Showing an older volume, to compare, does not end an episode."""
+        logic, shown = self.logic, views.shown_volume()
         changed = shown is not logic.parameters.reference("LastShown")
         logic.parameters.set_reference("LastShown", shown)
         if shown is not None and shown.GetImageData() is not None and (changed or logic.volume is None):
@@ -102,42 +101,54 @@ class Panel(ModulePanel[DeepActionSegLogic]):
                 except InputError:  # not an image to segment, and the user has not asked for it
                     return
 
-    def _events(self) -> Iterator[tuple[Node | None, int]]:
-        logic, moved = self._logic, slicer.vtkMRMLTransformableNode.TransformModifiedEvent
+    # Following the scene
+
+    def _events(self) -> Events:
+        logic, moved = self.logic, slicer.vtkMRMLTransformableNode.TransformModifiedEvent
         yield from super()._events()
         # Also while another module is open, the segmentations stay with their volumes.
-        yield from ((volume, moved) for _, volume in alignment.tied())
+        yield from ((volume, moved) for _, volume in alignment.linked())
         if self._entered:
             yield markups.interaction_node(), vtk.vtkCommand.ModifiedEvent
             yield markups.interaction_node(), slicer.vtkMRMLInteractionNode.InteractionModeChangedEvent
             yield logic.volume, slicer.vtkMRMLVolumeNode.ImageDataModifiedEvent
             yield from ((node, moved) for node in (logic.volume, logic.output))
-            for part in self._result, self._placement, self._corrections:
-                yield from part.events()
+            yield from markups.point_events(logic.points)
+            yield from self._result.events()
+            yield from self._placement.events()
 
-    def _followers(self) -> list[Callable[[], None]]:
-        return [self._follow_views, self._placement.follow_user, self._corrections.follow_user]
+    def _view_handlers(self) -> list[Callable[[], None]]:
+        return [self._select_shown_volume, self._placement.handle_views, self._corrections.handle_views]
 
     def _show(self) -> None:
-        logic = self._logic
-        controls.select_quietly(self._volume, logic.volume)
-        controls.select_quietly(self._output, logic.output)
-        for part in self._corrections.widget, self._placement.widget, self._stepping.widget:
-            part.enabled = logic.volume is not None
-        results = logic.results
+        ui, logic, results = self.ui, self.logic, self.logic.results
+        select_quietly(ui.volume_selector, logic.volume)
+        select_quietly(ui.output_selector, logic.output)
+        ui.correct_frame.enabled = ui.watch_frame.enabled = logic.volume is not None
         self._organs.show(can_segment=logic.volume is not None)
-        self._organ.show(list(results))
-        self._result.show(results)
-        for part in self._corrections, self._settings:
-            part.show()
-        if self._watch.collapsed:
+        self._show_organ_choice(list(results))
+        self.show_texts(*self._result.texts(results))
+        self._corrections.show()
+        self._settings.show()
+        if ui.watch_section.collapsed:
             self._hide_steps()
         else:
             self._placement.show()
-            self._stepping.show()
-        watching = not self._watch.collapsed and bool(logic.history)
+            self.stepping.show()
+        watching = not ui.watch_section.collapsed and bool(logic.history)
         known = {organ: result for organ, result in results.items() if self._result.has_uncertainty(result)}
-        self._result.make_way(results, watching, coloured=self._uncertainty.show(known, watching))
+        self._result.hide_covering_segments(results, watching, coloured=self._uncertainty.show(known, watching))
+
+    def _show_organ_choice(self, with_results: list[str]) -> None:
+        logic, box = self.logic, self.ui.organ_box
+        wanted = {logic.organ, *logic.organs, *with_results}
+        organs = [organ for organ in logic.known_organs if organ in wanted]
+        if organs != self._listed_organs:
+            self._listed_organs = organs
+            box.clear()
+            box.addItems([title_of(organ) for organ in organs])
+        box.currentIndex = organs.index(logic.organ)
+        self.ui.work_on_frame.visible = len(organs) > 1
 
     def _hide(self) -> None:
         self._hide_steps()
@@ -145,5 +156,5 @@ class Panel(ModulePanel[DeepActionSegLogic]):
             part.hide()
 
     def _hide_steps(self) -> None:
-        self._stepping.hide()
+        self.stepping.hide()
         self._placement.hide()

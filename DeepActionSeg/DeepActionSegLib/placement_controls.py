@@ -1,36 +1,31 @@
 """Placing the template: automatically, at a click, or with Slicer's transform handles."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import slicer
 
 from deepaction.slicer_support import markups, views
-from deepaction.slicer_support.nodes import Node, add_node, share_transform
-from deepaction.slicer_support.panel import controls
-from deepaction.slicer_support.panel.activity import Activity
+from deepaction.slicer_support.nodes import Events, add_node, share_transform
+from deepaction.slicer_support.panel.commands import CommandRunner
+from deepaction.slicer_support.panel.widgets import Ui, connect_button
 from DeepActionSegLib.logic import DeepActionSegLogic
 
 _CLICK, _HANDLES = "PlacementClick", "PlacementHandles"
 
 
 class PlacementControls:
-    def __init__(self, logic: DeepActionSegLogic, activity: Activity) -> None:
-        self._logic, self._activity = logic, activity
+    def __init__(self, ui: Ui, logic: DeepActionSegLogic, commands: CommandRunner) -> None:
+        self._logic, self._commands = logic, commands
+        self._at_click, self._handles = ui.at_a_click_button, ui.handles_button
         self._followed = np.eye(4)  # the handles' matrix when the template last followed it
-        button, command = controls.button, activity.command
-        automatic = button("Automatic", "Let the agent find the organ.", command(self._place))
-        tip = "Then click in the middle of the organ, in a slice view."
-        self._at_click = button("At a click", tip, command(self._toggle_click), checkable=True)
-        tip = "Drag, turn and scale the template in the views. Moving it begins the episode anew."
-        self._handles = button("Handles", tip, command(self._toggle_handles), checkable=True)
-        self.widget = controls.row(automatic, self._at_click, self._handles)
+        connect_button(ui.automatic_button, commands.slot(self._place))
+        connect_button(self._at_click, commands.slot(self._toggle_click))
+        connect_button(self._handles, commands.slot(self._toggle_handles))
 
-    def events(self) -> Iterator[tuple[Node | None, int]]:
+    def events(self) -> Events:
         yield self._logic.parameters.reference(_CLICK), slicer.vtkMRMLMarkupsNode.PointPositionDefinedEvent
         yield self._logic.parameters.reference(_HANDLES), slicer.vtkMRMLTransformNode.TransformModifiedEvent
 
-    def follow_user(self) -> None:
+    def handle_views(self) -> None:
         """Act on a click or a drag in the views."""
         logic, parameters = self._logic, self._logic.parameters
         click, handles = parameters.reference(_CLICK), parameters.reference(_HANDLES)
@@ -38,7 +33,7 @@ class PlacementControls:
         if click is not None and (clicked or not markups.is_placing(click) or logic.volume is None):
             self._remove_click()
             if clicked:
-                self._activity.perform(lambda: self._place(clicked[0]))
+                self._commands.run(lambda: self._place(clicked[0]))
         elif handles is not None and (not logic.history or logic.history.position > 0):
             parameters.remove(_HANDLES)
         elif handles is not None:
@@ -46,7 +41,7 @@ class PlacementControls:
             matrix = slicer.util.arrayFromTransformMatrix(handles)
             if not np.array_equal(matrix, self._followed):
                 self._followed = matrix
-                if not self._activity.perform(lambda: logic.place(matrix)):
+                if not self._commands.run(lambda: logic.place(matrix)):
                     logic.parameters.remove(_HANDLES)
 
     def show(self) -> None:

@@ -4,15 +4,20 @@ Slicer prints a segment's tags in tooltips and searches them when segments are f
 record's key. A record is never changed. Undo in the Segment Editor restores the tag, and with it the earlier record.
 """
 
+import base64
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import slicer
 import vtk
 
+from deepaction.geometry.icosphere import icosphere
+from deepaction.geometry.mesh import Mesh
 from deepaction.slicer_support.nodes import Node
 
 _TAG = "DeepActionRecord"
@@ -35,6 +40,7 @@ def read(node: Node, segment: Any) -> Mapping[str, Any]:
 
 
 def write(node: Node, segment: Any, record: Mapping[str, Any]) -> None:
+    """Store a new record, and point the segment's tag at it."""
     text = json.dumps(dict(record))
     key = str(int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big"))  # no letters for a filter to match
     with slicer.util.NodeModify(node):
@@ -50,6 +56,7 @@ def write(node: Node, segment: Any, record: Mapping[str, Any]) -> None:
 
 
 def detach(segment: Any) -> None:
+    """From now on the segment is the user's, and is never written again."""
     segment.RemoveTag(_TAG)
     _remove_format_1_tags(segment)
 
@@ -60,6 +67,18 @@ def migrate() -> None:
         for segment in _segments(node):
             if not node.GetAttribute(_attribute(_tag(segment, _TAG))) and (record := read(node, segment)):
                 write(node, segment, record)
+
+
+def pack(rows: np.ndarray) -> str:
+    """An array as text: little-endian float32, in base 64."""
+    return base64.b64encode(rows.astype("<f4").tobytes()).decode()
+
+
+def unpack_mesh(text: str, columns: int = 4) -> tuple[Mesh, np.ndarray]:
+    """A mesh from its packed vertices, and their last column. Every template is an icosphere, which gives the faces."""
+    rows = np.frombuffer(base64.b64decode(text), "<f4").reshape(-1, columns).astype(np.float32)
+    subdivisions = round(math.log((len(rows) - 2) / 10, 4))
+    return Mesh(rows[:, :3].copy(), icosphere(subdivisions).faces), rows[:, -1].copy()
 
 
 def _attribute(key: str) -> str:

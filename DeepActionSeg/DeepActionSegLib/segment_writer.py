@@ -14,17 +14,17 @@ import vtk
 
 from deepaction.errors import InputError
 from deepaction.files.segments import segments_of, terminology
+from deepaction.geometry.masks import organ_masks
+from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.volume import Volume
 from deepaction.organs import Organ
 from deepaction.slicer_support.background import Cancelled, Progress, background
-from deepaction.slicer_support.history import surface_of
-from deepaction.slicer_support.nodes import Node, add_node, file_beside, share_transform
-from deepaction.slicer_support.oriented_images import LABELMAP, SURFACE
+from deepaction.slicer_support.nodes import LABELMAP, SURFACE, Node, add_node, file_beside, share_transform
 from deepaction.slicer_support.parameters import FORMAT_VERSIONS
-from deepaction.slicer_support.scan import Scan
-from DeepActionSegLib import alignment, labelmaps, overlaps
-from DeepActionSegLib.organ_segment import EARLIER, OrganSegment
-from DeepActionSegLib.origin import Origin
-from DeepActionSegLib.packing import pack_mesh
+from deepaction.slicer_support.scan import ScanNode
+from deepaction.slicer_support.surfaces import surface_of
+from DeepActionSegLib import alignment, labelmaps, records
+from DeepActionSegLib.organ_segment import EARLIER, OrganSegment, replay_fields
 
 if TYPE_CHECKING:
     from deepaction.segmentation.organ_result import OrganResult
@@ -41,10 +41,10 @@ class Edits(Enum):
 AskAboutEdits = Callable[[str], Edits]  # given the segment's name; may raise Cancelled
 
 
-def new_segmentation(scan: Scan) -> Node:
+def new_segmentation(scan: ScanNode) -> Node:
     node = add_node("vtkMRMLSegmentationNode", slicer.mrmlScene.GenerateUniqueName(f"{scan.node.GetName()} DeepAction"))
     file_beside(node, scan.node)
-    alignment.tie(node, scan.node)
+    alignment.link(node, scan.node)
     node.GetDisplayNode().SetOpacity2DFill(0.3)  # faint enough to judge the boundary through it
     return node
 
@@ -61,13 +61,25 @@ def require_labelmap(node: Node | None) -> None:
 
 def write_organs(
     node: Node,
-    scan: Scan,
+    scan: ScanNode,
     found: "Segmentation",
     ask: AskAboutEdits,
     before_change: Callable[[], None] = lambda: None,
     spare_id: str | None = None,
 ) -> dict[str, OrganSegment]:
-    """Replace this image's earlier results in `node`, or add segments. `spare_id` is used if it is still blank."""
+    """Replace this image's earlier results in a segmentation, or add segments.
+
+    Args:
+        node: The segmentation node.
+        scan: The image that `found` was made on.
+        found: The engine's result.
+        ask: Decides about each segment that was edited by hand.
+        before_change: Called before the node is changed, to save a state for Undo.
+        spare_id: A segment to fill instead of adding one, if it is still blank.
+
+    Returns:
+        The segment of each organ that was found.
+    """
     require_labelmap(node)
     present = OrganSegment.of_scan(node, scan)
     replaced = [present[organ] for organ in found.organs if organ in present]
@@ -77,26 +89,27 @@ def write_organs(
     if not (slicer.mrmlScene.IsNodePresent(node) and slicer.mrmlScene.IsNodePresent(scan.node)):
         raise Cancelled
 
+    mark_as_earlier(node, scan, found.not_found, before_change)
     _prepare(node, scan)
-    changes = overlaps.share_out(node, scan, found.organs, present)
+    changes = _changed_masks(node, scan, found.organs, present)
     targets = {organ: each for organ, each in present.items() if each not in kept}
     about = {"scan": scan.fingerprint, "frame": scan.frame, "modality": found.modality, "notices": found.notices}
     places = alignment.places(node, scan)
     before_change()
     with slicer.util.NodeModify(node):
         for each in kept:
-            each.hand_over()
-        notes: dict[str, dict[str, Any]] = defaultdict(dict)
+            records.detach(each.segment)
+        values: dict[str, dict[str, Any]] = defaultdict(dict)
         for exported in segments_of(found):
             organ = exported.id
             target = targets[organ] = targets.get(organ) or _new_segment(node, scan, exported.organ, spare_id)
-            notes[organ] = {"segment": target.segment_id, "organ": organ, **about, **_notes_on(found.organs[organ])}
+            values[organ] = {"segment": target.segment_id, "organ": organ, **about, **_record_of(found.organs[organ])}
         for organ, (mask, surface) in changes.items():
             if surfaces is not None:
                 surfaces[targets[organ].segment_id] = surface_of(surface)
-            notes[organ] |= {"places": places, "checksum": labelmaps.checksum(labelmaps.cropped(mask))}
-        for organ, new in notes.items():
-            targets[organ].note(**new)
+            values[organ] |= {"places": places, "checksum": labelmaps.checksum(labelmaps.cropped(mask))}
+        for organ, new in values.items():
+            targets[organ].update_record(**new)
         images = {targets[organ]: labelmaps.image_of(mask, node) for organ, (mask, _) in changes.items()}
         _replace(node, images, surfaces or {})
     node.CreateDefaultDisplayNodes()
@@ -106,30 +119,70 @@ def write_organs(
     return {organ: targets[organ] for organ in found.organs}
 
 
-def mark_as_earlier(node: Node | None, scan: Scan, organs: Container[str], before_change: Callable[[], None]) -> None:
+def mark_as_earlier(
+    node: Node | None, scan: ScanNode, organs: Container[str], before_change: Callable[[], None] = lambda: None
+) -> None:
     """For organs that were not found. Their segments may hold the user's work, so they stay, but flagged."""
     for organ, segment in OrganSegment.of_scan(node, scan).items():
         if organ in organs and not segment.is_earlier:
             before_change()
-            segment.note(flags=(*segment.flags, EARLIER))
+            segment.update_record(flags=(*segment.flags, EARLIER))
 
 
-def _notes_on(result: "OrganResult") -> dict[str, Any]:
-    origin = Origin.of(result.steps)
+def _changed_masks(
+    node: Node, scan: ScanNode, results: Mapping[str, "OrganResult"], present: Mapping[str, OrganSegment]
+) -> dict[str, tuple[Volume, Mesh]]:
+    """The mask and surface of each new result, and of each `present` organ that gains or loses voxels.
+
+    The engine's `organ_masks` decides between the organs. A segment that was edited by hand keeps all its voxels, and
+    an earlier result for an organ that is no longer found gets only those that are left.
+    """
+    current = {organ: (result.label, result.mesh) for organ, result in results.items()}
+    earlier: dict[str, tuple[int, Mesh]] = {}
+    fixed = []
+    for organ, segment in present.items():
+        if organ in results or (mask := segment.mask) is None:
+            continue
+        stored = segment.surface
+        if segment.differs_from_written(mask) or (stored is None and not segment.is_earlier):
+            fixed.append(mask)
+        elif stored is not None:
+            (earlier if segment.is_earlier else current)[organ] = segment.label, stored[0]
+
+    surfaces = {organ: labelmaps.surface_in(node, scan, mesh) for organ, (_, mesh) in (current | earlier).items()}
+    on_scan = labelmaps.has_grid_of(node, scan)
+    if on_scan and not fixed and len(surfaces) == len(results):  # the engine has drawn them all
+        return {organ: (result.mask, surfaces[organ]) for organ, result in results.items()}
+
+    grid = scan.volume if on_scan else labelmaps.grid_around(node, surfaces.values())
+    taken = [labelmaps.resampled(mask, grid) for mask in fixed]
+    masks: dict[str, Volume] = {}
+    for group in current, earlier:
+        organs = [organ for _, organ in sorted((label, organ) for organ, (label, _) in group.items())]
+        meshes = [group[organ][1] if on_scan else surfaces[organ] for organ in organs]
+        masks |= zip(organs, organ_masks(meshes, grid, [*taken, *masks.values()]), strict=True)
+    return {
+        organ: (mask, surfaces[organ])
+        for organ, mask in masks.items()
+        if organ in results
+        or labelmaps.checksum(labelmaps.cropped(mask)) != present[organ].record["checksum"]
+        or alignment.is_misaligned(present[organ], scan)
+    }
+
+
+def _record_of(result: "OrganResult") -> dict[str, Any]:
     return {
         "format": FORMAT_VERSIONS["DeepActionSeg"],
         "label": result.label,
         "model": result.model_name,
         "error": result.expected_surface_error_mm,
         "flags": result.flags,
-        "mesh": origin.vertices,
-        "level": origin.level,
-        "moves": origin.moves,
-        "surface": pack_mesh(result.mesh, result.expected_error_mm),
+        "surface": records.pack(np.column_stack([result.mesh.vertices, result.expected_error_mm])),
+        **replay_fields(result.steps),
     }
 
 
-def _prepare(node: Node, scan: Scan) -> None:
+def _prepare(node: Node, scan: ScanNode) -> None:
     """An empty segmentation takes on the scan's grid and transform; one with content keeps its own."""
     segmentation = node.GetSegmentation()
     if not segmentation.GetNumberOfSegments():
@@ -140,14 +193,14 @@ def _prepare(node: Node, scan: Scan) -> None:
         node.SetReferenceImageGeometryParameterFromVolumeNode(scan.node)
 
 
-def _new_segment(node: Node, scan: Scan, organ: Organ, spare_id: str | None) -> OrganSegment:
+def _new_segment(node: Node, scan: ScanNode, organ: Organ, spare_id: str | None) -> OrganSegment:
     segmentation = node.GetSegmentation()
     title = ", ".join(filter(None, (organ.title, scan.frame_title)))
     taken = {segmentation.GetSegment(other).GetName().partition(" (")[0] for other in segmentation.GetSegmentIDs()}
     name = next(name for n in count(1) if (name := title if n == 1 else f"{title} {n}") not in taken)
     target = OrganSegment(node, spare_id or "")
     if not (target.segment and re.fullmatch(r"Segment_\d+", target.segment.GetName()) and target.mask is None):
-        # Not AddEmptySegment, which joins another segment's layer: parting them again copies every voxel.
+        # Not AddEmptySegment, which joins another segment's layer: separating them again copies every voxel.
         segment = slicer.vtkSegment()
         segment.AddRepresentation(LABELMAP, slicer.vtkOrientedImageData())
         if segmentation.ContainsRepresentation(SURFACE):
@@ -161,7 +214,7 @@ def _new_segment(node: Node, scan: Scan, organ: Organ, spare_id: str | None) -> 
 
 
 def _missing_surfaces(node: Node, but: list[OrganSegment]) -> dict[str, vtk.vtkPolyData] | None:
-    """Slicer shows all segments in 3D or none, so the others need surfaces too. None if the user will not wait."""
+    """Slicer shows all segments in 3D or none, so the others need surfaces too. None if the user cancels."""
     segmentation, surfaces = node.GetSegmentation(), {}
     progress = Progress("Making the other segments' surfaces for the 3D view…")
     for segment_id in segmentation.GetSegmentIDs():
@@ -172,7 +225,7 @@ def _missing_surfaces(node: Node, but: list[OrganSegment]) -> dict[str, vtk.vtkP
                 logic = slicer.modules.segmentations.logic()
                 logic.GetSegmentClosedSurfaceRepresentation(node, segment_id, surfaces[segment_id], False)
                 try:
-                    background.breathe(progress)
+                    background.process_events(progress)
                 except Cancelled:
                     return None
     return surfaces

@@ -7,7 +7,7 @@ import slicer
 
 from deepaction.segmentation.demo_scan import demo_scan
 from deepaction.slicer_support.nodes import Node
-from deepaction.slicer_support.self_testing import save_and_reopen
+from deepaction.slicer_support.sample_data import save_and_reopen
 from DeepActionSegLib.logic import DeepActionSegLogic
 from DeepActionSegLib.sample import load_sample
 
@@ -34,7 +34,7 @@ def steps_corrections_and_saving(test: TestCase) -> None:
     point = vertices[vertices[:, 0].argmax()] + (6, 0, 0)
     logic.correct(point)
     save_and_reopen(test)
-    logic.tidy()
+    logic.sync_with_scene()
     gap = np.linalg.norm(logic.history.steps[-1].state.points - point, axis=1).min()
     test.assertLess(gap, 1, "mm from the correction point to the surface")
 

@@ -47,8 +47,8 @@ class ModuleDescription:
     __slots__ = "acknowledgementText", "categories", "contributors", "dependencies", "helpText", "path", "title"
 
 
-def keep_hierarchy_tidy(scene):
-    """As the application does. An item that outlives its node is taken for that of the next node at its address."""
+def maintain_hierarchy(scene):
+    """As the application does: remove an item with its node, and merge an imported scene's hierarchy at once."""
 
     def hierarchies():
         return slicer.util.getNodesByClass("vtkMRMLSubjectHierarchyNode", scene)
@@ -61,6 +61,8 @@ def keep_hierarchy_tidy(scene):
 
     scene.AddObserver(scene.NodeAboutToBeRemovedEvent, remove_item)
     scene.AddObserver(scene.StartCloseEvent, lambda *_: [each.RemoveAllItems(False) for each in hierarchies()])
+    resolve = slicer.vtkMRMLSubjectHierarchyNode.ResolveSubjectHierarchy
+    scene.AddObserver(scene.EndImportEvent, lambda *_: resolve(scene))
 
 
 class Application:
@@ -92,7 +94,7 @@ class Application:
         scene.SetDataIOManager(io)
         scene.SetCacheManager(cache)
         scene.AddNode(slicer.vtkMRMLCrosshairNode())
-        keep_hierarchy_tidy(scene)
+        maintain_hierarchy(scene)
         slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(scene)
         self.qt._logic = application_logic = slicer.vtkSlicerApplicationLogic()
         application_logic.SetMRMLScene(scene)

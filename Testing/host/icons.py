@@ -1,4 +1,4 @@
-"""The icons of the modules and of the extension."""
+"""The icons of the extension, its modules and their buttons."""
 
 from contextlib import contextmanager
 
@@ -42,6 +42,23 @@ def draw_brain_icon():
         draw_shape(painter, brain, (232, 190, 195), (140, 85, 95))
         draw_shape(painter, fan, (255, 185, 60, 225), (175, 105, 10))
         draw_arrow(painter, 64, 36)
+
+
+def draw_button_icons():
+    """A correction point with a plus, and the ring that marks the least certain spot."""
+    with painting(icon_folder("DeepActionSeg") / "DeepActionAddPoints.png") as painter:
+        draw_shape(painter, circle(46, 82, 32), (50, 255, 100), (20, 120, 50))
+        painter.setPen(QtGui.QPen(BLUE, 16, cap=QtCore.Qt.RoundCap))
+        painter.drawLines(QtCore.QLine(70, 34, 118, 34), QtCore.QLine(94, 10, 94, 58))
+    with painting(icon_folder("DeepActionSeg") / "DeepActionSpot.png") as painter:
+        painter.strokePath(circle(64, 64, 48), QtGui.QPen(QtGui.QColor(225, 60, 225), 16))
+        draw_shape(painter, circle(64, 64, 14), (240, 60, 40), (140, 30, 20))
+
+
+def circle(x, y, radius):
+    path = QtGui.QPainterPath()
+    path.addEllipse(QtCore.QPointF(x, y), radius, radius)
+    return path
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import slicer
 from PIL import Image
 
 from deepaction.segmentation.demo_scan import demo_scan
-from host.icons import draw_liver_icon, icon_folder
+from host.icons import draw_button_icons, draw_liver_icon, icon_folder
 
 
 def draw_thumbnail(scan, liver):
@@ -27,6 +27,7 @@ def worst_spot(mesh, liver):
 def take(application, user, picture):
     scan, liver = demo_scan()
     draw_liver_icon()
+    draw_button_icons()
     draw_thumbnail(scan, liver)
     from DeepActionSegLib.sample import load_sample
 

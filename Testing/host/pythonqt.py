@@ -9,6 +9,8 @@ import weakref
 import numpy as np
 from PyQt5 import QtCore, QtGui, QtWidgets, sip
 
+from host.widgets import QUiLoader
+
 problems = []  # what Slicer would only print; the tests fail on it
 _wrappers = weakref.WeakValueDictionary()
 _classes = {}
@@ -169,7 +171,7 @@ def module(name, *sources, **members):
     return made
 
 
-qt = module("qt", QtCore, QtGui, QtWidgets, QFileDialog=QFileDialog)
+qt = module("qt", QtCore, QtGui, QtWidgets, QFileDialog=QFileDialog, QUiLoader=QUiLoader)
 qt.Signal = QtCore.pyqtSignal
 _serve = qt.__getattr__
 qt.__getattr__ = lambda name: _serve("" if name == "QThread" else name)  # Slicer's qt has no QThread

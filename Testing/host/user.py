@@ -1,5 +1,6 @@
 """A user at the host's window: real mouse and key events, on widgets that are visible and enabled."""
 
+import re
 import time
 from contextlib import contextmanager
 
@@ -21,10 +22,13 @@ class User:
         self._answers = []
 
     def find(self, name, within=None):
-        """The widget with this object name, or the button with this text."""
+        """The widget whose object name says this, as `device_choice_box` does "Device choice", or a button by text."""
         widgets = (within or self.application.panel.widget()).findChildren(QtWidgets.QWidget)
         buttons = [widget for widget in widgets if isinstance(widget, QtWidgets.QAbstractButton)]
-        (found,) = [w for w in widgets if w.objectName() == name] or [b for b in buttons if b.text() == name]
+        pattern = re.sub(r"\W", "_", name.lower()) + "_(box|button|edit|label|section|selector|slider|table)"
+        (found,) = [w for w in widgets if re.fullmatch(pattern, w.objectName())] or [
+            b for b in buttons if b.text() == name
+        ]
         return found
 
     def reach(self, name, within=None):

@@ -1,7 +1,12 @@
 """Stand-ins for the CTK and qMRML widgets that the modules use, with only the members that Python can reach there."""
 
+import io
+import sys
+import types
+from xml.etree import ElementTree
+
 import slicer
-from PyQt5 import QtCore, QtGui, QtWidgets
+from PyQt5 import QtCore, QtGui, QtWidgets, uic
 from PyQt5.QtCore import pyqtProperty, pyqtSignal
 
 
@@ -98,6 +103,23 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
     def _choose(self, index):
         self._current = self._nodes[index]
         self._activated.emit(self._current)
+
+
+class QUiLoader(QtCore.QObject):
+    """Behind `slicer.util.loadUI`. PyQt5 has uic in place of this class."""
+
+    def load(self, file):
+        tree = ElementTree.parse(file.fileName())
+        for kind in ctkCollapsibleButton, qMRMLNodeComboBox:
+            # uic imports a custom class from the module that is named after its header.
+            sys.modules.setdefault(kind.__name__, types.SimpleNamespace(**{kind.__name__: kind}))
+            for setting in tree.iterfind(f".//widget[@class='{kind.__name__}']/property"):
+                assert kind.staticMetaObject.indexOfProperty(setting.get("name")) >= 0, setting.get("name")
+                setting.set("stdset", "0")  # as a Qt property, since the stand-ins have no setters
+        widget = uic.loadUi(io.BytesIO(ElementTree.tostring(tree.getroot())))
+        for section in widget.findChildren(ctkCollapsibleButton):
+            section._toggled(section.isChecked())  # it was collapsed before it had children
+        return widget
 
 
 class qSlicerScriptedLoadableModuleWidget(QtWidgets.QWidget):

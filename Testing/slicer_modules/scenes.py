@@ -1,5 +1,6 @@
 """Building scenes and reading them back, with Slicer's own functions and none of the module's."""
 
+import gc
 from collections import Counter
 from functools import partial
 
@@ -150,6 +151,12 @@ def gap_mm(logic, point):
 def census():
     """How many nodes of each class the scene holds, the singletons aside."""
     return Counter(node.GetClassName() for node in slicer.mrmlScene.GetNodes() if not node.GetSingletonTag())
+
+
+def observers_left():
+    """The modules' objects that still observe something."""
+    mixins = (each for each in gc.get_objects() if issubclass(type(each), slicer.util.VTKObservationMixin))
+    return [each for each in mixins if each.Observations]
 
 
 def save_and_reopen(folder):

@@ -52,6 +52,6 @@ def test_the_panel_catches_up_as_soon_as_a_scripts_work_is_over(user, module):
 
     own = module.logic.segment()
     own.SetAndObserveTransformNodeID(scenes.turn_and_stretch().GetID())
-    background.breathe(Progress("Slow work handles events, and the panel must then keep still"))
+    background.process_events(Progress("Slow work handles events, and the panel must then keep still"))
     assert user.find("Remark").text() == ""
     assert "without the other" in user.reads("Remark")

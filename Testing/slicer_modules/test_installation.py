@@ -85,7 +85,9 @@ def test_the_module_starts_lightly_and_corrects_brain_shift(start_and_click, pai
     (tmp_path / "images.pickle").write_bytes(pickle.dumps(images))
     text = start_and_click("DeepActionReg", "Correct brain shift")
     assert text.startswith("Error bound (95 %): mean ")
-    assert float(re.search(r"mean shift is ([\d.]+) mm", text)[1]) == pytest.approx(pair.error_mm(pair.mri_points), abs=2)
+    assert float(re.search(r"mean shift is ([\d.]+) mm", text)[1]) == pytest.approx(
+        pair.error_mm(pair.mri_points), abs=2
+    )
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -98,3 +100,8 @@ def test_the_catalog_entry_agrees_with_cmake(build):
     assert {"$schema", "category", "scm_url"} <= entry.keys()
     assert entry["build_dependencies"] == (build / "depends.txt").read_text().split(";")
     assert all((build / f"installed/qt-scripted-modules/Resources/Icons/{name}.png").is_file() for name in MODULES)
+
+
+def test_every_ui_file_is_installed(build):
+    sources = [file for folder in ("deepaction", *MODULES) for file in (REPOSITORY / folder).rglob("*.ui")]
+    assert sorted(file.name for file in (build / "installed").rglob("*.ui")) == sorted(file.name for file in sources)

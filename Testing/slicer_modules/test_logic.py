@@ -137,7 +137,7 @@ def test_an_oblique_scan_with_odd_spacing_gets_the_engines_voxels(logic, demo):
 def test_a_scan_without_a_liver_adds_no_node(logic, demo):
     volume = scenes.add_volume(deepaction.Volume(np.full((40, 50, 60), -1000, np.int16), demo.ijk_to_ras))
     before = scenes.census()
-    with pytest.raises((deepaction.OrganNotFound, deepaction.InputError)):
+    with pytest.raises(deepaction.OrganNotFound, match="does not look like a CT or MRI"):
         logic.segment(volume)
     assert scenes.census() == before
 
@@ -196,6 +196,16 @@ def test_a_point_outside_the_scan_is_refused_and_removed(logic, volume):
     assert logic.history.steps[-1].state.pins == ()
 
 
+def test_the_one_click_leaves_out_a_waiting_point_outside_the_scan_and_says_so(logic, volume, engine_result):
+    inside = scenes.beside_the_surface(engine_result.mesh)
+    logic.segment(volume)
+    for point in (5000, 0, 0), inside:
+        logic.points_to_edit().AddControlPoint(*point)
+    logic.segment()
+    assert np.allclose(slicer.util.arrayFromMarkupsControlPoints(logic.points), [inside])
+    assert scenes.gap_mm(logic, inside) < 1 and "outside the scan" in logic.result.record["notices"][-1]
+
+
 def test_an_episode_ends_when_its_volume_changes(logic, volume):
     logic.volume = volume
     logic.place()
@@ -218,7 +228,7 @@ def test_steps_of_a_model_with_another_mesh_are_refused(logic, volume):
 def test_settings_out_of_range_are_refused(logic):
     with pytest.raises(deepaction.InputError, match="beta"):
         logic.change_settings(beta=0)
-    assert logic.changed_settings == {}
+    assert logic.settings.changed == {}
 
 
 def test_the_self_test_passes(application):

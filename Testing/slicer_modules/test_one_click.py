@@ -9,7 +9,7 @@ import slicer
 from slicer_modules import scenes
 
 import deepaction
-from deepaction.segmentation import model_choice
+from deepaction.segmentation import segment as engine
 
 
 def test_one_click_shows_the_liver_and_its_volume(user, module, volume, engine_result):
@@ -135,8 +135,8 @@ def test_the_frame_shown_is_segmented_and_corrections_stay_with_it(user, module,
 @pytest.fixture
 def slow_engine(monkeypatch):
     """Holds the work up until the returned event is set."""
-    go_on, make = threading.Event(), model_choice.agents_for
-    monkeypatch.setattr(model_choice, "agents_for", lambda *arguments: go_on.wait(120) and make(*arguments))
+    go_on, make = threading.Event(), engine.agents_for
+    monkeypatch.setattr(engine, "agents_for", lambda *arguments: go_on.wait(120) and make(*arguments))
     yield go_on
     go_on.set()
 
@@ -165,7 +165,7 @@ def test_taking_the_volume_away_during_the_work_leaves_nothing(user, module, vol
 def test_when_the_gpu_fails_the_cpu_goes_on_and_the_panel_says_so(user, module, monkeypatch):
     import torch
 
-    make = model_choice.agents_for
+    make = engine.agents_for
 
     def fail_on_gpu(scan, organs, model, device, modality):
         if str(device) == "cuda":
@@ -174,7 +174,7 @@ def test_when_the_gpu_fails_the_cpu_goes_on_and_the_panel_says_so(user, module, 
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _device: "Test GPU")
-    monkeypatch.setattr(model_choice, "agents_for", fail_on_gpu)
+    monkeypatch.setattr(engine, "agents_for", fail_on_gpu)
     user.click("Segment liver")
     assert user.reads("Device") == "Device: CPU, because the GPU failed: CUDA out of memory"
     assert user.reads("Result").startswith("Liver:")

@@ -12,13 +12,14 @@ from deepaction.segmentation.demo_scan import demo_scan
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.detection import OrganDetection
 
-TITLES = [organ.title for organ in ORGANS.values()]
+FOUR = ["liver", "spleen", "right_kidney", "left_kidney"]  # those of the generated scan
+TITLES = [ORGANS[organ].title for organ in FOUR]
 NEIGHBOURS = ["liver", "right_kidney"]
 
 
 @pytest.fixture(scope="session")
 def four(demo):
-    return deepaction.segment(demo, list(ORGANS))
+    return deepaction.segment(demo, FOUR)
 
 
 @pytest.fixture
@@ -51,7 +52,7 @@ def test_ticked_organs_are_the_engines_and_share_one_detection(user, module, dem
     made, make = [], DetectedScan.__init__
     monkeypatch.setattr(DetectedScan, "__init__", lambda *arguments: made.append(make(*arguments)))
     user.settle()
-    assert [user.find(title).isChecked() for title in TITLES] == [True, False, False, False]
+    assert [name for name, organ in ORGANS.items() if user.find(organ.title).isChecked()] == ["liver"]
     assert not user.find("Organ").isVisible()
     user.click("Liver")
     assert not user.find("Segment").isEnabled()
@@ -93,7 +94,7 @@ def test_each_organ_keeps_its_steps_and_corrections_also_in_a_saved_scene(user, 
 
     user.choose("Organ", "Left kidney")
     step, expected = logic.history.steps[-1], four.organs["left_kidney"].steps[1]
-    assert len(logic.history) == 2 and not logic.end_reason
+    assert len(logic.history) == 2 and not logic.history.end_reason
     assert list(step.q_values.items()) == list(expected.q_values.items())
     assert np.array_equal(step.mesh.vertices, expected.mesh.vertices)
     assert np.array_equal(step.mesh.faces, expected.mesh.faces)
@@ -106,7 +107,19 @@ def test_each_organ_keeps_its_steps_and_corrections_also_in_a_saved_scene(user, 
 
     slicer.mrmlScene.RemoveNode(logic.volume)
     user.settle()
-    assert "Shelf" not in logic.getParameterNode().GetParameterNamesAsCommaSeparatedList()
+    assert not [kind for kind in scenes.census() if "Sequence" in kind or "Markups" in kind]
+
+
+def test_only_the_points_of_the_organ_being_worked_on_are_drawn(user, module, four):
+    logic, point = module.logic, scenes.beside_the_surface(four.organs["spleen"].mesh, (-1, 0, 0), 5)
+    logic.segment(organs=["liver", "spleen"])
+    logic.correct(point, "spleen")
+    user.application.views["Red"]._node.JumpSliceByOffsetting(*point)
+    of_spleen = logic.points
+    assert user.sees(of_spleen.SetDisplayVisibility, "Red")
+    user.choose("Organ", "Liver")
+    user.application.views["Red"]._node.JumpSliceByOffsetting(*point)
+    assert of_spleen.GetDisplayVisibility() and not user.sees(of_spleen.SetDisplayVisibility, "Red")
 
 
 def test_the_lower_label_keeps_the_voxels_and_gives_them_back(logic, volume, four, tmp_path):
@@ -141,14 +154,14 @@ def test_an_organ_edited_by_hand_gives_way_to_none(logic, volume, four):
     assert np.array_equal(after["right_kidney"], painted) and not (after["liver"] & painted).any()
 
 
-def test_masks_on_different_grids_are_kept_apart(application):
-    from DeepActionSegLib.labelmaps import give_way
+def test_an_edited_mask_on_another_grid_is_resampled_to_the_organs_grid(application):
+    from DeepActionSegLib.labelmaps import resampled
 
-    ours = deepaction.Volume(np.ones((4, 6, 8), np.uint8), np.eye(4))
+    grid = deepaction.Volume(np.zeros((4, 6, 8), np.uint8), np.eye(4))
     coarse = np.diag([2.0, 2, 2, 1])
     coarse[:3, 3] = 4.5, 0.5, 0.5
-    give_way(ours, [deepaction.Volume(np.ones((2, 3, 2), np.uint8), coarse)])
-    assert ours.array[..., :4].all() and not ours.array[..., 4:].any()
+    mask = scenes.on_grid(resampled(deepaction.Volume(np.ones((2, 3, 2), np.uint8), coarse), grid), grid)
+    assert mask[..., 4:].all() and not mask[..., :4].any()
 
 
 def test_a_missing_organ_is_reported_and_its_earlier_segment_flagged(user, module, remove_organ):
@@ -181,7 +194,7 @@ def test_an_mri_gets_the_multi_modal_model_and_its_settings(user, module):
     assert f"Model: {expected.model_name}" in user.reads("Details")
     found = scenes.voxels(module.logic.output, volume)
     assert np.array_equal(found, scenes.on_grid(expected.organs["liver"].mask, mri))
-    assert module.logic.model_file[0].stem == "multimodal"
+    assert module.logic.settings.current == expected.organs["liver"].model_settings
 
     set_quantity(volume, "110852")
     user.click("Segment liver")
@@ -201,7 +214,7 @@ def test_an_own_model_brings_its_own_organs(user, module, engine_result, tmp_pat
     write_model(tmp_path / "own.npz", "segment", header, arrays)
     logic = module.logic
     user.click("Spleen")
-    logic.model_path = tmp_path / "own.npz"
+    logic.set_model(tmp_path / "own.npz")
     user.click("Segment large gland")
     assert user.find("Large gland").isChecked() and scenes.names(logic.output) == ["Large gland"]
     point = scenes.beside_the_surface(engine_result.mesh)
@@ -209,7 +222,7 @@ def test_an_own_model_brings_its_own_organs(user, module, engine_result, tmp_pat
     assert scenes.gap_mm(logic, point) < 1
     with pytest.raises(deepaction.InputError, match="it knows large_gland"):
         logic.segment(organs=["spleen"])
-    logic.model_path = None
+    logic.set_model(None)
     assert user.reads("Segment") == "Segment 2 organs"
 
 

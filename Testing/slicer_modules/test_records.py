@@ -24,8 +24,8 @@ def floats(text, columns):
 
 def assert_holds(result, tags):
     """All that these tags of format 1 held."""
-    assert json.loads(tags["DeepAction"]).items() <= result.notes.items()
-    assert result.origin.vertices == tags["DeepActionMesh"] and len(result.corrections) == 1
+    assert json.loads(tags["DeepAction"]).items() <= result.record.items()
+    assert result.record["mesh"] == tags["DeepActionMesh"] and len(result.corrections) == 1
     assert (result.surface is not None) == ("DeepActionSurface" in tags)
     if result.surface:
         mesh, errors = result.surface
@@ -71,7 +71,7 @@ def test_a_segmentation_file_of_format_1_is_taken_up_too(logic, tmp_path):
     (scan,), (labels,) = tmp_path.rglob("CT.nrrd"), tmp_path.rglob("*.seg.nrrd")
     logic.volume = slicer.modules.volumes.logic().AddArchetypeVolume(str(scan), "CT")
     logic.output = slicer.modules.segmentations.logic().LoadSegmentationFromFile(str(labels))
-    logic.tidy()
+    logic.sync_with_scene()
     assert_short_tags(logic.result.segment)
     assert_holds(logic.result, tags)
 
@@ -91,7 +91,7 @@ def test_a_segment_that_is_moved_to_another_segmentation_keeps_its_corrections(l
     logic.correct(scenes.beside_the_surface(engine_result.mesh))
     second.GetSegmentation().CopySegmentFromSegmentation(first.GetSegmentation(), logic.result.segment_id, True)
     logic.output = second
-    logic.tidy()
+    logic.sync_with_scene()
     slicer.mrmlScene.RemoveNode(first)
     assert len(logic.result.corrections) == 1
 
@@ -108,6 +108,6 @@ def test_a_segment_whose_record_is_missing_is_the_users(logic, volume):
 def test_replaced_records_do_not_pile_up(logic, volume):
     node, counts = logic.segment(volume), []
     for number in range(30):
-        logic.result.note(flags=[str(number)])
+        logic.result.update_record(flags=[str(number)])
         counts.append(len(node.GetAttributeNames()))
     assert counts[-1] == counts[15] and logic.result.flags == ("29",)

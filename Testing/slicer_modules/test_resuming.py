@@ -1,4 +1,4 @@
-"""A result outlasts its episode: it is taken up as it is, with its own corrections."""
+"""A result outlasts its episode: it is restored as it is, with its own corrections."""
 
 import numpy as np
 import pytest
@@ -54,7 +54,7 @@ def test_a_hand_placed_result_is_corrected_after_reopening_without_the_detector(
     for name in "Correct", "Add points", "Watch and step":
         user.click(name)
     assert np.allclose(logic.history.steps[-1].state.points, corrected, atol=0.1)
-    assert user.reads("Points") == "1 point" and "Taken up" in user.reads("Ending")
+    assert user.reads("Points") == "1 point" and "Restored" in user.reads("Ending")
     logic.correct(second)
     assert max(scenes.gap_mm(logic, first), scenes.gap_mm(logic, second)) < 1
     user.click("Handles")

@@ -15,7 +15,7 @@ SAVED_WHILE_STEPPING = Path(__file__).with_name("format_1_stepping.mrb")
 
 
 def begin_everything(user):
-    """An episode with a ghost, handles and a legend."""
+    """An episode with a preview, handles and a legend."""
     for name in "Watch and step", "Step", "Step", "Handles", "Scaling":
         user.click(name)
 
@@ -33,7 +33,11 @@ def test_settings_history_and_corrections_survive_an_mrb(user, module, volume, e
 
     scenes.save_and_reopen(tmp_path)
     assert (user.reads("Result"), user.reads("Ending")) == (headline, ending)
-    assert logic.settings.beta == 6.5 and logic.history.position == 2 and logic.parameters.get("FormatVersion") == 2
+    assert (
+        logic.settings.current.beta == 6.5
+        and logic.history.position == 2
+        and logic.parameters.get("FormatVersion") == 2
+    )
     assert not slicer.mrmlScene.GetFirstNodeByName("DeepAction preview")
     for old, new in zip(steps, logic.history.steps, strict=True):
         assert old is not new and (old.action, old.q_values, old.state.pins) == (
@@ -128,7 +132,7 @@ def test_importing_a_scene_touches_none_of_the_users_nodes(user, module, tmp_pat
     begin_everything(user)
     assert slicer.mrmlScene.WriteToMRB(str(tmp_path / "scene.mrb"))
     slicer.mrmlScene.Clear()
-    # These take the IDs that the ghost and the handles had, which were not saved.
+    # These take the IDs that the preview and the handles had, which were not saved.
     kinds = ["vtkMRMLModelNode", "vtkMRMLLinearTransformNode"] * 8
     mine = [slicer.mrmlScene.AddNewNodeByClass(kind) for kind in kinds]
     for _ in range(2):
@@ -147,9 +151,27 @@ def test_a_scene_of_format_1_still_opens(user, module):
     logic = module.logic
     assert [step.action == "correction" for step in logic.history.steps] == [False, False, False, True]
     assert user.reads("Result").startswith("Liver: ") and "edited" not in user.reads("Result")
-    assert (logic.settings.t_max, logic.end_reason, user.reads("Points")) == (2, "t_max", "1 point")
+    assert (logic.settings.current.t_max, logic.history.end_reason, user.reads("Points")) == (2, "t_max", "1 point")
     user.click("Segment liver")
     assert scenes.names(logic.output) == ["Liver"] and len(logic.history.steps[-1].state.pins) == 1
+
+
+def test_a_scene_of_format_1_keeps_every_organs_steps_and_points(logic, tmp_path):
+    """Version 0.1.0 saved it while working on the liver, with a corrected spleen and a left kidney that was reset."""
+    assert slicer.mrmlScene.ReadFromMRB(str(Path(__file__).with_name("format_1_organs.mrb")))
+    for _ in range(2):
+        found = {}
+        for organ, result in logic.results.items():
+            logic.organ, history = organ, logic.episodes[organ]
+            found[organ] = len(history), history.position, history.end_reason, len(history.corrections)
+            assert not history.points_changed and not result.measure(logic.scan).edited
+        assert found == {"liver": (3, 2, "t_max", 0), "spleen": (4, 1, "t_max", 1), "left_kidney": (1, 0, None, 0)}
+        assert "Shelf" not in logic.getParameterNode().GetParameterNamesAsCommaSeparatedList()
+        scenes.save_and_reopen(tmp_path)
+    logic.organ = "spleen"
+    logic.points.RemoveAllControlPoints()
+    logic.apply_corrections()
+    assert len(logic.history) == 3 and len(logic.result.corrections) == 0
 
 
 def test_a_scene_of_a_newer_format_is_left_as_it_is(user, module):
@@ -162,7 +184,7 @@ def test_a_scene_of_a_newer_format_is_left_as_it_is(user, module):
     assert scenes.census() == before
 
 
-@pytest.mark.parametrize("role", ["Volume", "StepModel", "StepSequence", "StepBrowser"])
+@pytest.mark.parametrize("role", ["Volume", "StepModel_liver", "StepSequence_liver", "StepBrowser_liver"])
 @pytest.mark.parametrize("entered", [True, False])
 def test_deleting_a_node_mid_episode_removes_the_rest(user, module, role, entered):
     before = scenes.census()
@@ -202,7 +224,7 @@ def test_closing_the_scene_mid_episode_leaves_no_node_and_frees_the_scan(user, a
     props = application.views["3D"].renderWindow().GetRenderers().GetFirstRenderer().GetViewProps()
     prop_count = props.GetNumberOfItems()
     begin_everything(user)
-    scan = weakref.ref(module.logic.compute(module.logic.case(), [], lambda episode, _: episode.agent.scan))
+    scan = weakref.ref(module.logic.compute([], lambda episode: episode.agent.scan))
     user.click("Play")
     slicer.mrmlScene.Clear()
     user.settle()
@@ -218,8 +240,6 @@ def test_closing_the_scene_mid_episode_leaves_no_node_and_frees_the_scan(user, a
 def test_a_closed_module_observes_nothing(application, volume):
     from host.user import User
 
-    from deepaction.slicer_support.nodes import Watcher
-
     user, module = User(application), application.open_module("DeepActionSeg")
     try:
         for name in "Correct", "Add points", "Watch and step", "Handles":
@@ -228,4 +248,4 @@ def test_a_closed_module_observes_nothing(application, volume):
         application.close_module(module)
     slicer.mrmlScene.RemoveNode(volume)
     user.settle()
-    assert not any(each._tags for each in gc.get_objects() if type(each) is Watcher)
+    assert not scenes.observers_left()

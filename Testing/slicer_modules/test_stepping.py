@@ -118,7 +118,7 @@ def test_keys_step_while_the_buttons_show(user, logic):
         user.press(keys)
         assert logic.history.position == position
     user.press("Alt+End")
-    assert logic.end_reason
+    assert logic.history.end_reason
     user.press("Alt+Home")
     assert len(logic.history) == 1
     user.press("Alt+Down")
@@ -134,10 +134,10 @@ def test_play_goes_on_until_paused_or_over(user, logic):
     user.click("Play")
     user.wait_until(lambda: len(logic.history) > 1 and user.find("Play").isEnabled())
     user.click("Play")
-    assert user.reads("Play") == "Play" and not logic.end_reason
+    assert user.reads("Play") == "Play" and not logic.history.end_reason
     user.click("Play")
     user.wait_until(lambda: user.reads("Play") == "Play")
-    assert logic.end_reason and logic.result
+    assert logic.history.end_reason and logic.result
 
 
 def test_another_action_can_be_previewed_and_taken(user, logic):
@@ -146,15 +146,15 @@ def test_another_action_can_be_previewed_and_taken(user, logic):
     other = "rotation" if logic.history.steps[2].action != "rotation" else "scaling"
     assert not user.find("Take this action").isEnabled()
     user.click(other.capitalize())
-    ghost = logic.parameters.reference("Ghost")
-    previewed = slicer.util.arrayFromModelPoints(ghost).copy()
-    assert ghost.GetDisplayVisibility()
+    preview = logic.parameters.reference("Preview")
+    previewed = slicer.util.arrayFromModelPoints(preview).copy()
+    assert preview.GetDisplayVisibility()
     user.click("Take this action")
     assert [step.action for step in logic.history.steps[2:]] == [other]
     assert np.array_equal(logic.history.steps[2].state.points, previewed)
-    assert ghost.GetScene() is None
+    assert preview.GetScene() is None
     user.click("Run to end")
-    assert logic.history.steps[2].action == other and logic.end_reason
+    assert logic.history.steps[2].action == other and logic.history.end_reason
 
 
 def test_an_earlier_step_can_be_made_the_result(user, logic):
@@ -204,7 +204,7 @@ def test_the_template_goes_to_a_click_and_follows_the_handles(user, application,
 
 
 def test_advanced_settings_steer_the_episode(user, logic):
-    defaults = logic.settings
+    defaults = logic.settings.current
     user.click("Advanced")
     for name, text in ("beta", "2"), ("q_min", "-50"), ("t_max", "3"):
         user.type(name, text)

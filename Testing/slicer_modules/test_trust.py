@@ -100,14 +100,14 @@ def test_a_lost_spacing_is_refused_also_by_steps_unless_the_user_places_the_temp
 ):
     monkeypatch.setattr(DetectedScan, "_has_lost_spacing", True)
     logic.volume = volume
-    for act in logic.segment, logic.run_to_end, lambda: (logic.back(), logic.stop_here()):
+    for act in logic.segment, logic.run_to_end, logic.step:
         with pytest.raises(deepaction.InputError, match="spacing seems to be lost"):
             act()
-    assert logic.output is None
+    assert logic.output is None and not logic.history
 
     logic.place(engine_result.mesh.centroid)
     logic.run_to_end()
-    assert "1 x 1 x 1 mm" in logic.result.notes["notices"][0]
+    assert "1 x 1 x 1 mm" in logic.result.record["notices"][0]
 
 
 def test_a_2d_image_and_labels_loaded_as_a_scan_are_refused(logic, demo, engine_result):

@@ -2,16 +2,11 @@
 
 import os
 import re
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 import torch
 
 from deepaction.errors import InputError
-
-_SPARING = threading.Lock()
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -24,21 +19,6 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise InputError(f"The device {name!r} is not available: torch finds no such GPU. Choose cpu.")
     return torch.device(name)
-
-
-@contextmanager
-def sparing_a_core() -> Iterator[None]:
-    """torch's threads spin while they wait, so they and any other thread on their cores slow each other down."""
-    if not _SPARING.acquire(blocking=False):  # another call has lowered the count, and will restore it
-        yield
-        return
-    threads = torch.get_num_threads()
-    try:
-        torch.set_num_threads(max(threads - 1, 1))
-        yield
-    finally:
-        torch.set_num_threads(threads)
-        _SPARING.release()
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

@@ -1,14 +1,34 @@
 """Masks: 0/1 volumes on a crop of a scan's grid."""
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import SimpleITK as sitk
 
+from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.volume import Volume
 
 CUT_CM2 = 3.0  # an organ with more of its surface on the end of the data goes on beyond it
+
+
+def organ_masks(meshes: Sequence[Mesh], grid: Volume, taken: Sequence[Volume] = ()) -> list[Volume]:
+    """The masks of one scan's organs. No two share a voxel: where meshes cross, the earlier one keeps it.
+
+    Args:
+        meshes: Closed surfaces in RAS mm.
+        grid: The voxels to fill. Its values are not read.
+        taken: Masks on the same grid whose voxels no organ gets.
+    """
+    masks: list[Volume] = []
+    for mesh in meshes:
+        mask = rasterise(mesh, grid)
+        for other in *taken, *masks:
+            ours, theirs = overlap(mask, other)
+            ours &= ~theirs
+        masks.append(mask)
+    return masks
 
 
 def overlap(a: Volume, b: Volume) -> tuple[np.ndarray, np.ndarray]:
@@ -27,11 +47,6 @@ def uncropped(mask: Volume, grid: Volume) -> Volume:
     return whole
 
 
-def voxels_under(mask: Volume, scan: Volume) -> np.ndarray:
-    inside, values = overlap(mask, scan)
-    return values[inside > 0]
-
-
 def is_cut(mask: Volume, scan: Volume) -> bool:
     """Whether so much of the mask lies on the scan's edge that the organ must go on beyond it."""
     area_cm2 = 0.0
@@ -43,10 +58,6 @@ def is_cut(mask: Volume, scan: Volume) -> bool:
     return bool(area_cm2 > CUT_CM2)
 
 
-def blank_labelmap(scan: Volume) -> sitk.Image:
-    return laid_over(sitk.Image(scan.size.tolist(), sitk.sitkUInt8), scan)
-
-
 def laid_over(image: sitk.Image, scan: Volume) -> sitk.Image:
     """Gives `image` the scan's geometry in the unit of its header, so that a viewer shows the two together."""
     scan.with_geometry(image)
@@ -55,9 +66,9 @@ def laid_over(image: sitk.Image, scan: Volume) -> sitk.Image:
     return image
 
 
-def labelmap_of(masks: Mapping[int, Volume], scan: Volume, blank: sitk.Image | None = None) -> sitk.Image:
-    """A uint8 image on the scan's grid, with each of the disjoint masks at its value. It fills `blank` if given."""
-    image = blank_labelmap(scan) if blank is None else blank
+def labelmap_of(masks: Mapping[int, Volume], scan: Volume) -> sitk.Image:
+    """A uint8 image on the scan's grid, with each of the disjoint masks at its value."""
+    image = laid_over(sitk.Image(scan.size.tolist(), sitk.sitkUInt8), scan)
     # SimpleITK offers read-only views alone, and going through an array of our own would hold the labelmap twice.
     address = sitk.GetArrayViewFromImage(image).ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
     labels = Volume(np.ctypeslib.as_array(address, scan.array.shape), scan.ijk_to_ras)

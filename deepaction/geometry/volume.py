@@ -123,6 +123,16 @@ class Volume:
 
     def cropped_to_content(self) -> "Volume":
         """A view on the box around the non-zero voxels, of which there must be some."""
-        used = [np.flatnonzero(self.array.any(axis=others)) for others in ((0, 1), (0, 2), (1, 2))]
-        start = np.minimum([indices[0] for indices in used], self.size - 2)
-        return self.crop(start, np.maximum([indices[-1] + 1 for indices in used], start + 2))
+        box = content_box(self.array)
+        assert box is not None
+        start = np.minimum(box[0], self.size - 2)
+        return self.crop(start, np.maximum(box[1], start + 2))
+
+
+def content_box(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The i, j, k start and stop of the box around the non-zero voxels of a [k, j, i] array. None if there are none."""
+    in_any_slice = np.asarray(array.any(axis=0))
+    used = [*map(np.flatnonzero, (in_any_slice.any(axis=0), in_any_slice.any(axis=1), array.any(axis=(1, 2))))]
+    if not len(used[0]):
+        return None
+    return np.array([indices[0] for indices in used]), np.array([indices[-1] + 1 for indices in used])

@@ -26,7 +26,7 @@ from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.model_choice import agents_for
 from deepaction.segmentation.organ_result import OrganResult
 from deepaction.segmentation.scan_agent import ScanAgent
-from deepaction.segmentation.segment import delivered, run_each
+from deepaction.segmentation.segment import found_organs, run_each
 
 POOR_FIT, CUT_IN_PHANTOM = "poor fit", "partial in the phantom"
 _POOR_BELOW_DICE = 80
@@ -128,7 +128,7 @@ def warp(
         raise InputError("The scan shows mirrored anatomy, and a phantom cannot be warped onto that without folding.")
 
     on_progress("Carrying them onto the patient's…")
-    segmentation = delivered(run_each(agents, lambda agent: _episode_from(meshes[agent.organ], agent)), agents)
+    segmentation = found_organs(run_each(agents, lambda agent: _episode_from(meshes[agent.organ], agent)), agents)
     found, missing = segmentation.organs, segmentation.not_found
 
     on_progress("Fitting the warp…")

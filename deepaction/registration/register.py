@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deepaction.backend.device import choose_device
-from deepaction.episode import Episode, Settings
+from deepaction.episode import Episode, Settings, State
 from deepaction.errors import InputError
 from deepaction.files.images import ImageSource, read_volume
 from deepaction.files.output import PathLike
@@ -87,6 +87,30 @@ def registration_episode(
     match = trusted_match(model, mris, ultrasound)
     require_near(given, match)
     return Episode(PairAgent(model, Evidence.of(model, match), mris, given, points_on), settings)
+
+
+def carry_landmarks(episode: Episode[PairAgent], points: np.ndarray, points_on: Side, pins: np.ndarray) -> Registration:
+    """The result of an episode for other landmarks, and with corrections made by hand. The agent does not run again.
+
+    Args:
+        episode: A `registration_episode` without landmarks. It is not changed.
+        points: (N, 3) landmarks in RAS mm.
+        points_on: The image that they were placed on.
+        pins: (P, 2, 3) places in the MRI, each with the place in the ultrasound where it belongs.
+
+    Raises:
+        InputError: A landmark lies too far from the sweep, or a pin would fold the brain.
+    """
+    support = episode.agent
+    require_near(points, support.match)
+    agent = PairAgent(support.model, support.evidence, support.mris, pins[:, 0], "mri")
+    agent.given, agent.points_on = points, points_on
+    pinned = Episode(agent, episode.settings)
+    before_pinning = support.warp(episode.state).to_ultrasound(pins[:, 0])
+    pinned.start_from(State(np.concatenate([before_pinning, episode.state.points]).astype(np.float32)))
+    for vertex, position in enumerate(pins[:, 1]):
+        pinned.pin(position, vertex)
+    return Registration.from_episode(pinned)
 
 
 def _checked_points(points: ArrayLike | None, points_on: str) -> np.ndarray:

@@ -17,7 +17,13 @@ from deepaction.segmentation.scan_agent import ScanAgent
 def agents_for(
     scan: Volume, organs: Sequence[str] | None, model: PathLike | None, device: str | None, modality: str | None
 ) -> list[ScanAgent]:
-    """An agent for each organ. Without a `model`, CT gets the CT models and anything else the multi-modal one."""
+    """An agent for each organ. They share one run of the detector. The arguments are those of `segment`.
+
+    Without a `model`, a CT gets the CT models and any other scan the multi-modal one.
+
+    Raises:
+        InputError: The model cannot be read, or does not know an organ or the scan's modality.
+    """
     on = choose_device(device)
     own = None if model is None else load_model(model, on)
     if organs is None:

@@ -1,20 +1,16 @@
 """One organ's result: its mesh and mask, and how far to trust them."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from deepaction.backend.device import sparing_a_core
-from deepaction.episode import Episode, State, Step
-from deepaction.geometry.masks import CUT_CM2, is_cut, overlap, voxels_under
+from deepaction.episode import Episode, Settings, Step, corrections_in
+from deepaction.geometry.masks import CUT_CM2, is_cut, organ_masks
 from deepaction.geometry.mesh import Mesh
-from deepaction.geometry.padding import at_padding
-from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.volume import Volume
 from deepaction.organs import CHECK_THIS, PARTIAL, label_of
+from deepaction.segmentation import measurements
 from deepaction.segmentation.scan_agent import ScanAgent
 from deepaction.segmentation.second_opinion import Disagreement, disagreement
 from deepaction.segmentation.uncertainty import Uncertainty
@@ -24,6 +20,8 @@ _MIN_IN_VIEW = 0.01  # of the mesh's volume
 
 @dataclass(frozen=True, eq=False)
 class OrganResult:
+    """Positions are in RAS mm, and N is the number of the mesh's vertices."""
+
     label: int  # its value in the labelmap
     mesh: Mesh  # closed; where the scan cuts the organ off, it goes on as a guess
     seen: np.ndarray  # (N,) whether each vertex is on a boundary that the scan shows
@@ -32,49 +30,54 @@ class OrganResult:
     flags: tuple[str, ...]
     steps: tuple[Step, ...]  # the placement, then each action
     end_reason: str | None
-    expected_error_mm: np.ndarray  # for each vertex
+    expected_error_mm: np.ndarray  # (N,)
     expected_surface_error_mm: float  # their mean within the scan
     expected_dice: float
     disagreement: Disagreement | None  # with the detector's mask; None if it has none
     model_name: str
+    model_settings: Settings  # those that the model was validated with
     scan: Volume
 
     @classmethod
-    def of(cls, episode: Episode[ScanAgent], taken: Sequence[Volume] = ()) -> "OrganResult":
-        """The episode as it stands, less the voxels that are `taken` by other organs."""
-        agent, last = episode.agent, episode.propose()
-        with ThreadPoolExecutor(1) as pool, sparing_a_core():
-            drawing = pool.submit(_drawn, agent, last.state, taken)
-            coarse_errors = agent.coarse_errors(last.state) if last.state.level else last.expected_error_mm
-            detection = agent.detected.detection_of(agent.role)
-            second = None if detection.mask is None else disagreement(last.state.mesh, detection.mask)
-        mesh, mask, volume_ml = drawing.result()
+    def of(cls, episode: Episode[ScanAgent], drawn: tuple[Mesh, Volume] | None = None) -> "OrganResult":
+        """The result of an episode as it stands.
 
-        model, within = agent.model, agent.scan.mm_outside(mesh.vertices) < 0
-        padded = within & at_padding(mesh, agent.scan)
-        seen, partial = within & ~padded, is_cut(mask, agent.scan) or bool(mesh.vertex_areas @ padded > 100 * CUT_CM2)
+        Args:
+            episode: It need not have ended.
+            drawn: Its `final_mesh` and mask, if these were made together with other organs'.
+        """
+        agent, last = episode.agent, episode.propose()
+        if drawn is None:
+            mesh = final_mesh(episode)
+            drawn = mesh, organ_masks([mesh], agent.scan)[0]
+        (mesh, mask), spec = drawn, agent.model.spec
+        volume_ml, seen = measurements.volume_ml(mask), measurements.visible_vertices(mesh, agent.scan)
+        on_padding = (agent.scan.mm_outside(mesh.vertices) < 0) & ~seen
+        partial = is_cut(mask, agent.scan) or bool(mesh.vertex_areas @ on_padding > 100 * CUT_CM2)
+
+        coarse_errors = agent.coarse_errors(last.state) if last.state.level else last.expected_error_mm
+        detection = agent.detected.detection_of(agent.role)
+        second = None if detection.mask is None else disagreement(last.state.mesh, detection.mask)
         uncertainty = Uncertainty.of(coarse_errors, last.expected_error_mm, mesh, seen, volume_ml)
-        errors, error, loss = model.spec.calibration.applied(uncertainty, second)
+        errors, error, loss = spec.calibration.applied(uncertainty, second)
         is_disputed = not detection.is_found or (second is not None and second.is_serious)
-        doubtful = 100 - loss < model.spec.check_below_dice or is_disputed or agent.detected.is_in_doubt
-        flags = (PARTIAL,) * partial + (CHECK_THIS,) * doubtful
-        label, name = label_of(agent.organ, model.spec.organs), model.card.get("name", "unnamed")
-        steps, end_reason = tuple(episode.steps), episode.end_reason
+        doubtful = 100 - loss < spec.check_below_dice or is_disputed or agent.detected.is_in_doubt
         return cls(
-            label,
-            mesh,
-            seen,
-            mask,
-            volume_ml,
-            flags,
-            steps,
-            end_reason,
-            errors,
-            error,
-            100 - loss,
-            second,
-            name,
-            agent.scan,
+            label=label_of(agent.organ, spec.organs),
+            mesh=mesh,
+            seen=seen,
+            mask=mask,
+            volume_ml=volume_ml,
+            flags=(PARTIAL,) * partial + (CHECK_THIS,) * doubtful,
+            steps=tuple(episode.steps),
+            end_reason=episode.end_reason,
+            expected_error_mm=errors,
+            expected_surface_error_mm=error,
+            expected_dice=100 - loss,
+            disagreement=second,
+            model_name=agent.model.card.get("name", "unnamed"),
+            model_settings=agent.settings,
+            scan=agent.scan,
         )
 
     @property
@@ -84,21 +87,16 @@ class OrganResult:
 
     @property
     def least_certain(self) -> np.ndarray:
-        """The RAS point of the surface, within the scan, where a correction is most likely needed."""
-        return self.mesh.vertices[np.argmax(self.expected_error_mm * self.seen)]
+        """The (3,) RAS point of the surface, within the scan, where a correction is most likely needed."""
+        points = measurements.uncertain_points(self.mesh, self.expected_error_mm, self.seen, corrections_in(self.steps))
+        return next(points, self.mesh.vertices[0])
 
     @cached_property
     def mean_intensity(self) -> float:
-        values = voxels_under(self.mask, self.scan)
-        values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-        return float(values.mean(dtype=float)) if len(values) else np.nan
+        """The mean of the scan's values in the mask: Hounsfield units for a CT."""
+        return measurements.mean_intensity(self.mask, self.scan)
 
 
-def _drawn(agent: ScanAgent, state: State, taken: Sequence[Volume]) -> tuple[Mesh, Volume, float]:
-    """The clean mesh, its mask, and the mask's volume."""
-    mesh = agent.clean_mesh(state)
-    mask = rasterise(mesh, agent.scan)
-    for other in taken:
-        ours, theirs = overlap(mask, other)
-        ours &= ~theirs
-    return mesh, mask, int(np.count_nonzero(mask.array)) * mask.voxel_ml
+def final_mesh(episode: Episode[ScanAgent]) -> Mesh:
+    """The episode's present surface, without folds or crossings."""
+    return episode.agent.clean_mesh(episode.propose().state)

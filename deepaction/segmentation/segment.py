@@ -1,33 +1,33 @@
-"""Organ segmentation."""
+"""From a scan to its organs: `segment` in one call, or `segmentation_episode` to step through."""
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import SimpleITK as sitk
+from numpy.typing import ArrayLike
 
-from deepaction.backend.device import sparing_a_core
-from deepaction.episode import Episode, Settings
+from deepaction.episode import Episode, OnProgress, Settings, ignore_progress
 from deepaction.errors import OrganNotFound
 from deepaction.files.images import ImageSource, read_volume
 from deepaction.files.output import PathLike
-from deepaction.geometry.masks import blank_labelmap, labelmap_of
+from deepaction.geometry.masks import labelmap_of, organ_masks
 from deepaction.geometry.volume import Volume
-from deepaction.organs import label_of
+from deepaction.organs import label_of, spoken, title_of
 from deepaction.schema import build
 from deepaction.segmentation.detection import Detections
 from deepaction.segmentation.model_choice import agents_for
-from deepaction.segmentation.organ_result import OrganResult
+from deepaction.segmentation.organ_result import OrganResult, final_mesh
 from deepaction.segmentation.scan_agent import ScanAgent
-
-_LARGE_VOXELS = 30e6
 
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
+    """The organs of one scan. `organs` is in the order of their labels."""
+
     scan: Volume
     organs: dict[str, OrganResult]
     not_found: tuple[str, ...]  # organs that were asked for and are not in the scan
@@ -35,15 +35,15 @@ class Segmentation:
     notices: tuple[str, ...]  # sentences on what was assumed or changed in reading the scan
     device: str
     detections: Detections  # what the detector made of the scan
-    blank: sitk.Image | None = field(default=None, repr=False)  # made ahead, to become the labelmap
 
     @classmethod
     def from_episodes(cls, episodes: Sequence[Episode[ScanAgent]]) -> "Segmentation":
-        """The result of each episode as it stands. Where two organs overlap, the lower label keeps the voxels."""
-        organs: dict[str, OrganResult] = {}
-        for episode in sorted(episodes, key=lambda one: label_of(one.agent.organ, one.agent.model.spec.organs)):
-            organs[episode.agent.organ] = OrganResult.of(episode, [organ.mask for organ in organs.values()])
+        """The result of each episode on one scan, as it stands. No two organs share a voxel: see `organ_masks`."""
         agent = episodes[0].agent
+        episodes = sorted(episodes, key=lambda one: label_of(one.agent.organ, one.agent.model.spec.organs))
+        meshes = [final_mesh(episode) for episode in episodes]
+        drawn = zip(episodes, meshes, organ_masks(meshes, agent.scan), strict=True)
+        organs = {episode.agent.organ: OrganResult.of(episode, (mesh, mask)) for episode, mesh, mask in drawn}
         notices = agent.scan.notices + agent.detected.notices
         return cls(
             agent.scan, organs, (), agent.detected.modality, notices, str(agent.device), agent.detected.detections
@@ -56,7 +56,7 @@ class Segmentation:
     @cached_property
     def labelmap(self) -> sitk.Image:
         """uint8, on the scan's own grid."""
-        return labelmap_of({organ.label: organ.mask for organ in self.organs.values()}, self.scan, self.blank)
+        return labelmap_of({organ.label: organ.mask for organ in self.organs.values()}, self.scan)
 
     def report(self) -> dict[str, Any]:
         """Plain data for JSON. It holds nothing that names the patient, not even the file's name."""
@@ -89,34 +89,47 @@ def segment(
     modality: str | None = None,
     series: str | int | None = None,
     settings: Settings | Mapping[str, Any] | None = None,
+    corrections: Mapping[str, ArrayLike] | None = None,
+    on_progress: OnProgress = ignore_progress,
 ) -> Segmentation:
-    """Find and segment `organs`: by default the liver or, given a `model`, all that it knows.
+    """Find and segment organs in a CT or MRI.
 
-    Raises OrganNotFound if none of them is in the scan.
+    Args:
+        scan: An image file, a DICOM folder, a SimpleITK image or a `Volume`.
+        organs: Their names. By default the liver or, given a `model`, all that it knows.
+        model: A model file, or the name of a shipped model. By default it is chosen by the scan's modality.
+        device: "cpu", "cuda" or "cuda:N". By default the GPU if there is one.
+        modality: Treat the scan as "CT" or "MR" instead of detecting it.
+        series: Which volume to read, if the file or folder holds several.
+        settings: In place of the model's. A mapping changes only the settings that it names.
+        corrections: For an organ, (N, 3) RAS points in mm that its surface must pass through. A point outside the
+            scan is left out, with a notice.
+        on_progress: Called with a short text between steps. It may raise to stop the work.
+
+    Raises:
+        InputError: The scan, the model or an option cannot be used.
+        OrganNotFound: None of the organs is in the scan.
     """
     volume = read_volume(scan, series)
-    agents = agents_for(volume, organs, model, device, modality)
-    agents[0].detected.require_suitable([agent.organ for agent in agents])
-    # The detector gains most from every core. Clearing a large labelmap then takes one, during the first steps.
-    with ThreadPoolExecutor(1) as pool, ExitStack() as meanwhile:
-        blank = pool.submit(blank_labelmap, volume)
-        if volume.array.size > _LARGE_VOXELS:
-            meanwhile.enter_context(sparing_a_core())
+    on_progress("Looking for the organs…")
+    agents, notices = agents_for(volume, organs, model, device, modality), []
 
-        def run(agent: ScanAgent) -> Episode[ScanAgent]:
-            episode = episode_of(agent, settings)
-            while episode.step():
-                if blank.done():
-                    meanwhile.close()
-            return episode
+    def run(agent: ScanAgent) -> Episode[ScanAgent]:
+        episode = _episode_of(agent, settings)
+        episode.on_progress = lambda text: on_progress(f"{title_of(agent.organ)}: {text.lower()}")
+        episode.run()
+        for refusal in episode.set_corrections(np.reshape((corrections or {}).get(agent.organ, ()), (-1, 3))):
+            notices.append(f"A correction of the {spoken(agent.organ)} was left out. {refusal}")
+        return episode
 
-        episodes = run_each(agents, run)
-        meanwhile.close()
-        return replace(delivered(episodes, agents), blank=blank.result())
+    episodes = run_each(agents, run)
+    on_progress("Filling the surfaces…")
+    result = found_organs(episodes, agents)
+    return replace(result, notices=(*result.notices, *notices))
 
 
 def run_each(agents: Sequence[ScanAgent], run: Callable[[ScanAgent], Episode[ScanAgent]]) -> list[Episode[ScanAgent]]:
-    """The finished episodes of the organs that the detector finds, of which there must be one."""
+    """The episodes that `run` returns for the organs that the detector finds. Raises OrganNotFound if there is none."""
     names, detected = [agent.organ for agent in agents], agents[0].detected
     detected.require_suitable(names)
     episodes = []
@@ -128,8 +141,12 @@ def run_each(agents: Sequence[ScanAgent], run: Callable[[ScanAgent], Episode[Sca
     return episodes
 
 
-def delivered(episodes: Sequence[Episode[ScanAgent]], asked: Sequence[ScanAgent]) -> Segmentation:
-    """The organs whose episodes ended on something, of which there must be one. The others count as not found."""
+def found_organs(episodes: Sequence[Episode[ScanAgent]], asked: Sequence[ScanAgent]) -> Segmentation:
+    """The results that lie within the scan. The other organs that were `asked` for are listed as not found.
+
+    Raises:
+        OrganNotFound: No result lies within the scan.
+    """
     result, names, detected = Segmentation.from_episodes(episodes), [agent.organ for agent in asked], asked[0].detected
     kept = {name: organ for name, organ in result.organs.items() if organ.in_view}
     if not kept:
@@ -148,12 +165,17 @@ def segmentation_episode(
     series: str | int | None = None,
     settings: Settings | Mapping[str, Any] | None = None,
 ) -> Episode[ScanAgent]:
-    """An episode to step through. The detector places it, unless `place` is called with a place first."""
-    return episode_of(agents_for(read_volume(scan, series), [organ], model, device, modality)[0], settings)
+    """An episode of one organ, to step through. The arguments are those of `segment`.
+
+    The detector places the template at the first step, unless `Episode.place` was given a place before.
+
+    Raises:
+        InputError: The scan, the model or an option cannot be used.
+    """
+    return _episode_of(agents_for(read_volume(scan, series), [organ], model, device, modality)[0], settings)
 
 
-def episode_of(agent: ScanAgent, settings: Settings | Mapping[str, Any] | None) -> Episode[ScanAgent]:
-    """A mapping changes only those of the model's settings that it names."""
+def _episode_of(agent: ScanAgent, settings: Settings | Mapping[str, Any] | None) -> Episode[ScanAgent]:
     if isinstance(settings, Mapping):
         settings = build(Settings, {**asdict(agent.settings), **settings}, "the settings")
     return Episode(agent, settings)

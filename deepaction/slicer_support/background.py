@@ -1,4 +1,4 @@
-"""Work on another thread while the window stays alive. The work must not touch the scene or any widget."""
+"""Runs work on another thread while the window stays responsive. The work must not touch the scene or any widget."""
 
 import time
 from collections.abc import Callable
@@ -14,11 +14,11 @@ _POLL_S = 0.02
 
 
 class Cancelled(Exception):
-    """The user cancelled, or took away what the work was for."""
+    """The user cancelled, or removed a node that the work was for."""
 
 
 class Progress:
-    """The line between one piece of work and the window."""
+    """The progress text of one piece of work, and the user's request to cancel it."""
 
     def __init__(self, text: str, cancellable: bool = True) -> None:
         self.text = text
@@ -26,13 +26,15 @@ class Progress:
         self.cancelled = False
 
     def report(self, text: str) -> None:
-        """Say what comes next. Work can be stopped wherever it calls this."""
+        """The engine's `on_progress`. Raises `Cancelled` once the user has cancelled."""
         if self.cancelled:
             raise Cancelled
         self.text = text
 
 
 class Background:
+    """The worker thread, and the main thread's wait for it."""
+
     def __init__(self) -> None:
         self.on_progress: Callable[[Progress], None] | None = None
         self.busy = False
@@ -45,14 +47,14 @@ class Background:
         """Return what `work` returns, handling the window's events meanwhile."""
         progress = Progress(text)
         future = self._latest = self._thread.submit(work, progress)
-        # Waiting, unlike Slicer's idle event loop, lets go of Python's lock.
+        # `wait` releases Python's global lock, which Slicer's idle event loop does not.
         timeout = _QUICK_S
         while not wait([future], timeout).done:
             timeout = _POLL_S
-            self.breathe(progress)
+            self.process_events(progress)
         return future.result()
 
-    def breathe(self, progress: Progress) -> None:
+    def process_events(self, progress: Progress) -> None:
         """Show progress and handle events, also between the parts of work that has to be on the main thread."""
         was_busy, self.busy = self.busy, True
         try:
@@ -68,7 +70,7 @@ class Background:
             raise Cancelled
 
     def _let_finish(self) -> None:
-        """Give abandoned work the time to reach its next report."""
+        """Release Python's global lock now and then, so that cancelled work reaches its next report and stops."""
         if self._latest is not None and not self._latest.done():
             time.sleep(0.005)
             qt.QTimer.singleShot(0, self._let_finish)

@@ -11,24 +11,24 @@ import slicer
 import vtk
 
 from deepaction.slicer_support import views
-from deepaction.slicer_support.nodes import Node, Watcher
+from deepaction.slicer_support.nodes import Node, observe_only
 
 
-class _HiddenActors:
+class _HiddenActors(slicer.util.VTKObservationMixin):
     """Turns actors off before every render, because Slicer turns them on whenever their node changes."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._windows: list[vtk.vtkRenderWindow] = []
-        self._renders = Watcher(self._turn_off)
 
     def _is_hidden(self, actor: vtk.vtkProp) -> bool:
         raise NotImplementedError
 
-    def _watch(self, in_views: Sequence[Any]) -> None:
+    def _observe_renders(self, in_views: Sequence[Any]) -> None:
         self._windows = [view.renderWindow() for view in in_views]
-        self._renders.watch((window, vtk.vtkCommand.StartEvent) for window in self._windows)
+        observe_only(self, [(window, vtk.vtkCommand.StartEvent) for window in self._windows], self._turn_off)
 
-    def _turn_off(self) -> None:
+    def _turn_off(self, *_: object) -> None:
         for renderer in (renderer for window in self._windows for renderer in window.GetRenderers()):
             for actor in renderer.GetViewProps():
                 if actor.GetVisibility() and self._is_hidden(actor):
@@ -45,7 +45,7 @@ class HiddenPointLists(_HiddenActors):
     def set(self, *nodes: Node | None) -> None:
         """Hide these, and show again those that were hidden before."""
         before, self._nodes = self._nodes, {node for node in nodes if node is not None}
-        self._watch([*views.three_d_views(), *views.slice_views().values()] if self._nodes else [])
+        self._observe_renders([*views.three_d_views(), *views.slice_views().values()] if self._nodes else [])
         for node in before ^ self._nodes:
             _redraw(node)
 
@@ -64,7 +64,7 @@ class HiddenSegments(_HiddenActors):
         """Hide these segments of a segmentation, and show again those that were hidden before."""
         before, node = (self._node, self._in_3d), node if in_3d or in_slices else None
         self._node, self._in_3d = node, tuple(in_3d) if node else ()
-        self._watch(views.three_d_views() if self._in_3d else [])
+        self._observe_renders(views.three_d_views() if self._in_3d else [])
         if self._hide_in_slices(node and node.GetDisplayNode(), in_slices) or before != (node, self._in_3d):
             for each in {before[0], node}:
                 _redraw(each)
@@ -94,12 +94,12 @@ class HiddenSegments(_HiddenActors):
         return bool(changed)
 
 
-class HiddenSegmentations:
+class HiddenSegmentations(slicer.util.VTKObservationMixin):
     """Hides whole segmentations, each until the user clicks its eye or it leaves the scene."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._hidden: dict[Node, HiddenSegments] = {}
-        self._watcher = Watcher(self._update)
 
     def add(self, node: Node | None) -> None:
         if node is not None and node.GetDisplayNode():
@@ -113,14 +113,15 @@ class HiddenSegmentations:
         self._hidden = {}
         self._update()
 
-    def _update(self) -> None:
+    def _update(self, *_: object) -> None:
         scene, before = slicer.mrmlScene, self._hidden
         present = [] if scene.IsClosing() else filter(scene.IsNodePresent, before)
         self._hidden = {node: before[node] for node in present if node.GetDisplayVisibility()}
         for node in before.keys() - self._hidden.keys():
             before[node].set()
         events = [(scene, scene.StartCloseEvent), (scene, scene.NodeRemovedEvent)] if self._hidden else []
-        self._watcher.watch(events + [(node.GetDisplayNode(), vtk.vtkCommand.ModifiedEvent) for node in self._hidden])
+        events += [(node.GetDisplayNode(), vtk.vtkCommand.ModifiedEvent) for node in self._hidden]
+        observe_only(self, events, self._update)
 
 
 def _source_points(algorithm: vtk.vtkAlgorithm | None) -> vtk.vtkPoints | None:

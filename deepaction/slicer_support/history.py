@@ -1,35 +1,31 @@
-"""An episode's steps in the scene: a sequence of models, with its own browser."""
+"""An episode in the scene: its steps as a sequence of models, with a browser that selects one."""
 
 import json
-from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import slicer
-import vtk
 from vtk.util.numpy_support import vtk_to_numpy
 
 from deepaction.episode import Pin, State, Step
-from deepaction.geometry.mesh import Mesh
-from deepaction.slicer_support.colour_scale import set_values
 from deepaction.slicer_support.nodes import Node, add_node, file_beside, remove_node, share_transform
 from deepaction.slicer_support.parameters import Parameters
+from deepaction.slicer_support.surfaces import set_values, surface_of
 
 MOVED = "Moved (mm)"
-_STEP = "DeepAction.Step"
+STOPPED = "stopped"  # the end reason when the user accepts a step as the result
+RESUMED = "resumed"  # the end reason of an episode that was restored from a result
 # The display node has a role of its own, because Slicer leaves it behind when a model with a legend is deleted.
-_ROLES = _BROWSER, _SEQUENCE, _MODEL, _ = "StepBrowser", "StepSequence", "StepModel", "StepDisplay"
-
-# The mean in mm after each step, for the agents that show it. It is saved with the step.
-expected_errors: WeakKeyDictionary[Step, float] = WeakKeyDictionary()
+ROLES = _BROWSER, _SEQUENCE, _MODEL, _ = "StepBrowser", "StepSequence", "StepModel", "StepDisplay"
+VALUES = _END_REASON, _RECORDED_SETTINGS = "EndReason", "RecordedSettings"
+_STEP = "DeepAction.Step"
 
 
 class StepHistory:
-    """The nodes are the only record, so the history is saved with the scene and follows the Sequences toolbar."""
+    """The nodes are the only record, so the steps are saved with the scene and follow the Sequences toolbar."""
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
-        self._read: dict[Node, Step] = {}
+        self._read: dict[Node, Step] = {}  # so that a node always gives the same Step object
 
     @property
     def browser(self) -> Node:
@@ -41,12 +37,12 @@ class StepHistory:
 
     @property
     def model(self) -> Node:
-        """Holds the selected step. It stays hidden: `step_display` draws the step."""
+        """Holds the selected step. It stays hidden: the panel draws a copy."""
         return self.parameters.reference(_MODEL)
 
     def __len__(self) -> int:
         """0 also when the user has deleted one of the nodes."""
-        whole = all(self.parameters.reference(role) is not None for role in _ROLES)
+        whole = all(self.parameters.reference(role) is not None for role in ROLES)
         return self.sequence.GetNumberOfDataNodes() if whole and self.parameters.readable else 0
 
     @property
@@ -57,6 +53,7 @@ class StepHistory:
 
     @property
     def position(self) -> int:
+        """The index of the selected step."""
         return int(np.clip(self.browser.GetSelectedItemNumber(), 0, len(self) - 1)) if self else 0
 
     @position.setter
@@ -64,7 +61,23 @@ class StepHistory:
         if self:
             self.browser.SetSelectedItemNumber(min(max(index, 0), len(self) - 1))
 
+    @property
+    def steps_so_far(self) -> list[Step]:
+        """Up to and with the selected step."""
+        return self.steps[: self.position + 1]
+
+    @property
+    def end_reason(self) -> str | None:
+        """`"q_min"`, `"t_max"`, `"stopped"` or `"resumed"` once the episode has ended. Corrections do not change it."""
+        return self.parameters.get(_END_REASON) if self else None
+
+    @property
+    def recorded_settings(self) -> dict[str, float]:
+        """The settings that the user had changed when the steps were taken."""
+        return self.parameters.get(_RECORDED_SETTINGS, {})
+
     def create(self, name: str, beside: Node) -> None:
+        """Add the nodes, without steps, under the transform and in the folder of the volume `beside`."""
         self.remove()
         sequence = add_node("vtkMRMLSequenceNode", f"{name} steps")
         sequence.SetIndexName("step")
@@ -80,9 +93,15 @@ class StepHistory:
             browser.AddProxyNode(model, sequence, False)
             browser.SetSaveChanges(sequence, False)
             browser.SetOverwriteProxyName(sequence, False)
-        for role, node in zip(_ROLES, (browser, sequence, model, model.GetDisplayNode()), strict=True):
+        for role, node in zip(ROLES, (browser, sequence, model, model.GetDisplayNode()), strict=True):
             self.parameters.set_reference(role, node)
         file_beside(model, beside)
+
+    def record(self, steps: list[Step], end_reason: str | None, changed_settings: dict[str, float]) -> None:
+        """`write` the steps, and save how they came about."""
+        self.write(steps)
+        self.parameters.set(_END_REASON, end_reason)
+        self.parameters.set(_RECORDED_SETTINGS, changed_settings)
 
     def write(self, steps: list[Step]) -> None:
         """Make these the steps, and select the last. Those that are already there stay as they are."""
@@ -99,53 +118,45 @@ class StepHistory:
             self.browser.Modified()  # the number may be the same while the step is another
 
     def remove(self) -> None:
+        """Remove the nodes from the scene."""
         # When its model is deleted, the browser makes another.
         proxy = self.browser.GetProxyNode(self.sequence) if self.browser and self.sequence else None
-        for role in _ROLES:
+        for role in ROLES:
             self.parameters.remove(role)
         remove_node(proxy)
+        for name in VALUES:
+            self.parameters.set(name, None)
         self._read = {}
 
 
-def surface_of(mesh: Mesh) -> vtk.vtkPolyData:
-    """Ready to be drawn: with smooth normals or, without faces, as points."""
-    finish = vtk.vtkTriangleMeshPointNormals() if len(mesh.faces) else vtk.vtkVertexGlyphFilter()
-    finish.SetInputData(mesh.to_polydata())
-    finish.Update()
-    return finish.GetOutput()
+def step_from_json(text: str, points: np.ndarray, faces: np.ndarray, moved_mm: np.ndarray) -> Step:
+    """A step from the attribute of its node, and its arrays. A point cloud has no `faces`."""
+    saved = json.loads(text)
+    pins = tuple(Pin(vertex, (r, a, s)) for vertex, r, a, s in saved["pins"])
+    state = State(points, faces if len(faces) else None, saved["level"], pins)
+    return Step(saved["action"], state, moved_mm, saved["q"], saved.get("error"))
 
 
-def record_of(step: Step) -> dict[str, Any]:
-    """All of a step but its arrays, as plain data."""
-    pins = [[int(pin.vertex), *map(float, pin.position)] for pin in step.state.pins]
-    q_values = {action: float(q) for action, q in step.q_values.items()}
-    record = {"action": step.action, "q": q_values, "level": step.state.level, "pins": pins}
-    if step in expected_errors:
-        record["error"] = expected_errors[step]
-    return record
-
-
-def step_from(record: dict[str, Any], mesh: Mesh, moved_mm: np.ndarray) -> Step:
-    pins = tuple(Pin(vertex, (r, a, s)) for vertex, r, a, s in record["pins"])
-    state = State(mesh.vertices, mesh.faces if len(mesh.faces) else None, record["level"], pins)
-    step = Step(record["action"], state, moved_mm, record["q"])
-    if "error" in record:
-        expected_errors[step] = record["error"]
-    return step
+def _step_from_node(node: Node) -> Step:
+    surface = node.GetPolyData()
+    points = vtk_to_numpy(surface.GetPoints().GetData()).astype(np.float32)
+    faces = vtk_to_numpy(surface.GetPolys().GetConnectivityArray()).astype(int).reshape(-1, 3)
+    moved_mm = vtk_to_numpy(surface.GetPointData().GetArray(MOVED)).copy()
+    return step_from_json(node.GetAttribute(_STEP), points, faces, moved_mm)
 
 
 def _node_from_step(step: Step) -> Node:
     surface = surface_of(step.mesh)
     set_values(surface, MOVED, step.moved_mm)
+    saved = {
+        "action": step.action,
+        "q": {action: float(q) for action, q in step.q_values.items()},
+        "level": step.state.level,
+        "pins": [[int(pin.vertex), *map(float, pin.position)] for pin in step.state.pins],
+        "error": step.expected_error_mm,
+    }
     node = slicer.vtkMRMLModelNode()
     node.SetName("step")
     node.SetAndObservePolyData(surface)
-    node.SetAttribute(_STEP, json.dumps(record_of(step)))
+    node.SetAttribute(_STEP, json.dumps(saved))
     return node
-
-
-def _step_from_node(node: Node) -> Step:
-    record, surface = json.loads(node.GetAttribute(_STEP)), node.GetPolyData()
-    points = vtk_to_numpy(surface.GetPoints().GetData()).astype(np.float32)
-    faces = vtk_to_numpy(surface.GetPolys().GetConnectivityArray()).astype(int).reshape(-1, 3)
-    return step_from(record, Mesh(points, faces), vtk_to_numpy(surface.GetPointData().GetArray(MOVED)).copy())

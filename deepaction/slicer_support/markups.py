@@ -1,11 +1,9 @@
 """Points that the user clicks."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import slicer
 
-from deepaction.slicer_support.nodes import Node, Watcher
+from deepaction.slicer_support.nodes import Events, Node
 
 
 def placed_points(node: Node | None) -> dict[int, np.ndarray]:
@@ -15,6 +13,11 @@ def placed_points(node: Node | None) -> dict[int, np.ndarray]:
     indices = range(node.GetNumberOfControlPoints())
     placed = [n for n in indices if node.GetNthControlPointPositionStatus(n) == node.PositionDefined]
     return {n: np.array(node.GetNthControlPointPosition(n)) for n in placed}
+
+
+def placed_positions(node: Node | None) -> np.ndarray:
+    """(N, 3): the values of `placed_points`."""
+    return np.reshape([*placed_points(node).values()], (-1, 3))
 
 
 def interaction_node() -> Node:
@@ -38,22 +41,30 @@ def stop_placing(node: Node | None) -> None:
         interaction_node().SwitchToViewTransformMode()
 
 
-class DragWatcher:
+class DragObserver(slicer.util.VTKObservationMixin):
     """Knows whether the user is in the middle of dragging a point."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.dragging = False
-        self._begins = Watcher(lambda: setattr(self, "dragging", True))
-        self._ends = Watcher(lambda: setattr(self, "dragging", False))
 
-    def watch(self, *nodes: Node | None) -> None:
-        self.dragging = self.dragging and any(node is not None for node in nodes)
-        self._begins.watch((node, slicer.vtkMRMLMarkupsNode.PointStartInteractionEvent) for node in nodes)
-        self._ends.watch((node, slicer.vtkMRMLMarkupsNode.PointEndInteractionEvent) for node in nodes)
+    def observe(self, *nodes: Node | None) -> None:
+        """Observe these point lists, and no others."""
+        self.removeObservers()
+        self.dragging = self.dragging and any(nodes)
+        for node in filter(None, nodes):
+            self.addObserver(node, node.PointStartInteractionEvent, self._on_start)
+            self.addObserver(node, node.PointEndInteractionEvent, self._on_end)
+
+    def _on_start(self, *_: object) -> None:
+        self.dragging = True
+
+    def _on_end(self, *_: object) -> None:
+        self.dragging = False
 
 
-def point_events(node: Node | None) -> Iterator[tuple[Node | None, int]]:
-    """The events that tell of a changed point."""
+def point_events(node: Node | None) -> Events:
+    """The events for an added, moved or removed point."""
     kind = slicer.vtkMRMLMarkupsNode
     for event in kind.PointPositionDefinedEvent, kind.PointPositionUndefinedEvent, kind.PointRemovedEvent:
         yield node, event

@@ -1,4 +1,4 @@
-"""Adding, filing, following and removing MRML nodes."""
+"""Adding, removing, observing and transforming MRML nodes, and the images in which segments are kept."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -6,9 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import slicer
 import vtk
+from numpy.typing import ArrayLike
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
+from deepaction.geometry.transform import affine
+
 Node: TypeAlias = Any  # a vtkMRMLNode; Slicer ships no type information
+Events: TypeAlias = Iterable[tuple[Any, int]]  # pairs of a VTK object and an event
+
+LABELMAP, SURFACE = "Binary labelmap", "Closed surface"  # Slicer's names for a segment's representations
 
 
 def add_node(class_name: str, name: str, *, temporary: bool = False) -> Node:
@@ -29,7 +35,7 @@ def add_node(class_name: str, name: str, *, temporary: bool = False) -> Node:
 
 
 def add_drawing(name: str) -> Node:
-    """A temporary model that is only to be looked at: a clicked or dragged point does not stick to it."""
+    """A temporary model for display only: clicked or dragged points do not snap to it."""
     model = add_node("vtkMRMLModelNode", name, temporary=True)
     model.SetSelectable(False)
     return model
@@ -66,6 +72,7 @@ def share_transform(node: Node | None, leader: Node) -> None:
 
 
 def put_under(node: Node | None, transform: Node | None) -> None:
+    """Set a node's parent transform. None is the world."""
     if node is not None and node.GetParentTransformNode() is not transform:
         node.SetAndObserveTransformNodeID(transform.GetID() if transform else None)
 
@@ -95,6 +102,7 @@ def transform_between(source: Node | None, target: Node | None) -> vtk.vtkGenera
 
 
 def transformed(points: np.ndarray, transform: vtk.vtkAbstractTransform) -> np.ndarray:
+    """(N, 3) points under a VTK transform."""
     before, after = vtk.vtkPoints(), vtk.vtkPoints()
     before.SetData(numpy_to_vtk(np.ascontiguousarray(points, float), deep=True))
     after.SetDataTypeToDouble()
@@ -102,17 +110,26 @@ def transformed(points: np.ndarray, transform: vtk.vtkAbstractTransform) -> np.n
     return vtk_to_numpy(after.GetData())
 
 
-class Watcher:
-    """Calls back on a changing set of VTK events."""
+def observe_only(observer: slicer.util.VTKObservationMixin, events: Events, method: Callable[..., None]) -> None:
+    """Replace all of an observer's observations. Pairs whose object is None are skipped."""
+    observer.removeObservers()  # not by method, which would keep deleted nodes in memory
+    for source, event in dict.fromkeys(events):
+        if source is not None:
+            observer.addObserver(source, event, method)
 
-    def __init__(self, callback: Callable[[], None]) -> None:
-        self._callback = callback
-        self._tags: dict[tuple[Node, int], int] = {}
 
-    def watch(self, events: Iterable[tuple[Node | None, int]] = ()) -> None:
-        """From now on watch these (object, event) pairs and no others."""
-        wanted = {(source, event) for source, event in events if source is not None}
-        for source, event in self._tags.keys() - wanted:
-            source.RemoveObserver(self._tags.pop((source, event)))
-        for source, event in wanted - self._tags.keys():
-            self._tags[source, event] = source.AddObserver(event, lambda *_: self._callback())
+def oriented_image(voxels: np.ndarray, grid: np.ndarray, start: ArrayLike = (0, 0, 0)) -> vtk.vtkImageData:
+    """Voxels from the index `start` on, in the grid with this IJK-to-RAS matrix. It takes over their memory."""
+    image = slicer.vtkOrientedImageData()
+    image.SetImageToWorldMatrix(slicer.util.vtkMatrixFromArray(grid))
+    image.SetExtent(np.column_stack([start, np.add(start, voxels.shape[::-1]) - 1]).ravel().tolist())
+    image.GetPointData().SetScalars(numpy_to_vtk(voxels.ravel()))
+    return image
+
+
+def contents_of(image: vtk.vtkImageData) -> tuple[np.ndarray, np.ndarray]:
+    """A [k, j, i] view on the voxels, and its IJK-to-RAS matrix."""
+    grid = vtk.vtkMatrix4x4()
+    image.GetImageToWorldMatrix(grid)
+    voxels = vtk_to_numpy(image.GetPointData().GetScalars()).reshape(image.GetDimensions()[::-1])
+    return voxels, slicer.util.arrayFromVTKMatrix(grid) @ affine(offset=image.GetExtent()[::2])

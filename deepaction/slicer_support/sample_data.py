@@ -1,8 +1,12 @@
-"""Generated data in Slicer's Sample Data module. Imported at every start of Slicer, so it stays light."""
+"""Generated data for the Sample Data module and the self-tests. Slicer imports it at every start."""
 
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
+from unittest import TestCase
+
+import slicer
 
 
 def register_generated(name: str, thumbnail: str, on_click: Callable[[], object]) -> None:
@@ -52,3 +56,12 @@ class SampleReader:
 
 def _file_name(name: str) -> str:
     return f"sample.{name.lower()}"
+
+
+def save_and_reopen(test: TestCase) -> None:
+    """For the self-tests: write the scene to a temporary file, clear it, and read it again."""
+    with tempfile.TemporaryDirectory() as folder:
+        scene_file = str(Path(folder) / "scene.mrb")
+        test.assertTrue(slicer.mrmlScene.WriteToMRB(scene_file), "saving the scene")
+        slicer.mrmlScene.Clear()
+        test.assertTrue(slicer.mrmlScene.ReadFromMRB(scene_file), "opening the scene")

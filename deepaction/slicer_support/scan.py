@@ -23,15 +23,15 @@ _latest_fingerprint: dict[object, str] = {}  # one click asks for it a dozen tim
 
 
 @dataclass(frozen=True)
-class Scan:
+class ScanNode:
     """The engine works in the node's own RAS coordinates. Results go under the node's parent transform."""
 
     node: Node
     frame: str = ""  # the index value, when the node shows a sequence
 
     @classmethod
-    def shown_by(cls, node: Node | None) -> "Scan":
-        """What the node holds now."""
+    def shown_by(cls, node: Node | None) -> "ScanNode":
+        """What the node holds now. Raises InputError unless it is a scalar volume."""
         if node is None:
             raise InputError("Choose a volume first.")
         if node.GetClassName() != "vtkMRMLScalarVolumeNode":
@@ -48,7 +48,7 @@ class Scan:
 
     @property
     def is_shown(self) -> bool:
-        return self.browser is None or self == Scan.shown_by(self.node)
+        return self.browser is None or self == ScanNode.shown_by(self.node)
 
     @property
     def frame_title(self) -> str:
@@ -94,10 +94,10 @@ class Scan:
 
     @property
     def fingerprint(self) -> str:
-        """Tells this image from others. Unlike a node's ID or name, it survives saving, renaming and import."""
+        """A hash that identifies the image. Unlike a node's ID or name, it survives saving, renaming and import."""
         source, matrix = self._source, vtk.vtkMatrix4x4()
         if source is None or source.GetImageData() is None:
-            return self._fingerprint()  # says what is missing
+            return self._fingerprint()  # raises, and names what is missing
         source.GetIJKToRASMatrix(matrix)
         # No two VTK objects have the same time of modification.
         state = source.GetImageData().GetMTime(), slicer.util.arrayFromVTKMatrix(matrix).tobytes(), self.frame

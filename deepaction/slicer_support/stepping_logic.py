@@ -1,153 +1,146 @@
-"""Stepping through an episode whose history is in the scene. Each module's logic class builds on this."""
+"""The base of both modules' logic classes: stepping through an episode whose history is in the scene."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import ClassVar, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from deepaction.episode import Episode, Proposal, Step
 from deepaction.geometry.mesh import Mesh
-from deepaction.slicer_support import step_display
-from deepaction.slicer_support.background import Cancelled, Progress
-from deepaction.slicer_support.history import StepHistory
-from deepaction.slicer_support.runner import Case, Job
-from deepaction.slicer_support.settings_logic import SettingsLogic
+from deepaction.slicer_support.background import Cancelled
+from deepaction.slicer_support.history import RESUMED, STOPPED, StepHistory
+from deepaction.slicer_support.parameters import Parameters
+from deepaction.slicer_support.runner import EpisodeSource, Runner
+from deepaction.slicer_support.settings import AgentSettings
 
 T = TypeVar("T")
-STOPPED = "stopped"  # the end reason when the user accepts a step as the result
-RESUMED = "resumed"  # and when a result is taken up again without the steps that led to it
 
 
-def run_episode(episode: Episode, progress: Progress) -> None:
-    """`Episode.run`, but it can be followed and cancelled."""
-    while episode.step():
-        progress.report(f"Step {episode.t}…")
-
-
-class SteppingLogic(SettingsLogic):
+class SteppingLogic(ScriptedLoadableModuleLogic):
     """All state is in the scene and nothing is observed, so any number of instances can be made and dropped.
 
-    Methods return when their work is done, and keep the window alive meanwhile.
+    Methods return when their work is done, and keep the window responsive meanwhile. They raise `Cancelled` if the
+    user cancels or removes an input, and InputError if an input or the model cannot be used.
     """
 
-    INPUT_ROLES: ClassVar[tuple[str, ...]] = ()  # work is abandoned when one of these nodes changes under it
+    INPUT_ROLES: ClassVar[tuple[str, ...]] = ()  # work is abandoned when one of these nodes is replaced meanwhile
 
-    def __init__(self) -> None:
+    def __init__(self, task: str, default_model: Path) -> None:
         super().__init__()
-        self._history = StepHistory(self.parameters)
-        self._outlook: tuple[Hashable, Proposal] | None = None
+        self.parameters = Parameters(self.getParameterNode)
+        self.settings = AgentSettings(self.parameters, task, default_model)
+        self.runner = Runner(self.settings)
 
-    # What a module fills in
+    # What a module implements
 
-    def case(self) -> Case:
-        """The images and model of the current episode."""
+    @property
+    def history(self) -> StepHistory:
+        """The current episode. It is empty, and so false, if there is none."""
+        raise NotImplementedError
+
+    def episode_source(self) -> EpisodeSource:
+        """The images and model of the current episode. Raises InputError if they have changed since it began."""
         raise NotImplementedError
 
     def place(self) -> None:
         """Begin an episode automatically."""
         raise NotImplementedError
 
-    def deliver(self) -> None:
-        """Turn the last step into the module's result."""
+    def write_result(self) -> object:
+        """Make the last step the module's result."""
         raise NotImplementedError
 
-    def tidy(self) -> None:
-        """Make up for what has changed in the scene, such as a deleted node."""
+    def sync_with_scene(self) -> None:
+        """React to changes in the scene, such as a deleted node."""
         raise NotImplementedError
 
-    # State
+    def discard_episode(self) -> None:
+        """Remove the steps from the scene. Results stay."""
+        raise NotImplementedError
 
-    @property
-    def history(self) -> StepHistory:
-        self._history.parameters = self.parameters
-        return self._history
+    # Settings
 
-    @property
-    def end_reason(self) -> str | None:
-        """`"q_min"`, `"t_max"`, `"stopped"` or `"resumed"` once the episode has ended. Corrections do not change it."""
-        return self.parameters.get("EndReason") if self.history else None
+    def change_settings(self, **changes: Any) -> None:
+        """Set any of `beta` (mm), `q_min` (mm) and `t_max`, for the next steps. Raises InputError if out of range."""
+        self.settings.change(**changes)
 
-    @property
-    def can_step(self) -> bool:
-        open_ended = self.end_reason in (None, STOPPED, RESUMED)
-        return self._replays or open_ended or not self._recorded_with_these_settings
-
-    def steps_so_far(self) -> list[Step]:
-        return self.history.steps[: self.history.position + 1]
+    def set_model(self, path: str | Path | None) -> None:
+        """Use a model file, or with None the shipped models. Raises InputError if the file cannot be used."""
+        path = str(path) if path else None
+        if path != self.settings.model_path:
+            self.settings.model_path = path
+            self.discard_episode()  # another model has another template
 
     # Stepping
 
-    def step(self, action: str | None = None) -> None:
-        """Go one step on: along the recorded steps while there are any, else with the agent's choice.
+    @property
+    def can_step(self) -> bool:
+        """Whether `step` would do anything."""
+        is_open = self.history.end_reason in (None, STOPPED, RESUMED)
+        return is_open or self._has_recorded_next_step or self.history.recorded_settings != self.settings.changed
 
-        An action given by name is taken instead, and replaces the steps that followed.
+    def step(self, action: str | None = None) -> None:
+        """Go one step on: to the next recorded step if there is one, else with the agent's choice.
+
+        Without an episode, it places the template. When the episode ends, the result is written.
+
+        Args:
+            action: Take this one instead, such as "rotation". It replaces the steps that followed.
         """
         if not self.history:
             self.place()
-        elif action is None and self._replays:
+        elif action is None and self._has_recorded_next_step:
             self.history.position += 1
         elif action is not None or self.can_step:
-            self._advance(lambda episode, _: episode.step(action))
+            self._advance(Episode.step, action)
 
     def back(self) -> None:
+        """Select the step before. The later steps are kept."""
         self.history.position -= 1
 
     def run_to_end(self) -> None:
+        """Take all remaining actions, and write the result."""
         if not self.history:
             self.place()
-        if self._replays:
+        if self._has_recorded_next_step:
             self.history.position = len(self.history) - 1
         if self.can_step:
-            self._advance(run_episode)
+            self._advance(Episode.run)
 
     def stop_here(self) -> None:
         """Drop the later steps, and make the selected one the result."""
         if self.history:
-            self.record(self.steps_so_far(), STOPPED)
-            self.deliver()
+            self.history.record(self.history.steps_so_far, STOPPED, self.settings.changed)
+            self.write_result()
 
     def reset(self) -> None:
         """Drop every step but the placement."""
         if self.history:
-            self.record(self.history.steps[:1], None)
-            self.runner.release()  # what an agent has looked at before can change its rounding
+            self.history.record(self.history.steps[:1], None, self.settings.changed)
+            self.runner.release()  # the regions that an agent has cached can change its rounding
 
     @property
-    def outlook(self) -> Proposal | None:
-        """What `look_ahead` found, while it still holds."""
-        return self._outlook[1] if self._outlook and self._outlook[0] == self.viewpoint else None
+    def step_key(self) -> Hashable:
+        """Changes whenever what is computed for the selected step has to be computed again."""
+        return tuple(self.history.steps_so_far[-1:]), tuple(self.settings.changed.items())
 
-    @property
-    def viewpoint(self) -> Hashable:
-        """Changes whenever the outlook does."""
-        return tuple(self.steps_so_far()[-1:]), tuple(self.changed_settings.items())
-
-    def look_ahead(self) -> Proposal:
+    def next_proposal(self) -> Proposal:
         """Every action that could follow the selected step, with its Q-value."""
-        viewpoint = self.viewpoint
-        self._outlook = viewpoint, self.compute(self.case(), self.steps_so_far(), lambda episode, _: episode.propose())
-        return self._outlook[1]
+        return self.compute(self.history.steps_so_far, Episode.propose)
 
     def preview(self, action: str) -> Mesh:
-        """Where an action would lead from the selected step."""
-        return self.compute(
-            self.case(), self.steps_so_far(), lambda episode, _: episode.take(episode.propose(), action)
-        ).mesh
+        """The mesh that an action would lead to from the selected step. It is not recorded."""
+        return self.compute(self.history.steps_so_far, steps_after, Episode.step, action)[-1].mesh
 
-    def discard_episode(self) -> None:
-        """Remove the episode's nodes. Results stay."""
-        self.history.remove()
-        step_display.hide_step(self.history)
-        for name in "EndReason", "RecordedSettings":
-            self.parameters.set(name, None)
-        self.runner.release()
-        self._outlook = None
+    # Calling the engine
 
-    # For the modules
-
-    def compute(self, case: Case, steps: list[Step], job: Job[T]) -> T:
-        """Run a job in the background."""
+    def compute(self, steps: list[Step], function: Callable[..., T], *arguments: Any) -> T:
+        """Call `function(episode, *arguments)` in the background, on the current episode with these steps."""
+        source = self.episode_source()
         with self.while_inputs_stay():
-            return self.runner.run(case, steps, job)
+            return self.runner.call_on_episode(source, steps, function, *arguments)
 
     @contextmanager
     def while_inputs_stay(self) -> Iterator[None]:
@@ -159,27 +152,29 @@ class SteppingLogic(SettingsLogic):
             self.runner.release()
             raise Cancelled
 
-    def record(self, steps: list[Step], end_reason: str | None) -> None:
-        self.history.write(steps)
-        self.parameters.set("EndReason", end_reason)
-        self.parameters.set("RecordedSettings", self.changed_settings)
-
-    def _advance(self, job: Job[object]) -> None:
-        def advance(episode: Episode, progress: Progress) -> tuple[list[Step], str | None]:
-            job(episode, progress)
-            return episode.steps, episode.end_reason
-
-        self.record(*self.compute(self.case(), self.steps_so_far(), advance))
-        if self.end_reason:
-            self.deliver()
+    def _advance(self, method: Callable[..., object], *arguments: Any) -> None:
+        steps, end_reason = self.compute(self.history.steps_so_far, advance, method, *arguments)
+        self.history.record(steps, end_reason, self.settings.changed)
+        if end_reason:
+            self.write_result()
 
     def _inputs(self) -> list[object]:
         return [bool(self.history), *map(self.parameters.reference, self.INPUT_ROLES)]
 
     @property
-    def _recorded_with_these_settings(self) -> bool:
-        return self.parameters.get("RecordedSettings", {}) == self.changed_settings
+    def _has_recorded_next_step(self) -> bool:
+        history = self.history
+        return history.position < len(history) - 1 and history.recorded_settings == self.settings.changed
 
-    @property
-    def _replays(self) -> bool:
-        return self.history.position < len(self.history) - 1 and self._recorded_with_these_settings
+
+def steps_after(episode: Episode, method: Callable[..., object], *arguments: Any) -> list[Step]:
+    """Call a method of Episode, and return the steps."""
+    method(episode, *arguments)
+    return episode.steps
+
+
+def advance(episode: Episode, method: Callable[..., object], *arguments: Any) -> tuple[list[Step], str | None]:
+    """Call a method of Episode, and return the steps and the end reason."""
+    method(episode, *arguments)
+    episode.propose()  # gives the last step its expected error, also at t_max
+    return episode.steps, episode.end_reason

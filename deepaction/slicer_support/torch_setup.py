@@ -4,7 +4,6 @@ import sys
 from importlib import invalidate_caches
 from importlib.util import find_spec
 from subprocess import CalledProcessError
-from types import ModuleType
 
 import numpy as np
 import slicer
@@ -16,13 +15,24 @@ OLDEST = "2.2"
 
 
 def torch_installed() -> bool:
-    """An empty folder, as an interrupted installation leaves, is a package to Python, but one without an origin."""
+    """The empty folder that an interrupted installation leaves does not count: it has no origin."""
     specification = find_spec("torch")
     return specification is not None and specification.origin is not None
 
 
-def import_torch() -> ModuleType:
-    """Slow the first time, so call it in the background."""
+def load_torch() -> None:
+    """Install torch if it is missing, after asking, and import it in the background.
+
+    Raises:
+        InputError: It cannot be installed or used. The message says what to do.
+        Cancelled: The user declined the installation.
+    """
+    if not torch_installed():
+        _install_torch()
+    background.run(lambda _progress: _import_torch(), "Loading PyTorch…")
+
+
+def _import_torch() -> None:
     try:
         import torch
     except (ImportError, OSError) as error:  # OSError is for a library that is missing or damaged
@@ -41,13 +51,9 @@ def import_torch() -> ModuleType:
             "Restart Slicer to finish installing PyTorch: it cannot use the numpy that is loaded now.\n\n"
             'If this message comes again, run slicer.util.pip_install("numpy<2") in the Python console and restart.'
         ) from error
-    return torch
 
 
-def ensure_torch() -> None:
-    """Install torch if it is missing, after asking. Does not import it."""
-    if torch_installed():
-        return
+def _install_torch() -> None:
     try:
         import PyTorchUtils
     except ImportError:
@@ -61,7 +67,7 @@ def ensure_torch() -> None:
     if not slicer.util.confirmOkCancelDisplay(question):
         raise Cancelled
     # The installer handles the window's events itself, so it has to run on the main thread.
-    background.breathe(Progress("Installing PyTorch. The Python console shows how far it is.", cancellable=False))
+    background.process_events(Progress("Installing PyTorch. See the Python console for progress.", cancellable=False))
     failure = InputError("PyTorch could not be installed. Check the network, or try in the PyTorch Util module.")
     try:
         PyTorchUtils.PyTorchUtilsLogic().installTorch(askConfirmation=False, torchVersionRequirement=f">={OLDEST}")

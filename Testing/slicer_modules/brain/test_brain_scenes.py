@@ -1,6 +1,5 @@
 """Saving, reopening, closing and deleting in the middle of things."""
 
-import gc
 import json
 from pathlib import Path
 
@@ -46,8 +45,11 @@ def test_a_correction_its_moves_and_its_steps_survive_an_mrb(user, module, logic
     assert all(node.GetScene() and node.GetPolyData().GetNumberOfPoints() == 1 for node in mine)
 
 
-@pytest.mark.parametrize("clicks", [[], ["Before"], ["Watch and step", "Back"]])
-def test_point_lists_that_the_module_hides_are_saved_visible(user, logic, nodes, tmp_path, clicks):
+@pytest.mark.parametrize(
+    ("clicks", "drawn"),
+    [([], [False, True]), (["Before"], [True, False]), (["Watch and step", "Back"], [False, False])],
+)
+def test_point_lists_that_the_module_hides_are_saved_visible(user, logic, nodes, tmp_path, clicks, drawn):
     for name in CORRECT, *clicks:
         user.click(name)
     assert slicer.mrmlScene.WriteToMRB(str(tmp_path / "scene.mrb"))
@@ -55,7 +57,7 @@ def test_point_lists_that_the_module_hides_are_saved_visible(user, logic, nodes,
     shown = [node.GetName() for node in scene.GetNodes() if node.IsA("vtkMRMLDisplayableNode")]
     shown = {name for name in shown if scene.GetFirstNodeByName(name).GetDisplayVisibility() == 1}
     assert shown >= {"Marks", "Corrected landmarks"} and "Support points step" not in shown
-    assert not (brain.seen(user, nodes["Landmarks"]) and brain.seen(user, logic.results.points))
+    assert [brain.seen(user, node) for node in (nodes["Landmarks"], logic.results.points)] == drawn
 
 
 def test_a_hidden_landmark_cannot_be_dragged(user, nodes):
@@ -154,7 +156,7 @@ def test_a_scene_of_format_1_still_opens(user, logic):
     user.click("Back")  # its steps are not today's model's, and can be looked through all the same
     user.click("Undo all")
     assert gap(world(brain.named("Tumour")), world(logic.inputs["Landmarks"])) < 1e-3
-    with pytest.raises((deepaction.InputError, deepaction.NoMatch)):
+    with pytest.raises(deepaction.NoMatch, match="not to be trusted"):  # the images are too coarse for today's model
         logic.undo_moves()
 
 
@@ -216,8 +218,6 @@ def test_deleting_landmarks_or_results_is_taken_calmly(user, logic, nodes):
 def test_closing_the_scene_or_the_module_leaves_nothing(application, logic, nodes):
     from host.user import User
 
-    from deepaction.slicer_support.nodes import Watcher
-
     user, module = User(application), application.open_module("DeepActionReg")
     try:
         for name in "Watch and step", "Play":
@@ -228,4 +228,4 @@ def test_closing_the_scene_or_the_module_leaves_nothing(application, logic, node
     finally:
         application.close_module(module)
     user.settle()
-    assert not any(each._tags for each in gc.get_objects() if type(each) is Watcher)
+    assert not scenes.observers_left()

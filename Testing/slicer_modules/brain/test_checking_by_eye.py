@@ -63,7 +63,7 @@ def test_edges_follow_the_mri_shown_and_leave_nothing_behind(user, module, logic
 
 
 def test_edges_lie_on_a_step_in_brightness(logic):
-    from DeepActionRegLib.edges import edge_surface
+    from DeepActionRegLib.match_view import edge_surface
 
     array = np.full((20, 24, 28), 50, np.uint8)
     array[:, :, 12:] = 200
@@ -87,13 +87,17 @@ def test_the_checkerboard_shows_half_of_each_image_and_is_not_saved(user, logic,
     assert brain.layers() == (nodes["MRI"], nodes["Ultrasound"]) and squares.GetScene() is None
 
 
-def test_a_second_mri_is_used_where_its_transform_puts_it(user, logic, nodes, pair, second_mri):
+def test_a_second_mri_is_used_where_its_transform_puts_it(user, logic, nodes, pair, engine_result):
+    """The second MRI is the first with thicker slices and another grey curve, which is quicker than simulating one."""
+    values = np.sqrt(pair.mri.array[::2], dtype=np.float32)
+    second_mri = deepaction.Volume(values, pair.mri.ijk_to_ras @ np.diag([1, 1, 2, 1]))
     node = brain.add_image(second_mri, "FLAIR")
     brain.store_under(node, brain.linear(20, (30, 0, 0)))
     user.click(CORRECT)
-    user.choose("SecondMRI", "FLAIR")
+    user.choose("Second MRI", "FLAIR")
     assert "not for the chosen images" in user.reads("Remark")
     user.click(CORRECT)
     both = deepaction.register([pair.mri, second_mri], pair.ultrasound, pair.mri_points)
-    assert gap(world(logic.results.points), both.points) < 0.1 and user.reads("Remark") == ""
+    assert gap(both.points, engine_result.points) > 0.04
+    assert gap(world(logic.results.points), both.points) < 0.02 and user.reads("Remark") == ""
     assert logic.correction.estimate.error_bound_mm == pytest.approx(both.error_bound_mm, abs=0.02)

@@ -1,6 +1,7 @@
 """The surgeon's way through the panel, with real clicks."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -194,7 +195,7 @@ def test_stepping_shows_each_step_and_ends_at_the_one_click_result(user, module,
     for name in CORRECT, "Watch and step":
         user.click(name)
     one_click, count = world(logic.results.points), len(logic.history)
-    assert "the steps have died out" in user.reads("Ending") or "t_max" in user.reads("Ending")
+    assert user.reads("Ending").endswith("the next step would be shorter than the least step.")
     for name in "Advanced", "Remove correction", "Advanced", "Step":
         user.click(name)
     at_first, arrows = world(brain.named("DeepAction step")), brain.named("DeepAction shifts").GetPolyData().GetBounds()
@@ -212,6 +213,15 @@ def test_stepping_shows_each_step_and_ends_at_the_one_click_result(user, module,
     assert gap(world(brain.named("DeepAction step")), at_first) < 1e-3 and not brain.seen(user, logic.results.points)
     user.click("Stop here")
     assert gap(world(logic.results.points), at_first) < 1e-3 and "you stopped it" in user.reads("Ending")
+
+
+def test_saved_steps_that_the_images_no_longer_lead_to_are_refused(logic, nodes):
+    logic.place()
+    (step,) = logic.history.steps
+    logic.history.write([replace(step, state=replace(step.state, points=step.state.points + 1))])
+    logic.runner.release()
+    with pytest.raises(deepaction.InputError, match="saved steps cannot go on"):
+        logic.step()
 
 
 def test_landmark_files_are_loaded_asked_about_and_saved(user, logic, nodes, pair, tmp_path):
@@ -257,16 +267,15 @@ def test_a_tag_files_columns_follow_the_side(user, logic, nodes, pair, tmp_path)
     assert logic.inputs.side == "ultrasound" and gap(world(marks), columns[1]) < 1e-4
 
 
-def test_the_sample_and_the_self_test_run(user, application, logic, whole_pair, pair, monkeypatch):
+def test_the_sample_and_the_self_test_run(user, application, logic, pair, monkeypatch):
     import SampleData
 
-    monkeypatch.setattr(deepaction, "sample_pair", lambda: whole_pair, raising=False)
+    monkeypatch.setattr(deepaction, "sample_pair", lambda: pair, raising=False)
     source = SampleData.SampleDataLogic.sources["DeepActionDemoBrain"]
     assert Path(source.thumbnail).is_file()
     source.download(source)
     user.click(CORRECT)
     assert user.reads("Details").startswith("15 landmarks") and len(logic.inputs.nodes) == 4
-    monkeypatch.setattr(deepaction, "sample_pair", lambda: pair)
     application.modules["DeepActionReg"].DeepActionRegTest().runTest()
 
 

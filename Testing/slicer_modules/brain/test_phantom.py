@@ -36,7 +36,7 @@ def choose(user, demo):
 
 def test_one_click_gives_a_transform_and_the_named_segments_and_both_survive_an_mrb(user, logic, demo, tmp_path):
     source, scan = choose(user, demo)
-    boxes = [f"Phantom's {organ}" for organ in ("liver", "spleen", "right kidney", "left kidney")]
+    boxes = [f"Phantom {organ}" for organ in ("liver", "spleen", "right kidney", "left kidney")]
     assert [user.find(box).currentText() for box in boxes] == ["Liver", "spleen", "kidney_right", "None"]
     user.choose(boxes[3], "Niere links")
     user.click(WARP)
@@ -121,7 +121,7 @@ def test_the_organs_flags_go_into_the_names_and_a_results_tags_do_not(logic, dem
 def test_a_refusal_names_the_segment_and_adds_nothing(user, demo):
     source, _ = choose(user, demo)
     source.GetSegmentation().GetSegment("ID Stomach").SetName("Magen")
-    user.choose("Phantom's liver", "Magen")
+    user.choose("Phantom liver", "Magen")
     before = scenes.census()
     with user.answering("OK") as messages:
         user.click(WARP)

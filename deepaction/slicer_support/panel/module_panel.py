@@ -1,6 +1,7 @@
-"""What every module's panel does alike. Whatever happens in the scene, it catches up in one place: `_update`."""
+"""The base of both modules' panels. Every change in the scene leads to one method, `_update`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import qt
@@ -8,47 +9,42 @@ import slicer
 import vtk
 
 from deepaction.slicer_support import views
-from deepaction.slicer_support.nodes import Node, Watcher
-from deepaction.slicer_support.panel import controls
-from deepaction.slicer_support.panel.activity import Activity
-from deepaction.slicer_support.panel.controls import Widget
-from deepaction.slicer_support.panel.result_labels import ResultLabels
-from deepaction.slicer_support.panel.settings_controls import device_text
+from deepaction.slicer_support.nodes import Events, observe_only
+from deepaction.slicer_support.panel.commands import CommandRunner
 from deepaction.slicer_support.panel.stepping_controls import SteppingControls
+from deepaction.slicer_support.panel.widgets import load_ui, set_text
 from deepaction.slicer_support.parameters import NEWER_SCENE
 from deepaction.slicer_support.stepping_logic import SteppingLogic
 
 LogicT = TypeVar("LogicT", bound=SteppingLogic)
 
 
-class ModulePanel(Generic[LogicT]):
-    _stepping: SteppingControls
-    _watch: Widget  # the section that holds it
-    _selectors: list[Widget]
+class ModulePanel(slicer.util.VTKObservationMixin, Generic[LogicT]):
+    """A module's .ui file must have the frames and labels that this class names."""
 
-    def __init__(self, logic: LogicT) -> None:
-        self._logic, self._entered = logic, False
+    stepping: SteppingControls
+
+    def __init__(self, logic: LogicT, ui_file: Path) -> None:
+        super().__init__()
+        self.logic, self._entered = logic, False
+        self.widget, self.ui = load_ui(ui_file)
+        self.commands = CommandRunner(self.ui.progress_frame, self.update_soon)
+        self.commands.locked = [self.ui.inputs_frame, self.ui.sections_frame]
         # Events come in bursts, and often while the scene is half changed. The timer waits for the end.
         self._timer = qt.QTimer()
         self._timer.setSingleShot(True)
         self._timer.connect("timeout()", self._update)
-        self._watcher = Watcher(self._update_soon)
-        self._activity = Activity(self._update_soon)
-        self._labels, self._device = ResultLabels(), controls.label("Device")
-        self._closing = Watcher(self._abandon_work)
-        self._closing.watch([(slicer.mrmlScene, slicer.mrmlScene.StartCloseEvent)])
-        # An imported scene may bring an episode of its own, which takes this one's place.
-        self._importing = Watcher(self._leave_views)
-        self._importing.watch([(slicer.mrmlScene, slicer.mrmlScene.StartImportEvent)])
+        self.ui.watch_section.connect("contentsCollapsed(bool)", self.update_soon)
 
     def enter(self) -> None:
         self._entered = True
-        self._update_soon()
+        self._observe()
+        self.update_soon()
 
     def exit(self) -> None:
         self._entered = False
         self._leave_views()
-        self._update_soon()
+        self.update_soon()
 
     def cleanup(self) -> None:
         if self._entered:
@@ -56,79 +52,84 @@ class ModulePanel(Generic[LogicT]):
         self._abandon_work()
         self._timer.stop()
         self._timer.blockSignals(True)
-        for watcher in self._watcher, self._closing, self._importing:
-            watcher.watch()
-        for selector in self._selectors:
+        self.removeObservers()
+        for selector in slicer.util.findChildren(self.widget, name="*_selector"):
             selector.setMRMLScene(None)
 
-    def _lay_out(self, inputs: Widget, sections: Widget, *of_result: Widget) -> None:
-        """Call it last, when all parts are made. Those `of_result` follow its text, and stay enabled during work."""
-        self._activity.locked = [inputs, sections]
-        self._watch.connect("contentsCollapsed(bool)", self._update_soon)
-        notice = controls.label("Notice", controls.RESEARCH_USE)
-        result = self._labels.widget, *of_result
-        self.widget = controls.form(inputs, self._activity.widget, *result, sections, self._device, notice)
-        self._watcher.watch(self._events())
+    def update_soon(self, *_: object) -> None:
+        """Update the panel and the views once the present events are handled."""
+        self._timer.start(0)
 
-    # What a module fills in
+    def show_texts(self, headline: str = "", details: str = "", remark: str = "") -> None:
+        """Set the lines below the main button. `remark` is a warning, such as that the result is out of date."""
+        set_text(self.ui.result_label, headline)
+        set_text(self.ui.details_label, details)
+        set_text(self.ui.remark_label, remark)
 
-    def _events(self) -> Iterator[tuple[Node | None, int]]:
+    # What a module implements
+
+    def _events(self) -> Events:
         """The events that call for an update."""
-        scene, logic = slicer.mrmlScene, self._logic
+        scene, logic = slicer.mrmlScene, self.logic
         yield from ((scene, event) for event in (scene.NodeRemovedEvent, scene.EndBatchProcessEvent))
         if self._entered:
             layout = scene.GetFirstNodeByClass("vtkMRMLLayoutNode")  # another layout brings views to draw and hide in
             nodes = logic.parameters.node, logic.history.browser, layout, *views.slice_composites()
             yield from ((node, vtk.vtkCommand.ModifiedEvent) for node in nodes)
 
-    def _followers(self) -> list[Callable[[], None]]:
-        """Each acts on something that the user may have done in the views."""
+    def _view_handlers(self) -> list[Callable[[], None]]:
+        """Each acts on something that the user may have done in the views, such as placing a point."""
         raise NotImplementedError
 
     def _show(self) -> None:
+        """Make the widgets and the views show the scene's state."""
         raise NotImplementedError
 
     def _hide(self) -> None:
-        """Take out of the views what belongs only to the open module."""
+        """Remove from the views what is shown only while the module is open."""
         raise NotImplementedError
 
-    # Keeping up
-
-    def _update_soon(self) -> None:
-        self._timer.start(0)
+    # Updating
 
     def _update(self) -> None:
-        logic, scene = self._logic, slicer.mrmlScene
-        if self._activity.busy:
-            self._activity.announce_when_idle()
+        logic = self.logic
+        if self.commands.busy:
+            self.commands.notify_when_idle()
             return
-        if scene.IsBatchProcessing():  # its end is watched
+        if slicer.mrmlScene.IsBatchProcessing():  # its end is observed
             return
-        for part in self._activity.locked:
+        for part in self.commands.locked:
             part.enabled = logic.parameters.readable
         if logic.parameters.readable:
-            logic.tidy()
+            logic.sync_with_scene()
             # Each of these may handle events, during which the user can leave the module.
-            for follow in *self._followers(), self._look:
+            for handle in *self._view_handlers(), self._compute_step_details:
                 if self._entered:
-                    follow()
+                    handle()
             if self._entered:
-                self._device.text = device_text(logic)
+                self.ui.device_label.text = logic.runner.device_text
                 self._show()
         else:
-            self._labels.show(remark=NEWER_SCENE)
-        self._watcher.watch(self._events())
+            self.show_texts(remark=NEWER_SCENE)
+        self._observe()
 
-    def _look(self) -> None:
-        if not self._watch.collapsed:
-            self._stepping.look_ahead()
+    def _observe(self) -> None:
+        scene = slicer.mrmlScene
+        observe_only(self, self._events(), self.update_soon)
+        self.addObserver(scene, scene.StartCloseEvent, self._abandon_work)
+        # An imported scene may bring an episode of its own, which takes this one's place.
+        self.addObserver(scene, scene.StartImportEvent, self._leave_views)
 
-    def _abandon_work(self) -> None:
-        self._activity.cancel()
-        self._stepping.pause()
-        self._logic.runner.release()
+    def _compute_step_details(self) -> None:
+        if not self.ui.watch_section.collapsed:
+            self.stepping.compute_details()
 
-    def _leave_views(self) -> None:
-        self._stepping.pause()
-        if self._logic.parameters.readable:
+    def _abandon_work(self, *_: object) -> None:
+        self.commands.cancel()
+        self.stepping.pause()
+        self.logic.runner.release()
+
+    def _leave_views(self, *_: object) -> None:
+        self.stepping.pause()
+        if self.logic.parameters.readable:
             self._hide()

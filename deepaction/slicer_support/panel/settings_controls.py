@@ -1,88 +1,57 @@
-"""The agent's settings, its device and its model."""
+"""The episode's settings, the device and the model, under Advanced."""
 
 from functools import partial
 
 import qt
 
 from deepaction.errors import InputError
-from deepaction.slicer_support.panel import controls
-from deepaction.slicer_support.panel.activity import Activity
-from deepaction.slicer_support.panel.controls import Widget
-from deepaction.slicer_support.settings_logic import DEVICES, SettingsLogic
-
-_Q_MIN = "Q_min:", "The episode ends when no action promises this gain."
-
-
-def device_text(logic: SettingsLogic) -> str:
-    if logic.runner.gpu_failure:
-        return f"Device: CPU, because {logic.runner.gpu_failure}"
-    expected = "the GPU if there is one, else the CPU" if logic.device == "auto" else DEVICES.get(logic.device)
-    return f"Device: {logic.runner.device_name or expected}"
+from deepaction.slicer_support.panel.commands import CommandRunner
+from deepaction.slicer_support.panel.widgets import SHARED_UI, Widget, connect_button, load_ui, set_quietly
+from deepaction.slicer_support.settings import DEVICES
+from deepaction.slicer_support.stepping_logic import SteppingLogic
 
 
 class SettingsControls:
-    def __init__(self, logic: SettingsLogic, activity: Activity, q_min: tuple[str, str] = _Q_MIN) -> None:
-        """`q_min` is that setting's caption and tool tip."""
-        self._logic, self._activity = logic, activity
-        self._boxes = {
-            "beta": self._box("beta", 0.1, 100, 0.5, "The longest move of a non-rigid step."),
-            "q_min": self._box("q_min", -100, 100, 0.01, q_min[1]),
-            "t_max": self._box("t_max", 1, 500, 1, "The episode ends after this many actions."),
-        }
-        self._device = qt.QComboBox()
-        self._device.objectName = "Device choice"
-        self._device.addItems(list(DEVICES.values()))
-        self._device.connect("activated(int)", lambda index: self._set("device", list(DEVICES)[index]))
-        self._model = qt.QLineEdit()
-        self._model.objectName, self._model.placeholderText = "Model", "The model that comes with DeepAction"
-        self._model.connect("editingFinished()", self._take_typed_model)
-        browse = controls.button("Browse…", "Choose a model made with deepaction train.", self._browse)
-        tip = "Use the settings that the model was validated with."
-        self._restore = controls.button("Restore defaults", tip, activity.command(logic.restore_settings))
-        self.rows = [
-            ("Step size β:", self._boxes["beta"]),
-            (q_min[0], self._boxes["q_min"]),
-            ("t_max:", self._boxes["t_max"]),
-            ("", self._restore),
-            ("Device:", self._device),
-            ("Model:", controls.row(self._model, browse)),
-        ]
+    def __init__(self, frame: Widget, logic: SteppingLogic, commands: CommandRunner) -> None:
+        self._logic, self._commands = logic, commands
+        self.ui = ui = load_ui(SHARED_UI / "Settings.ui", frame)[1]
+        self._boxes = {"beta": ui.beta_box, "q_min": ui.q_min_box, "t_max": ui.t_max_box}
+        for name, box in self._boxes.items():
+            box.connect("valueChanged(int)" if name == "t_max" else "valueChanged(double)", partial(self._change, name))
+        ui.device_choice_box.addItems(list(DEVICES.values()))
+        ui.device_choice_box.connect("activated(int)", self._choose_device)
+        ui.model_edit.connect("editingFinished()", self._take_typed_model)
+        connect_button(ui.browse_button, self._browse, "DialogOpenButton")
+        connect_button(ui.restore_button, commands.slot(logic.settings.restore_defaults), "BrowserReload")
 
     def show(self) -> None:
-        self._restore.enabled = bool(self._logic.changed_settings)
-        self._device.currentText = DEVICES.get(self._logic.device, "")
-        if not self._model.modified:  # or the user is typing
-            self._model.text = self._logic.model_path or ""
+        ui, settings = self.ui, self._logic.settings
+        ui.restore_button.enabled = bool(settings.changed)
+        ui.device_choice_box.currentText = DEVICES.get(settings.device, "")
+        if not ui.model_edit.modified:  # or the user is typing
+            ui.model_edit.text = settings.model_path or ""
         try:
-            settings = self._logic.settings
+            current = settings.current
         except InputError:  # reported when the model is used
-            settings = None
+            current = None
         for name, box in self._boxes.items():
-            box.enabled = settings is not None
-            if settings is not None:
-                controls.set_quietly(box, "value", getattr(settings, name))
-
-    def _box(self, name: str, low: float, high: float, step: float, tip: str) -> Widget:
-        whole = name == "t_max"
-        box = qt.QSpinBox() if whole else qt.QDoubleSpinBox()
-        if not whole:
-            box.decimals, box.suffix = 3 if step < 0.1 else 1, " mm"
-        box.objectName, box.toolTip, box.keyboardTracking = name, tip, False
-        box.minimum, box.maximum, box.singleStep = low, high, step
-        box.connect("valueChanged(int)" if whole else "valueChanged(double)", lambda value: self._change(name, value))
-        return box
+            box.enabled = current is not None
+            if current is not None:
+                set_quietly(box, "value", getattr(current, name))
 
     def _change(self, name: str, value: float) -> None:
-        self._activity.perform(partial(self._logic.change_settings, **{name: value}))
+        self._commands.run(partial(self._logic.change_settings, **{name: value}))
 
-    def _set(self, name: str, value: str) -> None:
-        self._activity.perform(partial(setattr, self._logic, name, value))
+    def _choose_device(self, index: int) -> None:
+        self._commands.run(partial(setattr, self._logic.settings, "device", list(DEVICES)[index]))
 
     def _take_typed_model(self) -> None:
-        if self._model.modified:
-            self._model.modified = False
-            self._set("model_path", self._model.text.strip())
+        if self.ui.model_edit.modified:
+            self.ui.model_edit.modified = False
+            self._commands.run(partial(self._logic.set_model, self.ui.model_edit.text.strip()))
 
     def _browse(self) -> None:
-        if path := qt.QFileDialog.getOpenFileName(self._model, "Choose a model", "", "DeepAction models (*.npz)"):
-            self._set("model_path", path)
+        if path := qt.QFileDialog.getOpenFileName(
+            self.ui.model_edit, "Choose a model", "", "DeepAction models (*.npz)"
+        ):
+            self._commands.run(partial(self._logic.set_model, path))

@@ -1,108 +1,115 @@
-"""The buttons and timeline that step through an episode, and everything that shows its steps."""
+"""The buttons and the timeline that step through an episode, with the table and the plot of its steps."""
 
 from collections.abc import Hashable
 from contextlib import suppress
-from typing import Protocol
+from typing import ClassVar
 
 import qt
 import slicer
 
-from deepaction.errors import DeepActionError
-from deepaction.slicer_support import step_display
+from deepaction.episode import CORRECTION, PLACEMENT, Q_MIN, T_MAX
+from deepaction.errors import DeepActionError, InputError
+from deepaction.slicer_support.history import RESUMED, STOPPED
 from deepaction.slicer_support.nodes import Node
-from deepaction.slicer_support.panel import controls
-from deepaction.slicer_support.panel.activity import Activity
-from deepaction.slicer_support.panel.controls import Widget
-from deepaction.slicer_support.panel.wording import action_title, ending
+from deepaction.slicer_support.panel import step_display
+from deepaction.slicer_support.panel.commands import CommandRunner
+from deepaction.slicer_support.panel.step_charts import StepPlot, StepTable, Values, action_title
+from deepaction.slicer_support.panel.value_overlay import ValueOverlay
+from deepaction.slicer_support.panel.widgets import (
+    SHARED_UI,
+    Widget,
+    connect_button,
+    load_ui,
+    set_icon,
+    set_quietly,
+    set_text,
+)
 from deepaction.slicer_support.stepping_logic import SteppingLogic
 from deepaction.slicer_support.torch_setup import torch_installed
 
 _PLAY_INTERVAL_MS = 400
 
 
-class StepDetails(Protocol):
-    """What a module shows of the steps below the timeline, and in the views."""
-
-    widget: Widget
-    start_hint: str
-    spent: str  # why the agent ended an episode of its own accord
-
-    def look(self) -> None:
-        """Compute what there is to show of the selected step."""
-
-    def show(self, title: str) -> None: ...
-
-    def clear(self) -> None: ...
-
-
 class SteppingControls:
-    def __init__(self, logic: SteppingLogic, activity: Activity, details: StepDetails) -> None:
-        self._logic, self._activity, self._details = logic, activity, details
-        self._looked_from: Hashable = None
+    """Each module has a subclass, which says what is shown of a step."""
+
+    START_HINT: ClassVar[str]  # shown while there is no episode
+    Q_MIN_REASON: ClassVar[str]  # why the agent ended the episode by itself
+    AXIS: ClassVar[str]  # the plot's
+    VALUES_TIP: ClassVar[str]  # explains the table and the plot
+
+    def __init__(self, frame: Widget, logic: SteppingLogic, commands: CommandRunner) -> None:
+        self._logic, self._commands, self._overlay = logic, commands, ValueOverlay()
+        self._details_key: Hashable = None  # the logic's `step_key` when the details were last computed
         self._in_toolbar: Node | None = None  # the browser that was last handed to the Sequences toolbar
         self._timer = qt.QTimer()
         self._timer.setInterval(_PLAY_INTERVAL_MS)
         self._timer.connect("timeout()", self._play_one)
 
-        button, command = controls.button, activity.command
-        self._reset = button("Reset", "Drop all steps, back to the placement", command(logic.reset), keys="Alt+Home")
-        self._back = button("Back", "Show the step before", command(logic.back), keys="Alt+Left")
-        self._play = button("Play", "Step on and on, or pause", self._toggle_play, keys="Alt+Down")
-        self._step = button("Step", "Take the next action", command(logic.step), keys="Alt+Right")
-        self._run = button("Run to end", "Take all remaining actions", command(logic.run_to_end), keys="Alt+End")
-        self._stop = button("Stop here", "Make the step shown the result.", command(logic.stop_here))
-        self._timeline = qt.QSlider(qt.Qt.Horizontal)
-        self._timeline.objectName, self._timeline.pageStep = "Timeline", 1
-        self._timeline.setTickPosition(qt.QSlider.TicksBelow)
-        self._timeline.connect("valueChanged(int)", self._go_to)
-        self._position, self._ending = controls.label("Position"), controls.label("Ending")
-        self.widget = controls.form(
-            controls.row(self._reset, self._back, self._play, self._step, self._run),
-            controls.row(self._timeline, self._stop),
-            self._position,
-            self._ending,
-            details.widget,
-        )
+        self.ui = ui = load_ui(SHARED_UI / "Stepping.ui", frame)[1]
+        connect_button(ui.reset_button, commands.slot(logic.reset), "MediaSkipBackward", "Alt+Home")
+        connect_button(ui.back_button, commands.slot(logic.back), "MediaSeekBackward", "Alt+Left")
+        connect_button(ui.play_button, self._toggle_play, "MediaPlay", "Alt+Down")
+        connect_button(ui.step_button, commands.slot(logic.step), "MediaSeekForward", "Alt+Right")
+        connect_button(ui.run_button, commands.slot(logic.run_to_end), "MediaSkipForward", "Alt+End")
+        connect_button(ui.stop_button, commands.slot(logic.stop_here), "MediaStop")
+        ui.timeline_slider.connect("valueChanged(int)", self._go_to)
+        ui.steps_table.toolTip = ui.plot_label.toolTip = self.VALUES_TIP
+        self._table, self._plot = StepTable(ui.steps_table, self._go_to), StepPlot(ui.plot_label, self.AXIS)
 
-    def look_ahead(self) -> None:
-        """Work out the details, once for each step shown."""
+    # What a module implements
+
+    def _compute_details(self) -> None:
+        """Run the engine for what is shown of the selected step."""
+        raise NotImplementedError
+
+    def _show_details(self, title: str) -> Values:
+        """Show the selected step's details, and return each step's values for the table and the plot."""
+        raise NotImplementedError
+
+    # For the panel
+
+    def compute_details(self) -> None:
+        """Once for each step that is selected."""
         logic = self._logic
 
-        def look() -> None:
+        def compute() -> None:
             # A saved episode can be looked through without its model. Taking a step will name what is missing.
             with suppress(DeepActionError):
-                self._details.look()
+                self._compute_details()
 
-        if logic.history and logic.viewpoint != self._looked_from and torch_installed():
-            self._looked_from = logic.viewpoint
-            self._activity.perform(look, announce=False)
+        if logic.history and logic.step_key != self._details_key and torch_installed():
+            self._details_key = logic.step_key
+            self._commands.run(compute, notify=False)
 
     def show(self) -> None:
         """Bring the controls and the views up to date."""
-        logic, history = self._logic, self._logic.history
+        ui, logic, history = self.ui, self._logic, self._logic.history
         steps, position = history.steps, history.position
-        self._reset.enabled = len(steps) > 1
-        self._back.enabled = position > 0
-        self._step.enabled = self._run.enabled = logic.can_step
-        self._play.enabled = logic.can_step or len(steps) > 1
-        self._stop.enabled = bool(steps) and (position < len(steps) - 1 or not logic.end_reason)
-        self._timeline.enabled = len(steps) > 1
-        controls.set_quietly(self._timeline, "maximum", max(len(steps) - 1, 0))
-        controls.set_quietly(self._timeline, "value", position)
-        self._ending.text = ending(steps, logic.end_reason, self._details.spent)
-        self._ending.visible, self._details.widget.visible = bool(logic.end_reason), bool(steps)
+        ui.reset_button.enabled = ui.timeline_slider.enabled = len(steps) > 1
+        ui.back_button.enabled = position > 0
+        ui.step_button.enabled = ui.run_button.enabled = logic.can_step
+        ui.play_button.enabled = logic.can_step or len(steps) > 1
+        ui.stop_button.enabled = bool(steps) and (position < len(steps) - 1 or not history.end_reason)
+        set_quietly(ui.timeline_slider, "maximum", max(len(steps) - 1, 0))
+        set_quietly(ui.timeline_slider, "value", position)
+        set_text(ui.ending_label, self._ending())
+        ui.step_details_frame.visible = bool(steps)
         if not steps:
-            self._position.text = self._details.start_hint
+            ui.position_label.text = self.START_HINT
             self._clear_views()
             return
         step = steps[position]
         title = f"Step {position} of {len(steps) - 1}: {action_title(step.action).lower()}"
-        self._position.text = f"{title}, moved up to {step.moved_mm.max():.1f} mm" if position else title
-        step_display.show_step(history)
+        ui.position_label.text = f"{title}, moved up to {step.moved_mm.max():.1f} mm" if position else title
+        step_display.show_step(logic.parameters, history)
         if history.browser is not self._in_toolbar:  # once, so that the user can close the toolbar or choose another
             self._in_toolbar = history.browser
             slicer.modules.sequences.showSequenceBrowser(history.browser)
-        self._details.show(title)
+        values = self._show_details(title)
+        self._table.show(steps, values, position)
+        ui.plot_label.visible = any(values)
+        self._plot.show(steps, values, position, self._q_min())
 
     def hide(self) -> None:
         """Stop playing, and take the steps out of the views."""
@@ -110,28 +117,45 @@ class SteppingControls:
         self._clear_views()
 
     def pause(self) -> None:
-        self._timer.stop()
-        self._play.text = "Play"
+        self._set_playing(False)
+
+    def _ending(self) -> str:
+        history = self._logic.history
+        if history.end_reason is None:
+            return ""
+        if history.end_reason == RESUMED:
+            return "Restored from the result. The steps that led to it are not kept."
+        reason = {Q_MIN: self.Q_MIN_REASON, T_MAX: "t_max is reached", STOPPED: "you stopped it"}[history.end_reason]
+        count = sum(step.action not in (PLACEMENT, CORRECTION) for step in history.steps)
+        return f"Ended after {count} action{'s' * (count != 1)}: {reason}."
+
+    def _q_min(self) -> float:
+        try:
+            return self._logic.settings.current.q_min
+        except InputError:  # the scene's model is not on this computer; its steps can still be shown
+            return 0
 
     def _clear_views(self) -> None:
-        self._looked_from = self._in_toolbar = None
-        self._details.clear()
-        step_display.hide_step(self._logic.history)
+        self._details_key = self._in_toolbar = None
+        self._overlay.hide()
+        step_display.hide_step(self._logic.parameters)
 
     def _go_to(self, index: int) -> None:
         self._logic.history.position = index
 
+    def _set_playing(self, playing: bool) -> None:
+        if playing != self._timer.isActive():
+            (self._timer.start if playing else self._timer.stop)()
+            self.ui.play_button.text = "Pause" if playing else "Play"
+            set_icon(self.ui.play_button, "MediaPause" if playing else "MediaPlay")
+
     def _toggle_play(self) -> None:
-        if self._timer.isActive():
-            self.pause()
-            return
-        self._timer.start()
-        self._play.text = "Pause"
-        if self._logic.can_step:
+        self._set_playing(not self._timer.isActive())
+        if self._timer.isActive() and self._logic.can_step:
             self._play_one()
-        else:
+        elif self._timer.isActive():
             self._go_to(0)
 
     def _play_one(self) -> None:
-        if not self._activity.busy and not (self._activity.perform(self._logic.step) and self._logic.can_step):
+        if not self._commands.busy and not (self._commands.run(self._logic.step) and self._logic.can_step):
             self.pause()

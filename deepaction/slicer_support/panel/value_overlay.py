@@ -5,7 +5,7 @@ from typing import Any
 
 import vtk
 
-from deepaction.slicer_support.panel.wording import action_colour, action_title
+from deepaction.slicer_support.panel.step_charts import action_colour, action_title
 from deepaction.slicer_support.views import three_d_views
 
 # In pixels at 72 dots per inch, from the view's top left corner.

@@ -1,27 +1,71 @@
-"""The plot of Q, or of other values, over the steps."""
+"""The table and the plot of Q, or of other values, over the steps."""
 
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
 import qt
 
 from deepaction.episode import Step
-from deepaction.slicer_support.panel.step_table import Values, value_names
-from deepaction.slicer_support.panel.wording import action_colour, action_title
+from deepaction.slicer_support.panel.widgets import Table, Widget
 
+Values = Sequence[Mapping[str, float]]  # for each step, by name
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = {
+    "translation": (86, 180, 233),
+    "scaling": (230, 159, 0),
+    "rotation": (204, 121, 167),
+    "non_rigid": (0, 158, 115),
+    "expected_error": (213, 94, 0),
+    "mean_move": (0, 114, 178),
+}
 _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 150, 36, 26, 10, 20
 _SHARPNESS = 2  # pixels drawn for each one of the layout, for high-resolution screens
+
+
+def action_title(action: str) -> str:
+    return action.replace("non_", "non-").replace("_", " ").capitalize()
+
+
+def action_colour(action: str) -> tuple[int, int, int]:
+    return _COLOURS.get(action, (150, 150, 150))
+
+
+class StepTable(Table):
+    def __init__(self, table: Widget, on_choice: Callable[[int], None]) -> None:
+        super().__init__(table, lines=7)
+        self.widget.connect("currentCellChanged(int,int,int,int)", lambda row: on_choice(row))
+        self._steps: list[Step] = []
+        self._names: list[str] = []
+
+    def show(self, steps: list[Step], values: Values, position: int) -> None:
+        table = self.widget
+        was_blocked = table.blockSignals(True)
+        if steps != self._steps:
+            self._fill(steps, values)
+        if steps:
+            table.setCurrentCell(position, 0)
+        table.blockSignals(was_blocked)
+
+    def _fill(self, steps: list[Step], values: Values) -> None:
+        names = _value_names(values)
+        self.set_shape(["Action", *map(action_title, names)], len(steps))
+        self.widget.setVerticalHeaderLabels([str(row) for row in range(self.widget.rowCount)])
+        for row, step in enumerate(steps):
+            if names != self._names or self._steps[row : row + 1] != [step]:
+                self.set_cell(row, 0, action_title(step.action))
+                for column, name in enumerate(names, 1):
+                    text = f"{values[row][name]:z.2f}" if name in values[row] else ""
+                    self.set_cell(row, column, text, action_colour(name) if name == step.action else None)
+        self._steps, self._names = steps, names
 
 
 class StepPlot:
     """Drawn inside the panel, so that the user's layout of views stays as it is."""
 
-    def __init__(self, axis: str, tip: str) -> None:
-        self._axis = axis
-        self.widget = qt.QLabel()
-        self.widget.objectName, self.widget.scaledContents = "Plot", True
-        self.widget.toolTip = tip
-        self.widget.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+    def __init__(self, label: Widget, axis: str) -> None:
+        self.widget, self._axis = label, axis
         self.widget.setFixedHeight(_HEIGHT)
         self._content: object = None
 
@@ -65,7 +109,7 @@ class StepPlot:
         ink, faint = self.widget.palette.color(qt.QPalette.Text), qt.QColor(128, 128, 128, 70)
         use_pen(faint, 7)
         painter.drawLine(at(position, low), at(position, high))
-        ticks, actions = _ticks(low, high), value_names(values)
+        ticks, actions = _ticks(low, high), _value_names(values)
         keys = {action: 64 + column * (width - 64) / len(actions) for column, action in enumerate(actions)}
         use_pen(faint)
         for q in ticks:
@@ -98,3 +142,7 @@ def _ticks(low: float, high: float) -> list[float]:
     decade = 10.0 ** np.floor(np.log10((high - low) / 4))
     spacing = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor * 5 >= high - low)
     return [float(n * spacing) for n in range(int(np.ceil(low / spacing)), int(np.floor(high / spacing)) + 1)]
+
+
+def _value_names(values: Values) -> list[str]:
+    return list(dict.fromkeys(name for row in values for name in row))

@@ -1,4 +1,4 @@
-"""Carries out the user's commands: one at a time, with progress, a Cancel button and readable errors."""
+"""Runs the user's commands: one at a time, with progress, a Cancel button and readable errors."""
 
 import traceback
 from collections.abc import Callable
@@ -8,40 +8,41 @@ import slicer
 
 from deepaction.errors import DeepActionError
 from deepaction.slicer_support.background import Cancelled, Progress, background
-from deepaction.slicer_support.panel import controls
-from deepaction.slicer_support.panel.controls import Widget
+from deepaction.slicer_support.panel.widgets import SHARED_UI, Widget, connect_button, load_ui
 
 
-class Activity:
-    def __init__(self, on_finished: Callable[[], None] = lambda: None) -> None:
+class CommandRunner:
+    def __init__(self, frame: Widget | None = None, on_finished: Callable[[], None] = lambda: None) -> None:
+        """The progress bar goes into `frame` or, without one, into a small window of its own."""
         self.locked: list[Widget] = []  # disabled while the progress bar shows
         self._on_finished = on_finished
-        self._performing = self._to_announce = False
+        self._running = self._notify = False
         self._progress: Progress | None = None
-        self._text = controls.label("Progress")
-        bar = qt.QProgressBar()
-        bar.setRange(0, 0)
-        self._cancel = controls.button("Cancel", "Stop this work.", self.cancel)
-        self.widget = controls.form(self._text, controls.row(bar, self._cancel))
+        widget, self._ui = load_ui(SHARED_UI / "Progress.ui", frame)
+        connect_button(self._ui.cancel_button, self.cancel, "DialogCancelButton")
+        self.widget = widget if frame is None else frame
         self.widget.hide()
 
     @property
     def busy(self) -> bool:
-        return self._performing or background.busy
+        return self._running or background.busy
 
-    def announce_when_idle(self) -> None:
+    def notify_when_idle(self) -> None:
         """Call `on_finished` when the present work is over, be it a command's or a script's."""
-        if self._performing:
-            self._to_announce = True
+        if self._running:
+            self._notify = True
         else:
             background.waiting.add(self._on_finished)
 
-    def perform(self, command: Callable[[], object], *, announce: bool = True) -> bool:
-        """Whether the command ran to its end. One that changes nothing in the scene need not be announced."""
+    def run(self, command: Callable[[], object], *, notify: bool = True) -> bool:
+        """Run a command, show its error if it has one, and return whether it ran to its end.
+
+        `on_finished` is called afterwards, unless `notify` is false.
+        """
         if self.busy:
             self._on_finished()
             return False
-        self._performing, self._to_announce, background.on_progress = True, announce, self._show
+        self._running, self._notify, background.on_progress = True, notify, self._show
         try:
             try:
                 command()
@@ -58,14 +59,14 @@ class Activity:
             slicer.util.errorDisplay(text, "DeepAction", textFormat=qt.Qt.PlainText, detailedText=details)
             raise
         finally:
-            self._performing = False
-            if self._to_announce:
+            self._running = False
+            if self._notify:
                 self._on_finished()
         return False
 
-    def command(self, command: Callable[[], object]) -> Callable[[], object]:
-        """A slot that performs `command`."""
-        return lambda: self.perform(command)
+    def slot(self, command: Callable[[], object]) -> Callable[[], object]:
+        """A Qt slot that runs `command`."""
+        return lambda: self.run(command)
 
     def cancel(self) -> None:
         if self._progress is not None and self._progress.cancellable:
@@ -77,4 +78,4 @@ class Activity:
         for widget in self.locked:
             widget.enabled = progress is None
         if progress is not None:
-            self._text.text, self._cancel.enabled = progress.text, progress.cancellable
+            self._ui.progress_label.text, self._ui.cancel_button.enabled = progress.text, progress.cancellable

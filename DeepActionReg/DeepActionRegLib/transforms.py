@@ -1,11 +1,14 @@
-"""Where nodes lie without any correction, so that one correction never builds on another."""
+"""Transforms in the scene. A node's frame leaves out any correction, so that one correction never builds on another."""
 
 from itertools import product
 
 import numpy as np
+import slicer
 import vtk
+from vtk.util.numpy_support import numpy_to_vtk
 
 from deepaction.errors import InputError
+from deepaction.geometry.transform import affine
 from deepaction.slicer_support.nodes import Node, transform_between, transformed
 
 _MARK = "DeepAction.Correction"
@@ -37,14 +40,15 @@ def frame_of(node: Node) -> Node | None:
 
 
 def into_frame(node: Node, frame: Node | None) -> vtk.vtkGeneralTransform:
+    """From a node's own coordinates to those below the transform node `frame`."""
     return transform_between(frame_of(node), frame)
 
 
-def to_world(points: np.ndarray, frame: Node | None) -> np.ndarray:
+def points_to_world(points: np.ndarray, frame: Node | None) -> np.ndarray:
     return transformed(points, transform_between(frame, None))
 
 
-def probe(transform: vtk.vtkAbstractTransform, corners: np.ndarray) -> np.ndarray:
+def sample_points(transform: vtk.vtkAbstractTransform, corners: np.ndarray) -> np.ndarray:
     """Where a transform takes 27 points in the box of these corners: enough to notice that it has changed."""
     axes = np.linspace(corners.min(axis=0), corners.max(axis=0), 3).T
     return transformed(np.array(list(product(*axes))), transform)
@@ -52,3 +56,14 @@ def probe(transform: vtk.vtkAbstractTransform, corners: np.ndarray) -> np.ndarra
 
 def same_places(a: np.ndarray | list, b: np.ndarray | list) -> bool:
     return np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=0, atol=_SAME_MM)
+
+
+def vector_grid(vectors: np.ndarray, grid_to_ras: np.ndarray) -> tuple[vtk.vtkImageData, vtk.vtkMatrix4x4]:
+    """(K, J, I, 3) RAS vectors as grid and B-spline transforms take them: an image, and the direction of its axes."""
+    spacing = np.linalg.norm(grid_to_ras[:3, :3], axis=0)
+    grid = vtk.vtkImageData()
+    grid.SetDimensions(*vectors.shape[2::-1])
+    grid.SetOrigin(*grid_to_ras[:3, 3])
+    grid.SetSpacing(*spacing)
+    grid.GetPointData().SetScalars(numpy_to_vtk(np.ascontiguousarray(vectors).reshape(-1, 3), deep=True))
+    return grid, slicer.util.vtkMatrixFromArray(affine(grid_to_ras[:3, :3] / spacing))
