@@ -14,8 +14,8 @@ import vtk
 
 from deepaction.errors import InputError
 from deepaction.files.segments import segments_of, terminology
-from deepaction.geometry.masks import organ_masks
 from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
 from deepaction.organs import Organ
 from deepaction.slicer_support.background import Cancelled, Progress, background

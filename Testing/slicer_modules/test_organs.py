@@ -7,6 +7,7 @@ from slicer_modules import scenes
 
 import deepaction
 from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, read_model, write_model
+from deepaction.geometry.organ_masks import organ_masks
 from deepaction.organs import ORGANS
 from deepaction.segmentation.demo_scan import demo_scan
 from deepaction.segmentation.detected_scan import DetectedScan
@@ -122,27 +123,32 @@ def test_only_the_points_of_the_organ_being_worked_on_are_drawn(user, module, fo
     assert of_spleen.GetDisplayVisibility() and not user.sees(of_spleen.SetDisplayVisibility, "Red")
 
 
-def test_the_lower_label_keeps_the_voxels_and_gives_them_back(logic, volume, four, tmp_path):
-    liver, kidney = (four.organs[name] for name in NEIGHBOURS)
+def test_neighbours_get_the_engines_border_and_their_voxels_back(logic, volume, demo, four, tmp_path):
+    def assert_equal(expected):
+        assert all(np.array_equal(mask, expected[organ]) for organ, mask in masks(logic).items())
+
+    point = inside(four.organs["right_kidney"], four.organs["liver"])
     logic.segment(volume, organs=NEIGHBOURS)
     before = masks(logic)
-    logic.correct(inside(kidney, liver), "liver")
-    after = masks(logic)
-    assert (after["liver"] & before["right_kidney"]).any()
-    assert np.array_equal(after["right_kidney"] & ~before["liver"], before["right_kidney"] & ~after["liver"])
-    assert not logic.results["right_kidney"].measure(logic.scan).edited
-
+    logic.correct(point, "liver")
+    drawn = organ_masks([logic.results[organ].surface[0] for organ in NEIGHBOURS], demo)
+    after = {organ: scenes.on_grid(mask, demo) for organ, mask in zip(NEIGHBOURS, drawn, strict=True)}
+    assert_equal(after)
+    assert (after["liver"] & before["right_kidney"]).any() and not logic.results["right_kidney"].measure(
+        logic.scan
+    ).edited
     logic.segment(organs=["right_kidney"])
-    assert np.array_equal(masks(logic)["right_kidney"], after["right_kidney"])
+    assert_equal(after)
+
+    logic.segment(organs=NEIGHBOURS)
+    by_engine = deepaction.segment(demo, NEIGHBOURS, corrections={"liver": [point]})
+    assert_equal({name: scenes.on_grid(organ.mask, demo) for name, organ in by_engine.organs.items()})
+
     scenes.save_and_reopen(tmp_path)
     logic.organ = "liver"
     logic.points.RemoveAllControlPoints()
     logic.apply_corrections()
-    assert all(np.array_equal(mask, before[organ]) for organ, mask in masks(logic).items())
-
-    logic.correct(inside(liver, kidney), "right_kidney")
-    after = masks(logic)
-    assert np.array_equal(after["liver"], before["liver"]) and not (after["liver"] & after["right_kidney"]).any()
+    assert_equal(before)
 
 
 def test_an_organ_edited_by_hand_gives_way_to_none(logic, volume, four):

@@ -1,34 +1,14 @@
 """Masks: 0/1 volumes on a crop of a scan's grid."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import SimpleITK as sitk
 
-from deepaction.geometry.mesh import Mesh
-from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.volume import Volume
 
 CUT_CM2 = 3.0  # an organ with more of its surface on the end of the data goes on beyond it
-
-
-def organ_masks(meshes: Sequence[Mesh], grid: Volume, taken: Sequence[Volume] = ()) -> list[Volume]:
-    """The masks of one scan's organs. No two share a voxel: where meshes cross, the earlier one keeps it.
-
-    Args:
-        meshes: Closed surfaces in RAS mm.
-        grid: The voxels to fill. Its values are not read.
-        taken: Masks on the same grid whose voxels no organ gets.
-    """
-    masks: list[Volume] = []
-    for mesh in meshes:
-        mask = rasterise(mesh, grid)
-        for other in *taken, *masks:
-            ours, theirs = overlap(mask, other)
-            ours &= ~theirs
-        masks.append(mask)
-    return masks
 
 
 def overlap(a: Volume, b: Volume) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from deepaction.episode import Episode, Settings, Step, corrections_in
-from deepaction.geometry.masks import CUT_CM2, is_cut, organ_masks
+from deepaction.geometry.masks import CUT_CM2, is_cut
 from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
 from deepaction.organs import CHECK_THIS, PARTIAL, label_of
 from deepaction.segmentation import measurements

@@ -14,7 +14,8 @@ from deepaction.episode import Episode, OnProgress, Settings, ignore_progress
 from deepaction.errors import OrganNotFound
 from deepaction.files.images import ImageSource, read_volume
 from deepaction.files.output import PathLike
-from deepaction.geometry.masks import labelmap_of, organ_masks
+from deepaction.geometry.masks import labelmap_of
+from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
 from deepaction.organs import label_of, spoken, title_of
 from deepaction.schema import build
