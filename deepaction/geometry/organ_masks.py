@@ -1,7 +1,6 @@
 """From the meshes of one scan's organs to their masks: without shared voxels, and without stray islands."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import combinations, permutations
 
 import numpy as np
@@ -31,8 +30,8 @@ def organ_masks(meshes: Sequence[Mesh], grid: Volume, taken: Sequence[Volume] = 
         grid: The voxels to fill. Its values are not read.
         taken: Masks on the same grid whose voxels no organ gets.
     """
-    whole = [rasterise(mesh, grid) for mesh in meshes]
-    masks = _without_shared_voxels(whole, grid)
+    masks = [rasterise(mesh, grid) for mesh in meshes]
+    lost = _separate(masks, grid)
     for mask in masks:
         for other in taken:
             ours, theirs = overlap(mask, other)
@@ -40,7 +39,7 @@ def organ_masks(meshes: Sequence[Mesh], grid: Volume, taken: Sequence[Volume] = 
     islands = [_remove_islands(mask, grid) for mask in masks]
     gainers = set()
     for giver, taker in permutations(range(len(masks)), 2):
-        is_inside = _holds(whole[taker], grid, islands[giver])
+        is_inside = np.isin(*(np.ravel_multi_index(x.T, grid.array.shape) for x in (islands[giver], lost[taker])))
         if is_inside.any():
             _fill(masks[taker], grid, islands[giver][is_inside], 1)
             islands[giver] = islands[giver][~is_inside]
@@ -53,22 +52,22 @@ def organ_masks(meshes: Sequence[Mesh], grid: Volume, taken: Sequence[Volume] = 
 # Below, `voxels` are (N, 3) k, j, i indices into the grid.
 
 
-def _without_shared_voxels(whole: Sequence[Volume], grid: Volume) -> list[Volume]:
-    """A mask that loses voxels is copied first."""
-    masks = list(whole)
-    for first, second in combinations(range(len(whole)), 2):
-        both = np.logical_and(*overlap(whole[first], whole[second]))
+def _separate(masks: Sequence[Volume], grid: Volume) -> list[np.ndarray]:
+    """Clear each shared voxel in all masks but the one that it lies deepest in. Returns the voxels that each lost."""
+    lost = [np.empty((0, 3), int) for _ in masks]
+    for first, second in combinations(range(len(masks)), 2):
+        both = np.logical_and(*overlap(masks[first], masks[second]))
         if not both.any():
             continue
-        start = np.maximum(_start(whole[first], grid), _start(whole[second], grid))
+        start = np.maximum(_start(masks[first], grid), _start(masks[second], grid))
         shared = np.transpose(np.unravel_index(np.flatnonzero(both), both.shape)) + start
-        depth, other_depth = (_depths_mm(whole[n], grid, shared) for n in (first, second))
+        depth, other_depth = (_depths_mm(masks[n], grid, shared) for n in (first, second))
         to_second = other_depth > depth + _SAME_DEPTH_MM
-        for n, lost in (first, to_second), (second, ~to_second):
-            if masks[n] is whole[n]:
-                masks[n] = replace(whole[n], array=whole[n].array.copy())
-            _fill(masks[n], grid, shared[lost], 0)
-    return masks
+        lost[first] = np.concatenate([lost[first], shared[to_second]])
+        lost[second] = np.concatenate([lost[second], shared[~to_second]])
+    for mask, voxels in zip(masks, lost, strict=True):  # only now, so that all depths are those of the whole masks
+        _fill(mask, grid, voxels, 0)
+    return lost
 
 
 def _depths_mm(mask: Volume, grid: Volume, shared: np.ndarray) -> np.ndarray:
