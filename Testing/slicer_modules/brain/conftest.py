@@ -8,6 +8,8 @@ def contents(value):
     """A hashable stand-in for an argument of the engine."""
     if isinstance(value, deepaction.Volume):
         return value.array.tobytes(), value.ijk_to_ras.round(6).tobytes()
+    if isinstance(value, deepaction.Registration):
+        return contents(value.mri), value.steps[-1].state.points.tobytes(), value.points.tobytes()
     return tuple(map(contents, value)) if isinstance(value, list) else str(value)
 
 
@@ -35,15 +37,20 @@ def engine_result(pair):
 
 
 @pytest.fixture(scope="session")
-def memoised_engine():
-    return {name: memoised(getattr(deepaction, name)) for name in ("registration_episode", "warp")}
+def memoised_engine(started_application):
+    """Matching a pair, warping its MRI and warping a phantom take seconds, and most tests repeat the same."""
+    host.start_with("DeepActionReg")
+    from DeepActionRegLib.engine_calls import Warped
+
+    slow = (deepaction, "registration_episode"), (deepaction, "warp"), (Warped, "of")
+    return [(owner, name, memoised(getattr(owner, name))) for owner, name in slow]
 
 
 @pytest.fixture
 def logic(application, memoised_engine, monkeypatch):
-    for name, function in memoised_engine.items():
-        monkeypatch.setattr(deepaction, name, function)
-    return host.start_with("DeepActionReg").modules["DeepActionReg"].DeepActionRegLogic()
+    for owner, name, function in memoised_engine:
+        monkeypatch.setattr(owner, name, function)
+    return application.modules["DeepActionReg"].DeepActionRegLogic()
 
 
 @pytest.fixture
