@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 import deepaction
+from deepaction.backend.device import fast_conv3d
 from deepaction.episode import Pin
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.transform import affine
@@ -79,3 +80,15 @@ def test_the_core_that_is_spared_for_a_large_labelmap_is_given_back(demo, monkey
     with suppress(deepaction.InputError):
         deepaction.segment(demo[0], organs)
     assert torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3, 4])
+def test_the_fast_convolution_has_the_true_gradient_on_thin_images(depth):
+    torch.manual_seed(0)
+    image = torch.randn(4, depth, 9, 11, 64).movedim(-1, 1)
+    kernel, bias = torch.randn(64, 3, 3, 3, 64).movedim(-1, 1).requires_grad_(), torch.zeros(64)
+    fast, true = (
+        torch.autograd.grad(convolve(image, kernel, bias, 1, 1).float().square().mean(), kernel)[0]
+        for convolve in (fast_conv3d, torch.conv3d)
+    )
+    assert (fast - true).abs().max() < 0.05 * true.abs().max()

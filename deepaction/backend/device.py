@@ -30,6 +30,9 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 def fast_conv3d(x: torch.Tensor, kernel: torch.Tensor, bias: torch.Tensor, stride: int, padding: int) -> torch.Tensor:
     """`conv3d`, in `fast_dtype` on a CPU. For one small image, torch itself would choose a far slower kernel."""
     if x.is_cpu and torch.backends.mkldnn.is_available():
+        if kernel.requires_grad and min(x.shape[2:]) <= kernel.shape[-1]:
+            # In bfloat16, oneDNN's gradient of the kernel is garbage if it has to pad so thin an image itself.
+            x, padding = torch.nn.functional.pad(x, [padding] * 6), 0
         x, kernel, bias = (one.to(fast_dtype(x.device)) for one in (x, kernel, bias))
         return torch.mkldnn_convolution(x, kernel, bias, [padding] * 3, [stride] * 3, [1] * 3, 1)
     return torch.conv3d(x, kernel, bias, stride, padding)
