@@ -7,7 +7,7 @@ set(DeepAction_REPOSITORY "https://example.org/DeepAction" CACHE STRING "Where t
 
 set(EXTENSION_HOMEPAGE "${DeepAction_REPOSITORY}")
 set(EXTENSION_CONTRIBUTORS "DeepAction developers")
-set(EXTENSION_DESCRIPTION "Segment the liver, spleen and kidneys in CT or MRI with one click, in a moment, without a GPU. Watch each action of the agent, step through them, and correct the result by clicking on the boundary. Correct brain shift by matching an MRI to intra-operative ultrasound. Warp a labelled phantom onto a patient. Research use only.")
+set(EXTENSION_DESCRIPTION "Segment the liver, spleen and kidneys in CT or MRI, and the lungs in CT, with one click, in a moment, without a GPU. Watch each action of the agent, step through them, and correct the result by clicking on the boundary. Correct brain shift by matching an MRI to intra-operative ultrasound. Warp a labelled phantom onto a patient. Research use only.")
 set(EXTENSION_ICONURL "${DeepAction_REPOSITORY}/raw/main/Resources/DeepAction.png")
 set(EXTENSION_SCREENSHOTURLS "${DeepAction_REPOSITORY}/raw/main/docs/images/segment-result.png ${DeepAction_REPOSITORY}/raw/main/docs/images/segment-stepping.png ${DeepAction_REPOSITORY}/raw/main/docs/images/register-result.png")
 set(EXTENSION_DEPENDS "PyTorch")

@@ -43,6 +43,14 @@ class Pin:
     position: tuple[float, float, float]
 
 
+@dataclass(frozen=True)
+class Prompt:
+    """The user's word that `position` (RAS mm) is part of the organ, or that it is not."""
+
+    position: tuple[float, float, float]
+    inside: bool
+
+
 @dataclass(frozen=True, eq=False)
 class State:
     """The estimate V_t. Plain data, so that it can be saved in a scene."""
@@ -51,6 +59,7 @@ class State:
     faces: np.ndarray | None = None  # (F, 3); None for a point cloud
     level: int = 0  # 0 is the coarsest; a finer level keeps the coarser one's points first
     pins: tuple[Pin, ...] = ()
+    prompts: tuple[Prompt, ...] = ()
 
     @property
     def mesh(self) -> Mesh:

@@ -19,6 +19,8 @@ ORGANS = {
     "spleen": Organ(2, "Spleen", (157, 108, 162), ("78961009", "Spleen")),
     "right_kidney": Organ(3, "Right kidney", (185, 102, 83), ("64033007", "Kidney"), ("24028007", "Right")),
     "left_kidney": Organ(4, "Left kidney", (185, 102, 83), ("64033007", "Kidney"), ("7771000", "Left")),
+    "right_lung": Organ(5, "Right lung", (197, 165, 145), ("39607008", "Lung"), ("24028007", "Right")),
+    "left_lung": Organ(6, "Left lung", (197, 165, 145), ("39607008", "Lung"), ("7771000", "Left")),
 }
 
 
@@ -51,8 +53,3 @@ def require_known(organ: str, known: Sequence[str]) -> None:
 
 def not_found(organs: Sequence[str]) -> OrganNotFound:
     return OrganNotFound(f"No {' or '.join(map(spoken, organs))} found in the scan.")
-
-
-def label_of(organ: str, among: Sequence[str]) -> int:
-    """An organ's value in a labelmap. A model's other organs follow the fixed ones, in the order it lists them."""
-    return [*ORGANS, *(name for name in among if name not in ORGANS)].index(organ) + 1

@@ -9,8 +9,8 @@ import deepaction
 from deepaction import Volume
 from deepaction.backend.roi import Roi
 from deepaction.geometry.transform import affine
-from deepaction.segmentation.architecture import LevelSpec
-from deepaction.segmentation.roi_cache import RoiCache
+from deepaction.segmentation.observation import LevelSpec
+from deepaction.segmentation.scan_agent import RoiCache
 
 SPEC = LevelSpec(2, 1, (-10, 0, 10), 8, 1)
 
@@ -36,7 +36,7 @@ def test_the_gradient_of_a_sample_is_the_volumes_slope():
 
 def test_the_darkest_voxel_is_sought_beside_a_sample_but_not_across_thick_slices():
     roi = Roi(noise(5, 6, 7), affine(np.diag([1, 1, 8])))
-    darkest = roi.sample_for(roi.positions(), replace(SPEC, darkest=True))[1].numpy()
+    darkest = roi.sample_channels(roi.positions(), darkest=True)[1].numpy()
     expected = ndimage.minimum_filter(roi.values.numpy(), (1, 3, 3))
     assert darkest[:, 1:-1, 1:-1] == pytest.approx(expected[:, 1:-1, 1:-1], abs=1e-4)
 
@@ -49,7 +49,7 @@ def test_slices_are_read_no_finer_than_the_level_asks_however_the_scan_is_stored
 
 def test_a_view_follows_a_mesh_that_leaves_its_block(demo):
     detected = deepaction.segmentation_episode(demo[0], device="cpu").agent.detected
-    view, whole = RoiCache(detected), detected.normaliser.extract(demo[0], SPEC.spacing_mm)
+    view, whole = RoiCache(detected, detected.model.spec.window), detected.normaliser.extract(demo[0], SPEC.spacing_mm)
     for centre in (60, 20, 40), (-70, -30, -40), (0, 0, 900):
         points = torch.tensor(centre) + 3 * noise(40, 3)
         seen = view.sample(points, points.numpy(), SPEC)[0].numpy()

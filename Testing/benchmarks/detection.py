@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from benchmarks.patients import Labelled, attempt, read, run_studies
+from benchmarks.patients import ABDOMINAL, Labelled, attempt, read, run_studies
 from benchmarks.reference_scan import DATA
 from deepaction import Volume
 from deepaction.files.images import read_volume
@@ -56,7 +56,7 @@ CHANGES = {
 
 def scored(one, organs):
     """Each organ's Dice, 0 if it was not found, and whether it is flagged or missing. Prints what went wrong."""
-    result = attempt(one.scan, [*ORGANS])
+    result = attempt(one.scan, ABDOMINAL)
     found = getattr(result, "organs", {})
     for organ in organs:
         score = dice(found[organ].mask, one.mask(organ)) if organ in found else 0.0

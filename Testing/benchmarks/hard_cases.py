@@ -1,13 +1,17 @@
 """Simulated disease and artefacts: what they cost, and whether a bad result is flagged."""
 
+import csv
 from collections import defaultdict
 
 import numpy as np
 import torch
 
+import deepaction
 from benchmarks.patients import attempt, read, run_studies
+from benchmarks.reference_scan import DATA
 from deepaction import Volume
 from deepaction.geometry.metrics import dice, score
+from deepaction.geometry.transform import transform_points
 from deepaction.segmentation.preprocessing import IntensityNormaliser
 from deepaction.training.hard_cases import HardCases
 from deepaction.training.patient import Patient
@@ -45,6 +49,19 @@ def single_faults(group):
         print(f"{name}: mean {np.mean(row):.1f}, median {np.median(row):.1f}, worst {min(row):.1f} of {len(row)}")
 
 
+def real_points(group):
+    """Model-labelled points in a hanging tumour and in a pleural effusion. No model learns from their scans."""
+    with (DATA / "clinic/points.csv").open() as file:
+        rows = [*csv.DictReader(file)]
+    for name in dict.fromkeys(row["scan"] for row in rows):
+        liver, right = deepaction.segment(DATA / name).organs["liver"], []
+        for row in (row for row in rows if row["scan"] == name):
+            ijk = np.rint(transform_points(liver.mask.ras_to_ijk, [float(row[x]) for x in "ras"])).astype(int)
+            is_inside = (ijk >= 0).all() and (ijk < liver.mask.size).all() and liver.mask.array[tuple(ijk[::-1])]
+            right.append(bool(is_inside) == (row["belongs"] == "inside"))
+        print(f"{name}: {sum(right)} of {len(right)} right, {liver.volume_ml:.0f} ml", *liver.flags)
+
+
 def flags(group):
     """Up to five faults at once."""
     rng, rows, refused = seeded(), defaultdict(list), 0
@@ -75,4 +92,4 @@ def _bands(scores):
 
 
 if __name__ == "__main__":
-    run_studies(__doc__, single_faults, flags)
+    run_studies(__doc__, single_faults, real_points, flags)

@@ -3,19 +3,21 @@
 from collections import Counter, defaultdict
 
 import numpy as np
+from datasets.lung_labels import lung_labels
 from scipy import ndimage
 
-from benchmarks.patients import attempt, read, run_studies
+from benchmarks.detection import clinic_scans
+from benchmarks.patients import ABDOMINAL, Labelled, attempt, read, run_studies
 from deepaction import Volume
+from deepaction.files.images import read_volume
 from deepaction.geometry.metrics import dice
-from deepaction.organs import ORGANS
 
 
 def accuracy(group):
     for modality, model in (("ct", None), ("mr", None), ("ct", "multimodal")):
         scores = defaultdict(list)
         for one in read(modality, group):
-            result = attempt(one.scan, [*ORGANS], model=model)
+            result = attempt(one.scan, ABDOMINAL, model=model)
             found = getattr(result, "organs", {})
             row = {organ: dice(found[organ].mask, one.mask(organ)) if organ in found else 0.0 for organ in one.organs}
             marks = {organ: "?" * ("check this" in found[organ].flags) for organ in found}
@@ -29,6 +31,18 @@ def accuracy(group):
             print(
                 f"{modality} {model or ''} {name}: mean {np.mean(values):.2f}, worst {min(values):.2f} of {len(values)}"
             )
+
+
+def lungs(group):
+    """Against labels made by thresholding, in the hospitals' CTs that show the whole chest."""
+    for row, path in clinic_scans(group):
+        if "chest CT" in row["shows"] or "skull to thigh" in row["shows"]:
+            scan = read_volume(path)
+            one = Labelled(row["scan"], scan, Volume(lung_labels(scan), scan.ijk_to_ras))
+            found = getattr(attempt(scan, one.organs), "organs", {})
+            for organ in one.organs:
+                score = dice(found[organ].mask, one.mask(organ)) if organ in found else 0
+                print(f"{one.name} {organ}: {score:.1f}", *(found[organ].flags if organ in found else ()))
 
 
 def painted_out(one, organ, filling, rng):
@@ -51,7 +65,7 @@ def absence(group):
                 cases = [("cropped", part.scan, part) for part in one.beside(organ, [8])]
                 cases += [(f"painted {how}", painted_out(one, organ, how, rng), one) for how in ("dark", "typical")]
                 for kind, scan, truth in cases:
-                    found = getattr(attempt(scan, [*ORGANS]), "organs", {})
+                    found = getattr(attempt(scan, ABDOMINAL), "organs", {})
                     verdict = (
                         "not found"
                         if organ not in found
@@ -68,4 +82,4 @@ def absence(group):
 
 
 if __name__ == "__main__":
-    run_studies(__doc__, accuracy, absence)
+    run_studies(__doc__, accuracy, lungs, absence)

@@ -18,6 +18,8 @@ from deepaction.geometry.metrics import dice
 from deepaction.organs import ORGANS
 from deepaction.training.recipe import load_recipe
 
+ABDOMINAL = [*ORGANS][:4]  # the organs that these scans have labels for
+
 
 @dataclass
 class Labelled:

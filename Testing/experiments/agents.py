@@ -11,6 +11,7 @@ from deepaction.episode import Episode
 from deepaction.files.dataset import find_cases
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise
+from deepaction.geometry.transform import transform_points
 from deepaction.schema import build
 from deepaction.segmentation.scan_agent import ScanAgent
 from deepaction.training.recipe import load_recipe
@@ -78,10 +79,12 @@ def the_papers():
 def placed_episodes(model, patient):
     """From the same random starts for every model."""
     agent = ScanAgent(model, "liver", upright(model, patient))
+    mask = patient.masks["liver"]
+    centre = transform_points(mask.ijk_to_ras, np.argwhere(mask.array).mean(axis=0)[::-1])
     rng = np.random.default_rng(list(patient.name.encode()))
     for offset in rng.uniform(-START_RANGE_MM, START_RANGE_MM, (STARTS, 3)):
         episode = Episode(agent)
-        episode.place(patient.points_in("liver").mean(0).numpy() + offset)
+        episode.place(centre + offset)
         yield episode
 
 

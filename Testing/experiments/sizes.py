@@ -9,7 +9,7 @@ from benchmarks.tables import table
 from deepaction.geometry.transform import affine
 from deepaction.segmentation.mesh_agent import MeshAgent
 from deepaction.segmentation.model import Model
-from deepaction.segmentation.roi_cache import RoiCache
+from deepaction.segmentation.scan_agent import RoiCache
 from experiments.agents import ours, the_papers
 from experiments.unet import VOXEL_MM, network
 
@@ -32,7 +32,7 @@ def sizes(laboratory):
         "The paper's": Model(the_papers().model_spec),
     }
     for name, model in models.items():
-        agent, state = MeshAgent(model, "liver", RoiCache(shipped.detected)), shipped.start(affine())
+        agent, state = MeshAgent(model, "liver", RoiCache(shipped.detected, model.spec.window)), shipped.start(affine())
         for level in model.levels:
             rows.append(
                 (f"{name}: a step of {len(state.points):,} vertices", level, lambda a=agent, s=state: a.forward(s, 1))

@@ -25,9 +25,10 @@ from deepaction.segmentation.demo_scan import demo_labels, demo_scan
 from deepaction.segmentation.detector import Detector, DetectorSpec
 from deepaction.segmentation.model import load_model
 from deepaction.segmentation.pose import Pose
-from deepaction.segmentation.second_opinion import disagreement
+from deepaction.segmentation.uncertainty import disagreement
 
-FORMAT_1 = Path(__file__).with_name("format_1_bean.npz")  # trained by version 0.1.0 on `bean(0)` to `bean(2)`
+FOUR = ["liver", "spleen", "right_kidney", "left_kidney"]
+FORMAT_1 = Path(__file__).parents[1] / "format_1_bean.npz"  # trained by version 0.1.0 on `bean(0)` to `bean(2)`
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,7 @@ def slices(volume, start, stop):
     return volume.crop(np.array([0, 0, start]), np.array([*volume.size[:2], stop]))
 
 
-@pytest.mark.parametrize("organ", ORGANS)
+@pytest.mark.parametrize("organ", FOUR)
 def test_the_template_starts_at_the_organs_place_and_size(demo, labels, organ):
     start, truth = deepaction.segmentation_episode(demo[0], organ).place().mesh, mask_of(labels, organ)
     centre = transform_points(truth.ijk_to_ras, ndimage.center_of_mass(truth.array)[::-1])
@@ -59,8 +60,8 @@ def test_the_template_starts_at_the_organs_place_and_size(demo, labels, organ):
 @pytest.mark.parametrize(("degrees", "scale"), [(45, 1), (-90, 1), (0, 0.55), (80, 0.6)])
 def test_a_child_or_a_patient_on_their_side_is_segmented_like_an_adult_lying_flat(demo, labels, degrees, scale):
     matrix = affine(scale * roll(degrees))
-    result = deepaction.segment(demo[0].transformed(matrix), [*ORGANS])
-    for organ in ORGANS:
+    result = deepaction.segment(demo[0].transformed(matrix), FOUR)
+    for organ in FOUR:
         assert dice(result.organs[organ].mask, mask_of(labels, organ, matrix)) > (95 if organ == "liver" else 80)
     assert result.organs["liver"].flags == () and result.notices == ()
 
@@ -110,7 +111,7 @@ def test_a_turned_or_mirrored_scan_is_segmented_as_it_lies_if_the_user_insists(
     scan = replace(demo[0].transformed(matrix), modality="CT")
     with pytest.raises(InputError, match=f"swap {sides}:"):
         deepaction.segment(scan)
-    result = deepaction.segment(scan, [*ORGANS], modality="CT")
+    result = deepaction.segment(scan, FOUR, modality="CT")
     assert f"swap {sides}. The anatomy was segmented as it lies" in result.notices[0]
     for ours, usual in ("liver", "liver"), ("spleen", "spleen"), (kidney_below_the_liver, "right_kidney"):
         assert dice(result.organs[ours].mask, mask_of(labels, usual, matrix)) > 80

@@ -7,9 +7,8 @@ from scipy.spatial.transform import Rotation
 from deepaction import Volume
 from deepaction.actions import limit_length, rigid_moves
 from deepaction.backend.roi import Roi
-from deepaction.segmentation.architecture import LevelSpec
 from deepaction.segmentation.networks import _NeighbourMean
-from deepaction.segmentation.observation import feature_count, observe
+from deepaction.segmentation.observation import Clicks, LevelSpec, feature_count, observe
 from deepaction.segmentation.surface import topology
 
 WIDE = (-1000, 1000)
@@ -40,7 +39,7 @@ def test_padding_and_nan_become_the_windows_floor_and_the_scan_is_untouched():
 def test_profiles_run_outwards_along_the_normals():
     spec = LevelSpec(2, 1, (-10, -5, 0, 5, 10), 8, 1, offsets_mm=(3,), ring_mm=(0,))
     vertices = vertices_of(ellipsoid(50, subdivisions=2))
-    seen = observe(lambda points: points.norm(dim=-1)[None], vertices, torch.empty(0), spec, (0, 100))
+    seen = observe(lambda points: points.norm(dim=-1)[None], vertices, Clicks(*[torch.empty(0)] * 3), spec, (0, 100))
     assert seen.features.shape == (162, feature_count(spec))
     assert (seen.features[:, :5] * 50 + 50).numpy() == pytest.approx(np.tile([40, 45, 50, 55, 60], (162, 1)), abs=0.02)
 

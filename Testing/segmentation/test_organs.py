@@ -15,6 +15,7 @@ from deepaction.organs import ORGANS
 from deepaction.segmentation.demo_scan import demo_labels, demo_scan
 from deepaction.segmentation.preprocessing import IntensityNormaliser, filtered
 
+FOUR = ["liver", "spleen", "right_kidney", "left_kidney"]
 WINDOW = (-125.0, 275.0)
 
 
@@ -30,11 +31,11 @@ def mri():
 
 @pytest.mark.parametrize("modality", ["CT", "MR"])
 def test_the_scan_chooses_the_model_and_all_four_organs_are_found(demo, mri, labels, modality):
-    result = deepaction.segment(demo[0] if modality == "CT" else mri, [*ORGANS])
+    result = deepaction.segment(demo[0] if modality == "CT" else mri, FOUR)
     assert result.modality == modality
     assert result.model_name == ("CT liver + CT spleen and kidneys" if modality == "CT" else "Multi-modal")
     labelmap = Volume.from_image(result.labelmap)
-    for name, organ in ORGANS.items():
+    for name, organ in [*ORGANS.items()][:4]:
         assert dice(organ_mask(labelmap, (organ.label,)), organ_mask(labels, (organ.label,))) > 80
         assert result.organs[name].volume_ml == pytest.approx((labelmap.array == organ.label).sum() * labels.voxel_ml)
 
@@ -64,7 +65,7 @@ def test_organs_whose_meshes_overlap_share_no_voxel(demo):
 def test_a_removed_kidney_is_not_found_and_the_others_are(demo, labels, gone):
     place = ndimage.maximum_filter(labels.array == ORGANS[gone].label, 3) & (labels.array != 1)
     scan = replace(demo[0], array=np.where(place, -100, demo[0].array))
-    result = deepaction.segment(scan, [*ORGANS])
+    result = deepaction.segment(scan, FOUR)
     assert result.not_found == (gone,)
     assert set(np.unique(Volume.from_image(result.labelmap).array)) == {0, 1, 2, 3, 4} - {ORGANS[gone].label}
     with pytest.raises(OrganNotFound, match=f"No {gone.replace('_', ' ')} found"):
@@ -72,7 +73,7 @@ def test_a_removed_kidney_is_not_found_and_the_others_are(demo, labels, gone):
 
 
 def test_kidneys_below_the_scan_are_not_found(demo):
-    result = deepaction.segment(demo[0].crop(np.array([0, 0, 76]), demo[0].size), [*ORGANS])
+    result = deepaction.segment(demo[0].crop(np.array([0, 0, 76]), demo[0].size), FOUR)
     assert result.not_found == ("right_kidney", "left_kidney")
 
 

@@ -6,8 +6,9 @@ import pytest
 
 import deepaction
 from deepaction.cli import main
-from deepaction.organs import ORGANS
 from deepaction.segmentation.evaluate import evaluate
+
+FOUR = ["liver", "spleen", "right_kidney", "left_kidney"]
 
 
 def test_the_command_keeps_its_accuracy_on_the_test_patients(real_data, tmp_path, capsys):
@@ -32,11 +33,12 @@ def test_a_full_range_scan_that_cuts_the_liver_is_partial(real_data):
 )
 def test_the_other_organs_and_mri_keep_their_accuracy(real_data, folder, model, least):
     scores = defaultdict(list)
-    rows = list(evaluate(real_data / folder / "test", [*ORGANS] if least else ["liver"], model=model))
+    rows = list(evaluate(real_data / folder / "test", FOUR if least else ["liver"], model=model))
     for row in rows:
-        scores[row.organ] += [row.scores.dice] if row.scores else []
+        if row.scores:
+            scores[row.organ].append(row.scores.dice)
     assert min(map(min, scores.values())) > 70
-    assert all(np.mean(scores[organ]) > dice for organ, dice in zip(ORGANS, (93.5, *(least or ())), strict=False))
+    assert all(np.mean(scores[organ]) > dice for organ, dice in zip(FOUR, (93.5, *(least or ())), strict=False))
 
 
 @pytest.mark.parametrize("name", ["brain/pairs/case02/us", "brain/pairs/case02/mri_t1"])

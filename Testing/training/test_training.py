@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from geometry.shapes import GRID, bean, ellipsoid
+from geometry.shapes import bean
 from scipy import ndimage
 
 import deepaction
@@ -19,29 +19,23 @@ from deepaction.backend.roi import CPU
 from deepaction.cli import main
 from deepaction.files.images import write_image
 from deepaction.files.model_file import read_model
-from deepaction.geometry.icosphere import icosphere
-from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise
 from deepaction.schema import build
 from deepaction.segmentation.detector import halved
 from deepaction.segmentation.model import load_model
-from deepaction.segmentation.networks import Value
+from deepaction.segmentation.networks import Level
+from deepaction.segmentation.observation import feature_count
 from deepaction.segmentation.preprocessing import IntensityNormaliser
 from deepaction.training import progress, run
-from deepaction.training.augmentation.distortion import Distortion
 from deepaction.training.detector.samples import Samples
-from deepaction.training.hard_cases import FAULTS, HardCases
 from deepaction.training.patient import Patient
-from deepaction.training.q_learning import Experience, value_loss
 from deepaction.training.recipe import load_recipe
-from deepaction.training.segment_recipe import Augmentation, SegmentRecipe
+from deepaction.training.segment_recipe import SegmentRecipe
 from deepaction.training.segment_training import train_segmentation
-from deepaction.training.shape_model import build_shape_model, fit_template
-from deepaction.training.truth import truth_of
 from experiments.agents import Laboratory, agent_dice
 
-SHIPPED = ["ct_liver", "ct_spleen_kidneys", "multimodal"]
+SHIPPED = ["ct_liver", "ct_spleen_kidneys", "ct_lungs", "multimodal"]
 RECIPE = """
 task = "segment"
 organs = ["bean"]
@@ -78,7 +72,7 @@ def data(tmp_path_factory):
 
 def shortened(recipe, steps):
     recipe.update(organs=["bean"], labels={"bean": [5]}, template_rounds=1, calibration_cases=2)
-    recipe["detector"] |= {"batch": 1, "removable": ["bean"], "calibration_samples": 3}
+    recipe["detector"] |= {"batch": 1, "removable": ["bean"], "with_masses": ["bean"], "calibration_samples": 3}
     for stage in (
         recipe["detector"],
         *(table for level in recipe["levels"] for name, table in level.items() if name != "network"),
@@ -97,7 +91,7 @@ def test_a_new_organ_is_learnt_from_a_recipe_and_labels(data, tmp_path):
     result = deepaction.Segmentation.from_episodes([episode]).organs["bean"]
     assert dice(rasterise(start, scan), mask) < 70
     assert dice(result.mask, mask) > 90
-    assert result.label == 5
+    assert result.label == 7
     assert dice(deepaction.segment(scan, model=model).organs["bean"].mask, mask) > 90
 
     assert episode.agent.model.card["training_patients"] == ["p0", "p1", "p2"]
@@ -153,7 +147,7 @@ def test_a_model_of_format_1_gets_a_detector_from_its_old_recipe_and_keeps_its_a
     recipe = build(SegmentRecipe, load_recipe(tmp_path / "old.toml"))
     assert (recipe.detector.steps, recipe.detector.removable) == (2, ("bean",))
 
-    old, recipe = Path(__file__).with_name("format_1_bean.npz"), replace(recipe, validation=("none",))
+    old, recipe = Path(__file__).parents[1] / "format_1_bean.npz", replace(recipe, validation=("none",))
     train_segmentation(recipe, [data], tmp_path / "new.npz", "cpu", agents=old)
     before, after = (read_model(path, "segment")[1] for path in (old, tmp_path / "new.npz"))
     kept = [name for name in after if not name.startswith("detector.")]
@@ -180,7 +174,9 @@ def test_a_detector_sample_has_its_organ_and_axes_where_its_targets_say(data):
     scan.array[:, :, -6:] = 275  # a wall on the patient's right
     patient, rng = Patient("p", scan, IntensityNormaliser((-125, 275)), {"bean": mask}), np.random.default_rng(0)
     recipe = shortened(load_recipe(data / "recipe.toml"), 1)
-    samples = Samples(replace(recipe, detector=replace(recipe.detector, removable=(), synthetic_mri=0)), [patient])
+    samples = Samples(
+        replace(recipe, detector=replace(recipe.detector, removable=(), with_masses=(), synthetic_mri=0)), [patient]
+    )
     drawn = [samples.draw((56, 68, 88), rng) for _ in range(40)]
     usable = [one for one in drawn if one.organs.sum() > 20 and one.cut == 0]
     assert len(usable) > 20 and any(one.axes[0, 0] < -0.5 for one in usable)
@@ -196,7 +192,8 @@ def test_a_detector_sample_has_its_organ_and_axes_where_its_targets_say(data):
 
 @pytest.mark.parametrize("name", [*SHIPPED, "paper_ct_liver"])
 def test_the_shipped_recipes_train(data, tmp_path, name):
-    model = train_segmentation(shortened(load_recipe(name), 3), [data], tmp_path / "model.npz", "cpu")
+    recipe = replace(shortened(load_recipe(name), 3), start_from=None)
+    model = train_segmentation(recipe, [data], tmp_path / "model.npz", "cpu")
     assert all(level.actor.head.weight.abs().max() > 0 for level in model.levels)  # it starts at zero
     assert all(weights.isfinite().all() for weights in model.parameters())
 
@@ -208,6 +205,15 @@ def test_a_shipped_model_carries_its_recipe_and_its_terms(name):
     assert ("CC BY-NC-SA" in " ".join(card["data_sets"])) == (name == "multimodal")
 
 
+def test_a_network_that_gains_prompts_acts_as_before_until_it_is_trained():
+    spec = load_model("ct_liver", CPU).spec.levels[1]
+    earlier, network = (Level(replace(spec, prompts=prompts), 1) for prompts in (False, True))
+    run.take_over(network, earlier)
+    features, organs = torch.randn(2562, 1, feature_count(network.spec)), torch.tensor([0])
+    before = earlier.actor.trunk(features[..., : feature_count(earlier.spec)], organs)
+    assert torch.allclose(network.actor.trunk(features, organs), before, atol=1e-4)
+
+
 def test_an_mri_needs_a_recipe_that_normalises(data, tmp_path):
     scan, mask = bean(7)
     write_image(Volume(5 * (scan.array + 200), scan.ijk_to_ras).to_image(), tmp_path / "mr/images/m.nii.gz")
@@ -217,6 +223,8 @@ def test_an_mri_needs_a_recipe_that_normalises(data, tmp_path):
         train_segmentation(recipe, folders, tmp_path / "m.npz")
     model = train_segmentation(replace(recipe, preprocessing="laplacian"), folders, tmp_path / "m.npz", "cpu")
     assert model.card["training_patients"] == ["p0", "p1", "p2", "m"]
+    card = train_segmentation(replace(recipe, emphasis={"m": 0}), folders, tmp_path / "ct.npz", "cpu").card
+    assert "m" in card["detector"]["training_patients"] and "m" not in card["training_patients"]
     assert load_model(tmp_path / "m.npz", CPU).spec.modalities == ("CT", "MR")
 
 
@@ -232,17 +240,7 @@ def test_two_processes_train_one_model(data, tmp_path, monkeypatch):
     one, two = (read_model(tmp_path / name, "segment")[1] for name in ("one.npz", "two.npz"))
     assert np.array_equal(one["templates"], two["templates"])
     heads = [arrays["levels.0.actor.head.weight"].ravel().astype(float) for arrays in (one, two)]
-    assert 0.3 < np.corrcoef(heads)[0, 1] < 0.999  # the second process's lessons count too
-
-
-@pytest.mark.parametrize("fault", FAULTS["CT"])
-def test_a_hard_case_differs_from_its_scan_and_keeps_a_true_label(fault):
-    (scan, mask), rng = bean(0), np.random.default_rng(1)
-    patient = Patient("p", scan, IntensityNormaliser((-125, 275)), {"bean": mask}, {"bean": truth_of(mask, rng)})
-    changed, label = HardCases(patient, "bean").make({fault}, rng)
-    assert np.abs(changed.array - scan.array).max() > 10
-    growth = np.sign(int(label.array.sum()) - int(mask.array.sum()))
-    assert growth == {"bulging_tumours": 1, "resections": -1}.get(fault, 0)
+    assert 0.3 < np.corrcoef(heads)[0, 1] < 0.999  # the second process's samples count too
 
 
 @pytest.mark.parametrize(
@@ -268,40 +266,6 @@ def test_labels_on_another_grid_are_refused(data, tmp_path):
     write_image(bean(0)[1].to_image()[:, ::-1], tmp_path / "data/labelsTr/p0.nii.gz")
     with pytest.raises(InputError, match="not on the same grid"):
         train_segmentation(shortened(load_recipe("ct_liver"), 1), [tmp_path / "data"], tmp_path / "m.npz")
-
-
-def test_the_template_is_the_mean_shape_and_fits_a_new_one():
-    truths = [truth_of(bean(seed)[1], np.random.default_rng(0)) for seed in range(5)]
-    shape = build_shape_model(truths[:4], 3, rounds=2, most=4)
-    assert shape.template.amax(0).numpy() == pytest.approx((40, 30, 25), rel=0.15)
-    fit = Mesh(fit_template(shape.template, truths[4], 3).numpy(), icosphere(3).faces)
-    assert dice(rasterise(fit, GRID), bean(4)[1]) > 97
-
-
-def test_the_edge_of_a_scan_is_no_boundary():
-    mask = bean(0)[1]
-    half = mask.crop(np.zeros(3, int), np.array([48, 44, 19]))
-    truth = truth_of(half, np.random.default_rng(0))
-    assert truth.is_cut
-    assert truth.distance.interpolate(torch.tensor([0.0, 0, 3])) < -10
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_distortion_and_its_inverse_agree(seed):
-    rng, points = np.random.default_rng(seed), torch.tensor(ellipsoid((100, 80, 70)).vertices).float()
-    distortion = Distortion.random(rng, torch.tensor([5.0, 6, 7]), Augmentation()).with_lobe(points, rng)
-    assert (distortion.to_scan(distortion.from_scan(points)) - points).abs().max() < 0.1
-
-
-def test_the_q_target_is_bounded_by_the_distance_left():
-    value, taken, following = Value(), torch.rand(1, 10, 12), torch.rand(1, 4, 10, 12)
-
-    def loss(reward):
-        return value_loss(
-            value, value, Experience(taken, torch.tensor([reward]), following, *torch.tensor([[30], [5]])), 0.4
-        )
-
-    assert loss(1.0) < loss(20.0) == loss(25.0)
 
 
 def test_an_experiment_scores_on_patients_that_it_did_not_learn_from_and_trains_once(data, tmp_path):

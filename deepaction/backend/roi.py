@@ -1,4 +1,4 @@
-"""The part of a scan that the agent looks at, at about the resolution it needs."""
+"""A region of interest: part of a scan as a float tensor, at about the resolution that a network needs."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from torch.nn import functional
 
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
-from deepaction.segmentation.architecture import LevelSpec
 
 Window = tuple[float, float]
 CPU = torch.device("cpu")
@@ -22,6 +21,8 @@ _SLAB = 6  # slices: few enough to stay in the processor's cache
 
 @dataclass(frozen=True, eq=False)
 class Roi:
+    """Values on a grid in RAS mm, which can be sampled at any points."""
+
     values: Tensor  # (K, J, I) float32
     ijk_to_ras: np.ndarray
 
@@ -75,7 +76,7 @@ class Roi:
         return matrix[:3, :3].contiguous(), matrix[:3, 3:].contiguous()
 
     def to_grid(self, points: Tensor) -> Tensor:
-        """(M, 3) coordinates that run from -1 to 1 between the block's outer faces."""
+        """(M, 3) coordinates that run from -1 to 1 between the ROI's outer faces."""
         linear, offset = self._ras_to_grid
         return torch.addmm(offset, linear, points.reshape(-1, 3).T).T  # three long rows: five times faster
 
@@ -83,16 +84,16 @@ class Roi:
         return _within(self.to_grid(points)).view(points.shape[:-1])
 
     def clamp(self, points: Tensor) -> Tensor:
-        """(M, 3) points, with those beyond the block brought just inside it."""
+        """(M, 3) points, with those beyond the ROI brought just inside it."""
         linear, offset = self._ras_to_grid
         return (self.to_grid(points).clamp(-0.95, 0.95) - offset.T) @ torch.linalg.inv_ex(linear).inverse.T
 
     def interpolate(self, points: Tensor) -> Tensor:
-        """Trilinear values at (..., 3) RAS points; beyond the block, those at its border."""
+        """Trilinear values at (..., 3) RAS points; beyond the ROI, those at its border."""
         return _trilinear([self._packed], self.to_grid(points))[0].view(points.shape[:-1])
 
     def sample(self, points: Tensor) -> Tensor:
-        """Trilinear values at (..., 3) RAS points; NaN beyond the block."""
+        """Trilinear values at (..., 3) RAS points; NaN beyond the ROI."""
         return self._sample([self._packed], points)[0]
 
     def resampled(self, ijk_to_ras: np.ndarray, size: np.ndarray) -> Tensor:
@@ -113,9 +114,9 @@ class Roi:
         values = torch.tensordot(weights[2], weights[1] @ (self.values @ weights[0].T), 1)
         return values.masked_fill_(outside[0] | outside[1][:, None] | outside[2][:, None, None], torch.nan)
 
-    def sample_for(self, points: Tensor, spec: LevelSpec) -> Tensor:
-        """(channels, ...): as `sample` and, if the level asks for it, the darkest voxel nearby."""
-        return self._sample([self._packed, self._darkest] if spec.darkest else [self._packed], points)
+    def sample_channels(self, points: Tensor, darkest: bool) -> Tensor:
+        """(channels, ...): as `sample` and, if asked for, the darkest voxel nearby."""
+        return self._sample([self._packed, self._darkest] if darkest else [self._packed], points)
 
     def _sample(self, channels: list[Tensor], points: Tensor) -> Tensor:
         grid = self.to_grid(points)

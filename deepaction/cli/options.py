@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+from deepaction.organs import ORGANS
+
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
@@ -23,7 +25,7 @@ def add_model_and_device(parser: argparse.ArgumentParser) -> None:
 def add_series_and_modality(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--series", help="which DICOM series or volume of a 4D file: its number, or its UID")
     parser.add_argument(
-        "--modality", help="treat the scan as CT or MR instead of detecting it; also accepts a mirrored scan"
+        "--modality", help="treat the scan as CT or MR instead of detecting it, even if its header looks wrong"
     )
 
 
@@ -44,7 +46,7 @@ def add_organs(parser: argparse.ArgumentParser) -> None:
         action="extend",
         nargs="+",
         metavar="NAME",
-        help="liver (the default), spleen, right_kidney, left_kidney",
+        help=f"of {', '.join(ORGANS)}; by default the liver",
     )
 
 

@@ -27,7 +27,7 @@ def add_parser(subparsers: Subparsers) -> None:
         nargs="+",
         required=True,
         metavar="ORGAN=VALUE",
-        help="the phantom's value for liver, spleen, right_kidney or left_kidney; several for one organ as 4,5,6",
+        help="the phantom's value for an organ that segment knows, as liver=6; several for one organ as 4,5,6",
     )
     parser.add_argument("-o", "--output", type=Path, required=True, help="the labelmap: .nii.gz, .nii, .nrrd or .mha")
     parser.add_argument(

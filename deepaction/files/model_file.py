@@ -16,7 +16,11 @@ FORMAT_VERSION = 2
 SHIPPED_MODELS = Path(__file__).parents[1] / "models"
 DEFAULT_SEGMENTATION_MODEL = SHIPPED_MODELS / "ct_liver.npz"
 DEFAULT_REGISTRATION_MODEL = SHIPPED_MODELS / "brain_shift.npz"
-CT_MODELS = {"liver": "ct_liver"} | dict.fromkeys(("spleen", "right_kidney", "left_kidney"), "ct_spleen_kidneys")
+CT_MODELS = {
+    "liver": "ct_liver",
+    **dict.fromkeys(("spleen", "right_kidney", "left_kidney"), "ct_spleen_kidneys"),
+    **dict.fromkeys(("right_lung", "left_lung"), "ct_lungs"),
+}
 MULTI_MODAL_MODEL = "multimodal"
 _MAX_BYTES = 512 << 20
 

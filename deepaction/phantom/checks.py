@@ -19,8 +19,13 @@ _MAX_STRETCH = 2.8  # along one axis, against another
 # These lie on one side and are of one size. A true one fits the other's template better by 1 point of Dice at most.
 _LOOK_ALIKES, _MAX_DICE_GAIN = {"spleen": "left_kidney", "left_kidney": "spleen"}, 5
 _USUAL_CENTRES = {
-    "liver": (75, 0, 0), "spleen": (-75, -60, 10), "right_kidney": (75, -53, -50), "left_kidney": (-52, -55, -42)
-}  # fmt: skip
+    "liver": (75, 0, 0),
+    "spleen": (-75, -60, 10),
+    "right_kidney": (75, -53, -50),
+    "left_kidney": (-52, -55, -42),
+    "right_lung": (75, -15, 135),
+    "left_lung": (-65, -25, 140),
+}
 _MAX_DEGREES = 70  # between the direction from one organ to another, and the usual one
 _CHECK_BOTH = "Check the labels, and the orientation in the phantom's header."
 

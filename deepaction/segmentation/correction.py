@@ -8,7 +8,7 @@ from deepaction.episode import Pin, State
 
 SETTLING_STEPS = 2
 _BEND = (14.0, 0.5)  # its least radius in mm, and how that grows with the distance to cover
-_HELD_MM = 14.0  # the click overrules the image this far around, or the surface would settle into a needle
+_HELD_MM = 14.0  # within this of the click the image is ignored, or the surface would form a spike
 _SETTLE_BEYOND_MM = 25.0
 
 

@@ -1,4 +1,4 @@
-"""A scan as a model takes it: what it is, whether its header can be believed, and where its organs are."""
+"""A scan with the detector's results: its modality, whether its header is right, and where its organs are."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,14 +16,14 @@ from deepaction.segmentation.pose import Pose
 from deepaction.segmentation.preprocessing import IntensityNormaliser
 
 _MIN_THICKNESS_MM = 20.0  # the detector learns from slabs a little thicker than this
-_POSSIBLE = 0.2  # a probability that is worth a sentence to the user
+_POSSIBLE = 0.2  # from this probability on, the user is told
 _ADULT_SCALES = (0.72, 1.35)
 _TO_INSIST = "If the header is right, state the modality or place the template by hand."
 
 
 class DetectedScan:
     def __init__(self, model: Model, scan: Volume, modality: str | None = None) -> None:
-        """To state the `modality` is to insist on it, and on the scan's header."""
+        """A stated `modality` overrides the detector's. A header that looks wrong is then no error."""
         self.model, self.scan = model, scan
         self._stated, self._insisted = stated_modality(scan, modality), modality is not None
         self._has_passed, self._reads_hounsfield = False, model.spec.preprocessing == "window"
@@ -71,7 +71,7 @@ class DetectedScan:
         """A model of format 1 uses the shipped detector, unless that does not know the organ or the anatomy."""
         if self.model.locator is not None and not (organ in self.detections.organs and self.detections.any_organ):
             return self._format_1_detections[organ]
-        return self.detections.organs[organ]
+        return self.detections.organs.get(organ, OrganDetection(0.0, np.zeros(3)))
 
     @property
     def is_in_doubt(self) -> bool:
@@ -101,7 +101,7 @@ class DetectedScan:
         return tuple(notices)
 
     def require_usable_values(self) -> None:
-        """What holds even where the user places the template."""
+        """The checks that apply even if the user places the template."""
         require_grey_values(self.scan)
         if self._stated == "CT" or self._reads_hounsfield:
             require_hounsfield_units(self.scan, is_ct=self._stated == "CT" and self._reads_hounsfield)
@@ -133,6 +133,10 @@ class DetectedScan:
 
     def causes(self, missing: Sequence[str]) -> tuple[str, ...]:
         """Why these organs were not found, where that is known."""
+        unknown = [organ for organ in missing if organ not in self.model.spec.located]
+        if unknown:  # the multi-modal model was chosen, and lacks an organ of the CT models
+            only_ct = f"The {' and '.join(map(spoken, unknown))} can be segmented only in a CT in Hounsfield units."
+            return *self.causes([organ for organ in missing if organ not in unknown]), only_ct
         if not missing:
             return ()
         if self._is_too_thin:
@@ -161,7 +165,7 @@ class DetectedScan:
 
     @property
     def _is_neither(self) -> bool:
-        """The shipped detector is no judge of the scans that a model of format 1 was made for."""
+        """A model of format 1 may be for anatomy that the shipped detector does not know."""
         return self.detections.modality["neither"] > 0.5 and (self.model.locator is None or not self._locates_any)
 
     @property

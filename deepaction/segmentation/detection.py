@@ -28,7 +28,7 @@ from deepaction.segmentation.detector import (
 from deepaction.segmentation.pose import Pose
 from deepaction.segmentation.preprocessing import IntensityNormaliser
 
-_FOUND_ABOVE = 0.7  # more than a half, because an invented organ does more harm than a missed sliver
+_FOUND_ABOVE = 0.7  # more than a half, because a false organ does more harm than a missed sliver
 _PIECE_ABOVE = 0.35  # the probability of the voxels that make up an organ
 _UPRIGHT = 0.75  # the uprightness of scans with a right header, unless they show very little
 _HEADER_MARGIN = 0.4  # of uprightness, which it takes to doubt the header
@@ -87,13 +87,16 @@ class Detections:
 
 
 def detect(detector: Detector, organs: Sequence[str], scan: Volume, normaliser: IntensityNormaliser) -> Detections:
-    """A patient who is not an adult lying flat is looked at again, turned and scaled to be one."""
+    """Runs the detector, whose outputs are `organs`, on the whole scan.
+
+    If the patient is not an adult lying flat, it runs again on the scan turned and scaled to make them one.
+    """
     look = partial(_look, detector, organs, scan, normaliser)
     first = best = look(Pose())
     if all(organ.mask is None for organ in first.organs.values()):
         return replace(first, pose=Pose())
 
-    # The network is surest of anatomy that is upright, so of the two ways to turn it, the right one stands out.
+    # The network is surest of upright anatomy. So try the turn with and without mirroring, and keep the surer one.
     if first.uprightness < _UPRIGHT:
         poses = (Pose.nearest(first.axes, first.pose.scale, mirrored).rounded() for mirrored in (False, True))
         looks = [look(pose) for pose in poses if not pose.is_identity]

@@ -21,7 +21,7 @@ from deepaction.files.dataset import (
 from deepaction.files.output import PathLike
 from deepaction.geometry.metrics import Scores, score
 from deepaction.geometry.volume import Volume
-from deepaction.organs import ORGANS, label_of, require_known
+from deepaction.organs import ORGANS, require_known
 from deepaction.segmentation.model import load_model
 from deepaction.segmentation.segment import segment
 
@@ -42,11 +42,12 @@ def evaluate(
     device: str | None = None,
 ) -> Iterator[Row]:
     """Scores the model or, given `results`, the labelmaps of the same names there. A refused scan scores Dice 0."""
-    known = load_model(model, choose_device(device)).spec.organs if model else (*ORGANS,)
+    spec = load_model(model, choose_device(device)).spec if model else None
+    known = spec.organs if spec else (*ORGANS,)
     organs = organs or (known if model else ["liver"])
     for organ in organs:
         require_known(organ, [*known, *ORGANS] if results else known)
-    ours: Labels = {organ: (label_of(organ, known),) for organ in organs}
+    ours: Labels = {organ: (spec.label_of(organ) if spec else ORGANS[organ].label,) for organ in organs}
     theirs, ready = label_values(folder, ours), images_in(Path(results)) if results else {}
     if results:
         if theirs != ours and not label_names_file(results):

@@ -16,24 +16,25 @@ from deepaction.geometry.icosphere import Icosphere, icosphere, subdivided
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import transform_points
 from deepaction.organs import require_known
-from deepaction.segmentation.architecture import LevelSpec
 from deepaction.segmentation.correction import SETTLING_STEPS, drag
 from deepaction.segmentation.model import Model
 from deepaction.segmentation.networks import ActorOutput
-from deepaction.segmentation.observation import Observation, observe
+from deepaction.segmentation.observation import Clicks, LevelSpec, Observation, observe
 from deepaction.segmentation.surface import dot
 
 
-class View(Protocol):
-    """What the agent looks at: a scan, or in training a distorted one."""
+class ImageSampler(Protocol):
+    """The image that the agent observes: a scan, or in training an augmented one."""
 
     def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor: ...
 
 
 class MeshAgent:
-    def __init__(self, model: Model, organ: str, view: View) -> None:
+    """The `Agent` of an `Episode` for one organ of a model. Coordinates are those of the `sampler`, in mm."""
+
+    def __init__(self, model: Model, organ: str, sampler: ImageSampler) -> None:
         require_known(organ, model.spec.organs)
-        self.model, self.organ, self.view = model, organ, view
+        self.model, self.organ, self.sampler = model, organ, sampler
         self.device, self.settings = model.templates.device, model.spec.settings
         self.handovers: Sequence[float] = [level.handover for level in model.spec.levels[:-1]]
 
@@ -61,21 +62,22 @@ class MeshAgent:
     def observe(self, state: State) -> Observation:
         spec = self.model.spec.levels[state.level]
         vertices = torch.tensor(state.points, dtype=torch.float32, device=self.device)
-        pins = vertices.new_tensor([pin.position for pin in state.pins])
-        sample = partial(self.view.sample, around=state.points, spec=spec)
-        return observe(sample, vertices, pins, spec, self.model.spec.window)
+        prompts = ([one.position for one in state.prompts if one.inside == inside] for inside in (True, False))
+        clicks = Clicks(*map(vertices.new_tensor, ([pin.position for pin in state.pins], *prompts)))
+        sample = partial(self.sampler.sample, around=state.points, spec=spec)
+        return observe(sample, vertices, clicks, spec, self.model.spec.sampled_window)
 
     @torch.inference_mode()
-    def _look(self, state: State) -> tuple[Observation, ActorOutput]:
-        seen = stack_observations([self.observe(state)])
-        return seen, self.model.level(state.level).actor(seen, self._organ_on_device)
+    def _run_actor(self, state: State) -> tuple[Observation, ActorOutput]:
+        observation = stack_observations([self.observe(state)])
+        return observation, self.model.level(state.level).actor(observation, self._organ_on_device)
 
     @torch.inference_mode()
     def forward(self, state: State, beta: float) -> tuple[Tensor, Tensor, Tensor]:
         """Moves, Q-values and expected errors, each as a batch of one and still on the device."""
-        level, (seen, output) = self.model.level(state.level), self._look(state)
-        moves = output.moves(seen.vertices, beta * level.spec.beta_share)
-        return moves, level.value(level.value.describe(seen, output, moves)), present_error(seen, output)
+        level, (observation, output) = self.model.level(state.level), self._run_actor(state)
+        moves = output.moves(observation.vertices, beta * level.spec.beta_share)
+        return moves, level.value(level.value.inputs(observation, output, moves)), present_error(observation, output)
 
     def propose(self, state: State, beta: float) -> Proposal:
         return proposals([state], *self.forward(state, beta))[0]
@@ -83,8 +85,8 @@ class MeshAgent:
     def coarse_errors(self, state: State) -> np.ndarray:
         """What the coarsest level expects at each vertex."""
         levels, sphere = self.model.spec.levels, self.sphere(0)
-        coarse = State(state.points[: len(sphere.vertices)], sphere.faces, 0, state.pins)
-        errors = present_error(*self._look(coarse))[0].cpu().numpy()
+        coarse = replace(state, points=state.points[: len(sphere.vertices)], faces=sphere.faces, level=0)
+        errors = present_error(*self._run_actor(coarse))[0].cpu().numpy()
         return subdivided(errors[:, None], levels[0].subdivisions, levels[state.level].subdivisions)[:, 0]
 
     def move(self, state: State, displacement: np.ndarray) -> State:
@@ -100,7 +102,9 @@ class MeshAgent:
 
     def refine(self, state: State) -> State:
         coarse, fine = (level.subdivisions for level in self.model.spec.levels[state.level : state.level + 2])
-        return State(subdivided(state.points, coarse, fine), icosphere(fine).faces, state.level + 1, state.pins)
+        return replace(
+            state, points=subdivided(state.points, coarse, fine), faces=icosphere(fine).faces, level=state.level + 1
+        )
 
     def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
         state, freedom = drag(state, position, vertex)
@@ -113,9 +117,9 @@ def stack_observations(observations: Sequence[Observation]) -> Observation:
     return Observation(*(torch.stack(x) if len(x) > 1 else x[0][None] for x in zip(*observations, strict=True)))
 
 
-def present_error(seen: Observation, output: ActorOutput) -> Tensor:
-    """The actor estimates the error that its step will leave; until then, the step itself is error too."""
-    return output.expected_error.hypot(dot(output.step, seen.normals))
+def present_error(observation: Observation, output: ActorOutput) -> Tensor:
+    """(B, N) mm. The actor predicts the error after its step, so the step's own length is added."""
+    return output.expected_error.hypot(dot(output.step, observation.normals))
 
 
 def proposals(states: Sequence[State], moves: Tensor, q_values: Tensor, errors: Tensor) -> list[Proposal]:

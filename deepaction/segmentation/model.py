@@ -14,16 +14,19 @@ from deepaction.files.model_file import CT_MODELS, MULTI_MODAL_MODEL, model_path
 from deepaction.files.output import PathLike
 from deepaction.geometry.icosphere import icosphere
 from deepaction.geometry.mesh import Mesh
-from deepaction.segmentation.architecture import LevelSpec
+from deepaction.organs import ORGANS
 from deepaction.segmentation.detector import Detector, DetectorSpec
 from deepaction.segmentation.format1 import Locator, LocatorSpec
 from deepaction.segmentation.networks import Level
+from deepaction.segmentation.observation import LevelSpec
 from deepaction.segmentation.preprocessing import Preprocessing
 from deepaction.segmentation.uncertainty import Calibration
 
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """The header of a model file."""
+
     organs: tuple[str, ...]  # that the agent segments
     located: tuple[str, ...]  # that the detector finds: those, and maybe more
     window: tuple[float, float]  # every sample is clamped to it
@@ -31,6 +34,8 @@ class ModelSpec:
     levels: tuple[LevelSpec, ...]
     check_below_dice: float  # a result that is expected to score less is flagged
     preprocessing: Preprocessing = "window"
+    agent_window: tuple[float, float] | None = None  # the agents', if it is not the detector's
+    fixed_labels: int = 4  # how many of ORGANS had a fixed label value when the model was made
     calibration: Calibration = field(default_factory=Calibration)
     detector: DetectorSpec | None = None
     locator: LocatorSpec | None = None  # in its place, in a model of format 1
@@ -40,12 +45,23 @@ class ModelSpec:
             raise InputError("The model is damaged: its header must describe one detector.")
 
     @property
+    def sampled_window(self) -> tuple[float, float]:
+        """The range that the agents' samples are clamped to."""
+        return self.agent_window or self.window
+
+    def label_of(self, organ: str) -> int:
+        """An organ's value in a labelmap. The model's own organs follow the fixed ones, in the order it lists them."""
+        return [*dict.fromkeys([*[*ORGANS][: self.fixed_labels], *self.organs, *ORGANS])].index(organ) + 1
+
+    @property
     def modalities(self) -> tuple[str, ...]:
-        """Only a CT's values mean something as they are."""
+        """A model that reads values as they are needs Hounsfield units."""
         return ("CT",) if self.preprocessing == "window" else ("CT", "MR")
 
 
 class Model(nn.Module):
+    """The weights and templates of one model file."""
+
     templates: Tensor  # (organs, N, 3) on the coarsest level, centred on the origin
 
     def __init__(self, spec: ModelSpec) -> None:

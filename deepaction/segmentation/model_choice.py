@@ -42,4 +42,5 @@ def agents_for(
                 return [ScanAgent(load_model(CT_MODELS[name], on), name, detected) for name in names]
         own = load_model(MULTI_MODAL_MODEL, on)
     detected = DetectedScan(own, scan, modality)
-    return [ScanAgent(own, name, detected) for name in names]
+    # An organ that only the CT models know gets an agent too, which then says why it is not found.
+    return [ScanAgent(own if x in own.spec.organs else load_model(CT_MODELS[x], on), x, detected) for x in names]

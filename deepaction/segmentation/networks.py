@@ -11,8 +11,7 @@ from torch.nn import functional
 from deepaction.actions import limit_length, rigid_moves
 from deepaction.backend.device import fast_dtype
 from deepaction.geometry.icosphere import icosphere, subdivided
-from deepaction.segmentation.architecture import LevelSpec
-from deepaction.segmentation.observation import COVERING_VERTICES, Observation, feature_count
+from deepaction.segmentation.observation import COVERING_VERTICES, LevelSpec, Observation, feature_count
 from deepaction.segmentation.surface import dot, length, topology
 
 _PLACE_SUBDIVISIONS = 2  # a vertex's place on the template is a code learned on this coarse icosphere
@@ -101,10 +100,10 @@ class ActorOutput(NamedTuple):
     """What the actor reads from a batch of observations, in mm, before β limits it."""
 
     step: Tensor  # (B, N, 3) the non-rigid step
-    votes: Tensor  # (B, N, 3) the way to each vertex's final place, from which the rigid actions follow
+    votes: Tensor  # (B, N, 3) the displacement to each vertex's final place, from which the rigid actions follow
     signed_distance: Tensor  # (B, N) to the true surface, positive outside it
     expected_error: Tensor  # (B, N)
-    inside: Tensor  # (B, N, samples) logits that each sample lies in the organ: a side task that teaches the trunk
+    inside: Tensor  # (B, N, samples) logits that each sample lies in the organ: an auxiliary task
 
     def moves(self, vertices: Tensor, beta: float | Tensor) -> Tensor:
         """(4, B, N, 3) in the order of ACTIONS."""
@@ -112,7 +111,7 @@ class ActorOutput(NamedTuple):
 
 
 class Actor(nn.Module):
-    """μ_a."""
+    """μ_a: from a batch of observations and their (B,) organ numbers to the actions, before β limits them."""
 
     def __init__(self, spec: LevelSpec, organ_count: int) -> None:
         super().__init__()
@@ -121,18 +120,18 @@ class Actor(nn.Module):
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
-    def forward(self, seen: Observation, organs: Tensor) -> ActorOutput:
-        with fast_precision(seen.features.device):
-            out = self.head(self.trunk(seen.features.transpose(0, 1).contiguous(), organs))
+    def forward(self, observation: Observation, organs: Tensor) -> ActorOutput:
+        with fast_precision(observation.features.device):
+            out = self.head(self.trunk(observation.features.transpose(0, 1).contiguous(), organs))
         out = out.transpose(0, 1)
         along, free, relax, votes, signed, error = out[..., :10].float().split([1, 3, 1, 3, 1, 1], dim=2)
-        step = self.unit_mm * (along * seen.normals + 0.5 * free) + (relax - 1).sigmoid() * seen.laplacian
+        step = self.unit_mm * (along * observation.normals + 0.5 * free) + (relax - 1).sigmoid() * observation.laplacian
         error = error[..., 0].clamp(-4, 5).exp()
         return ActorOutput(step, 4 * self.unit_mm * votes, self.unit_mm * signed[..., 0], error, out[..., 10:])
 
 
 class Value(nn.Module):
-    """μ_v: holds each action against what the shared layers make of the image, vertex by vertex (Eq. 5)."""
+    """μ_v of Eq. 5: the Q-value of each action, from its move and the actor's output at each vertex."""
 
     def __init__(self, width: int = 48) -> None:
         super().__init__()
@@ -140,32 +139,34 @@ class Value(nn.Module):
         self.pooled, self.mixed, self.head = nn.Linear(width, width), nn.Linear(width, width), nn.Linear(width, 2)
 
     @staticmethod
-    def describe(seen: Observation, output: ActorOutput, moves: Tensor) -> Tensor:
+    def inputs(observation: Observation, output: ActorOutput, moves: Tensor) -> Tensor:
         """The network's input, (B, 4, vertices, 12). It carries a gradient to the actor through `moves` alone."""
         moves = moves[:, :, :COVERING_VERTICES]
         normals, in_view, step, votes, signed, error = (
-            part[:, :COVERING_VERTICES].detach() for part in (seen.normals, seen.in_view, *output[:4])
+            part[:, :COVERING_VERTICES].detach() for part in (observation.normals, observation.in_view, *output[:4])
         )
         outward = dot(moves, normals)
         of_action = [length(moves), outward, signed.abs() - (signed + outward).abs()]
-        of_action += [length(way) - length(way - moves) for way in (step, votes)]
+        of_action += [length(wanted) - length(wanted - moves) for wanted in (step, votes)]
         of_state = [length(moves[-1]).detach(), dot(step, normals), length(votes), signed, signed.abs(), error, in_view]
         return torch.stack(torch.broadcast_tensors(*of_action, *(x.float() for x in of_state)), dim=-1).transpose(0, 1)
 
     @staticmethod
-    def move_lengths(described: Tensor) -> Tensor:
+    def move_lengths(value_inputs: Tensor) -> Tensor:
         """At each vertex, the length of the action's move and of the non-rigid one."""
-        return described[..., [0, 5]]
+        return value_inputs[..., [0, 5]]
 
-    def forward(self, described: Tensor) -> Tensor:
+    def forward(self, value_inputs: Tensor) -> Tensor:
         """Q in mm, (B, 4)."""
-        size = 2 * described.abs()
-        squashed = (size + (size.square() + 1).sqrt()).log() * described.sign()  # asinh; torch's own is not vectorised
-        with fast_precision(described.device):
+        size = 2 * value_inputs.abs()
+        squashed = (
+            size + (size.square() + 1).sqrt()
+        ).log() * value_inputs.sign()  # asinh; torch's own is not vectorised
+        with fast_precision(value_inputs.device):
             x = self.local(squashed)
             x = self.head((self.mixed(x) + self.pooled(x.mean(-2, keepdim=True))).relu())
         # As shares of the moves' lengths, Q stays precise as the steps die out.
-        return (x.float() * self.move_lengths(described)).sum(-1).mean(-1)
+        return (x.float() * self.move_lengths(value_inputs)).sum(-1).mean(-1)
 
 
 class Level(nn.Module):

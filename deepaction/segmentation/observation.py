@@ -1,8 +1,10 @@
 """The observation o_t of a mesh: image samples around each vertex, and point features."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from itertools import product
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +12,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from deepaction.backend.roi import Window
-from deepaction.segmentation.architecture import LevelSpec
 from deepaction.segmentation.surface import dot, topology
 
 Sampler = Callable[[Tensor], Tensor]  # (..., 3) RAS points -> values, NaN outside the scan
@@ -18,6 +19,42 @@ Sampler = Callable[[Tensor], Tensor]  # (..., 3) RAS points -> values, NaN outsi
 COVERING_VERTICES = 642  # the first vertices of a nested mesh cover all of it
 _OUTSIDE = -2.0  # windowed values run from -1 to 1
 _POINT_FEATURES, _PIN_FEATURES, _ORGAN_FEATURES = 11, 4, 2
+PROMPT_FEATURES = 16  # the last ones: half for included points, and half for excluded ones
+
+
+@dataclass(frozen=True)
+class LevelSpec:
+    """One level of the coarse-to-fine agent: its mesh, its observation and its networks."""
+
+    subdivisions: int  # of the icosphere
+    voxel_mm: float  # about how finely the scan is read
+    profile_mm: tuple[float, ...]  # samples along the normal; outward is positive
+    width: int
+    blocks: int
+    slice_mm: float = 0.0  # from head to foot it is read no finer than this
+    offsets_mm: tuple[float, ...] = ()  # samples at these distances along the patient's three axes
+    ring_mm: tuple[float, ...] = ()  # and four around the normal, 'ring_radius_mm' from it, at each of these heights
+    ring_radius_mm: float = 4.0
+    darkest: bool = False  # also the darkest voxel by each sample, so that no thin plane of fat slips between two
+    prompts: bool = False  # also the points that the user says are, or are not, part of the organ
+    intensities: Literal["window", "z-score"] = "window"
+    neighbours: bool = True  # False leaves only the paper's global pooling
+    pooling: Literal["mean", "max"] = "mean"
+    beta_share: float = 1.0  # of the episode's β
+    handover: float = 1.0  # the share of t_max after which the next level takes over
+
+    @property
+    def spacing_mm(self) -> np.ndarray:
+        return np.array([self.voxel_mm, self.voxel_mm, max(self.voxel_mm, self.slice_mm)])
+
+    @property
+    def reach_mm(self) -> float:
+        ring = [abs(height) + self.ring_radius_mm for height in self.ring_mm]
+        return max(*map(abs, self.profile_mm), *self.offsets_mm, *ring)
+
+    @property
+    def sample_count(self) -> int:
+        return len(self.profile_mm) + 6 * len(self.offsets_mm) + 4 * len(self.ring_mm)
 
 
 class Observation(NamedTuple):
@@ -30,9 +67,17 @@ class Observation(NamedTuple):
     in_view: Tensor  # (N,) whether the vertex is inside the scan
 
 
+class Clicks(NamedTuple):
+    """The user's (P, 3) RAS points: on the boundary, in the organ, and not in it."""
+
+    pins: Tensor
+    included: Tensor
+    excluded: Tensor
+
+
 def feature_count(spec: LevelSpec) -> int:
     image = 3 * spec.sample_count + _ORGAN_FEATURES if spec.intensities == "window" else spec.sample_count
-    return image + spec.darkest * spec.sample_count + _POINT_FEATURES + _PIN_FEATURES
+    return image + spec.darkest * spec.sample_count + _POINT_FEATURES + _PIN_FEATURES + spec.prompts * PROMPT_FEATURES
 
 
 def windowed(samples: Tensor, window: Window) -> Tensor:
@@ -41,12 +86,12 @@ def windowed(samples: Tensor, window: Window) -> Tensor:
 
 
 def around(points: Tensor, pattern: Tensor) -> Tensor:
-    """(P, S, 3): each of (P, 3) points plus each of (3, S) offsets, laid out in memory as blocks read them fastest."""
+    """(P, S, 3): each of (P, 3) points plus each of (3, S) offsets, laid out in memory as an ROI reads them fastest."""
     return (points.T.contiguous()[:, :, None] + pattern[:, None]).permute(1, 2, 0)
 
 
-def observe(sample: Sampler, vertices: Tensor, pins: Tensor, spec: LevelSpec, window: Window) -> Observation:
-    """`sample` puts an axis of channels first. `pins` holds the (P, 3) positions that the user has fixed."""
+def observe(sample: Sampler, vertices: Tensor, clicks: Clicks, spec: LevelSpec, window: Window) -> Observation:
+    """The observation of (N, 3) `vertices` in RAS mm. `sample` puts an axis of channels first."""
     mesh = topology(spec.subdivisions, vertices.device)
     normals, laplacian = mesh.normals(vertices), mesh.laplacian(vertices)
     samples, *darkest = sample(sample_positions(vertices, normals, spec))
@@ -66,8 +111,10 @@ def observe(sample: Sampler, vertices: Tensor, pins: Tensor, spec: LevelSpec, wi
         *_image_features(samples, spec, window),
         *(_roughness(samples - low, spec, window) for low in darkest),
         *point_features,
-        _pin_features(vertices, normals, pins),
+        _pin_features(vertices, normals, clicks.pins),
     ]
+    for points in (clicks.included, clicks.excluded) if spec.prompts else ():
+        features.append(_prompt_features(sample, vertices, normals, points, samples, spec, window))
     on_surface = min(range(len(spec.profile_mm)), key=lambda n: abs(spec.profile_mm[n]))
     return Observation(torch.cat(features, dim=1), vertices, normals, laplacian, ~samples[:, on_surface].isnan())
 
@@ -115,12 +162,14 @@ def _roughness(above_darkest: Tensor, spec: LevelSpec, window: Window) -> Tensor
 
 
 def _just_inside(samples: Tensor, spec: LevelSpec) -> Tensor:
-    return samples[:COVERING_VERTICES, _inner_samples(spec, samples.device)]
+    return samples[:COVERING_VERTICES, _profile_between(spec, -16, -4, samples.device)]
 
 
 @cache
-def _inner_samples(spec: LevelSpec, device: torch.device) -> Tensor:
-    return torch.tensor([n for n, height in enumerate(spec.profile_mm) if -16 <= height <= -4], device=device)
+def _profile_between(spec: LevelSpec, low_mm: float, high_mm: float, device: torch.device) -> Tensor:
+    numbers = [n for n, height in enumerate(spec.profile_mm) if low_mm <= height <= high_mm]
+    with torch.inference_mode(False):
+        return torch.tensor(numbers, dtype=torch.long, device=device)
 
 
 def _pin_features(vertices: Tensor, normals: Tensor, pins: Tensor) -> Tensor:
@@ -129,3 +178,26 @@ def _pin_features(vertices: Tensor, normals: Tensor, pins: Tensor) -> Tensor:
     distance, nearest = (pins - vertices[:, None]).norm(dim=2).min(dim=1)
     pinned, near, wide = (torch.exp(-0.5 * (distance / mm) ** 2) for mm in (3, 10, 25))
     return 2 * torch.stack([pinned, near, wide, wide * dot(pins[nearest] - vertices, normals) / 10], dim=1)
+
+
+def _prompt_features(
+    sample: Sampler, vertices: Tensor, normals: Tensor, points: Tensor, samples: Tensor, spec: LevelSpec, window: Window
+) -> Tensor:
+    """Where the nearest of the (P, 3) `points` lies, and how much the tissue on either side of a vertex is like its."""
+    if not len(points):
+        return vertices.new_zeros(len(vertices), PROMPT_FEATURES // 2)
+    distance, nearest = torch.cdist(vertices, points).min(dim=1)
+    near, middle, wide = (torch.exp(-0.5 * (distance / mm) ** 2) for mm in (7, 18, 45))
+    height = dot(points[nearest] - vertices, normals)
+    clicked = sample(around(points, 2 * spec.voxel_mm * _cube(points.device)))[0].nanmean(1)[nearest]
+    unit, outer = (window[1] - window[0]) / 10, samples[:, _profile_between(spec, 4, 16, samples.device)]
+    inner = samples[:, _profile_between(spec, -16, -4, samples.device)]
+    alike = [(1 + 4 * ((x - clicked[:, None]) / unit).square()).reciprocal().mean(1) * 2 - 1 for x in (inner, outer)]
+    contrast = ((clicked - _just_inside(samples, spec).nanmedian()) / unit).tanh()
+    spread = [wide * x for x in ((height / 25).tanh(), contrast, *alike)]
+    return 2 * torch.stack([near, middle, wide, middle * (height / 4).tanh(), *spread], dim=1).nan_to_num_(0)
+
+
+def _cube(device: torch.device) -> Tensor:
+    """(3, 8) the corners of a unit cube around the origin."""
+    return torch.tensor([*product((-0.5, 0.5), repeat=3)], device=device).T

@@ -10,11 +10,10 @@ from deepaction.geometry.masks import CUT_CM2, is_cut
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
-from deepaction.organs import CHECK_THIS, PARTIAL, label_of
+from deepaction.organs import CHECK_THIS, PARTIAL
 from deepaction.segmentation import measurements
 from deepaction.segmentation.scan_agent import ScanAgent
-from deepaction.segmentation.second_opinion import Disagreement, disagreement
-from deepaction.segmentation.uncertainty import Uncertainty
+from deepaction.segmentation.uncertainty import Disagreement, Uncertainty, disagreement
 
 _MIN_IN_VIEW = 0.01  # of the mesh's volume
 
@@ -64,7 +63,7 @@ class OrganResult:
         is_disputed = not detection.is_found or (second is not None and second.is_serious)
         doubtful = 100 - loss < spec.check_below_dice or is_disputed or agent.detected.is_in_doubt
         return cls(
-            label=label_of(agent.organ, spec.organs),
+            label=spec.label_of(agent.organ),
             mesh=mesh,
             seen=seen,
             mask=mask,

@@ -22,7 +22,7 @@ _LOG_SIGMA_MM, _LOG_GAIN = 2.0, 3.0
 
 @dataclass(frozen=True)
 class IntensityNormaliser:
-    """Values as they are or, given the scan's own `dark` and `tissue` levels, relative to those."""
+    """Maps a scan's values into `window`: by clamping alone, or relative to its `dark` and `tissue` levels."""
 
     window: Window
     dark: float = 0.0
@@ -30,13 +30,14 @@ class IntensityNormaliser:
 
     @classmethod
     def of(cls, scan: Volume, window: Window, preprocessing: Preprocessing) -> "IntensityNormaliser":
+        """The one that a model with this `window` and `preprocessing` uses for `scan`."""
         if preprocessing == "window":
             return cls(window)
         return cls.fitted(Roi.extract(scan, _OVERVIEW_MM, (-_HUGE, _HUGE), taps=1).values, window)
 
     @classmethod
     def fitted(cls, values: Tensor, window: Window) -> "IntensityNormaliser":
-        """The same rule for every modality: the model is told nothing of which is which."""
+        """Finds the two levels among `values`, by one rule for every modality."""
         known = values.numpy().ravel()
         known = known[np.abs(known) < _HUGE / 2]
         if np.count_nonzero(known > _PADDING_BELOW) > 0.03 * len(known):  # else all values are that low

@@ -4,16 +4,25 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from torch import Tensor
 
+from deepaction.backend.roi import Roi, Window
 from deepaction.episode import Pin, Proposal, State
 from deepaction.errors import InputError
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import affine, transform_points
+from deepaction.geometry.volume import Volume
 from deepaction.organs import opposite
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.mesh_agent import MeshAgent
 from deepaction.segmentation.model import Model
-from deepaction.segmentation.roi_cache import RoiCache
+from deepaction.segmentation.observation import LevelSpec
+from deepaction.segmentation.preprocessing import filtered
+
+# Margins around the mesh, in reaches. The few far samples that miss an ROI count as beyond the scan, which
+# the agent is trained for, and that saves extracting it again.
+_MARGIN, _MIN_MARGIN = 1.25, 0.4
+_WHOLE_ABOVE = 0.8  # of the scan's volume
 
 
 class ScanAgent(MeshAgent):
@@ -22,7 +31,7 @@ class ScanAgent(MeshAgent):
     def __init__(self, model: Model, organ: str, detected: DetectedScan) -> None:
         """`detected` may be another model's, if that reads the scan in the same way and detects the organ."""
         self.detected, self.scan = detected, detected.scan
-        super().__init__(model, organ, RoiCache(detected))
+        super().__init__(model, organ, RoiCache(detected, model.spec.sampled_window))
 
     @cached_property
     def role(self) -> str:
@@ -46,8 +55,10 @@ class ScanAgent(MeshAgent):
         return affine(scale * np.eye(3), detection.centre - scale * template.centroid)
 
     def start(self, placement: np.ndarray | None) -> State:
-        # Where a block was cut affects the samples a little, so each episode starts without any.
-        self.view = RoiCache(self.detected)
+        # An ROI's bounds affect the samples a little, so each episode starts without any.
+        self.sampler = RoiCache(self.detected, self.model.spec.sampled_window)
+        if self.organ not in self.detected.model.spec.located:
+            raise self.detected.not_found([self.organ])
         if placement is not None:
             self.detected.require_usable_values()
         return super().start(self.locate() if placement is None else placement)
@@ -73,11 +84,55 @@ class ScanAgent(MeshAgent):
         """For the observation alone, which reads no pin's vertex."""
         matrix = self.detected.pose.ras_to_patient
         pins = tuple(Pin(pin.vertex, tuple(transform_points(matrix, pin.position))) for pin in state.pins)
+        prompts = tuple(replace(one, position=tuple(transform_points(matrix, one.position))) for one in state.prompts)
         points = transform_points(matrix, state.points[self._order(state.level)]).astype(np.float32)
-        return replace(state, points=points, pins=pins)
+        return replace(state, points=points, pins=pins, prompts=prompts)
 
     def _in_ras(self, vectors: np.ndarray, level: int) -> np.ndarray:
         return (vectors[self._order(level)] @ self.detected.pose.linear.T).astype(np.float32)
 
     def _errors_in_ras(self, errors: np.ndarray, level: int) -> np.ndarray:
         return errors[self._order(level)] * np.float32(self.detected.pose.scale)
+
+
+class RoiCache:
+    """The regions of a scan that an agent samples, in the patient's frame, extracted anew as its mesh moves."""
+
+    def __init__(self, detected: DetectedScan, window: Window) -> None:
+        self._detected, self._window = detected, window
+        self._kept: dict[LevelSpec, tuple[np.ndarray, Roi]] = {}
+
+    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
+        """`points` lie within the level's reach of the vertices `around`."""
+        needed, kept = self._box(around, _MIN_MARGIN * spec.reach_mm), self._kept.get(spec)
+        if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
+            kept = self._kept[spec] = self._extracted(self._box(around, _MARGIN * spec.reach_mm), spec)
+        return kept[1].sample_channels(points, spec.darkest)
+
+    @cached_property
+    def _scan(self) -> Volume:
+        return self._detected.scan.transformed(self._detected.pose.ras_to_patient)
+
+    @cached_property
+    def _everything(self) -> np.ndarray:
+        return np.array([self._scan.corners.min(axis=0), self._scan.corners.max(axis=0)])
+
+    def _box(self, points: np.ndarray, margin_mm: float) -> np.ndarray:
+        return np.clip([points.min(axis=0) - margin_mm, points.max(axis=0) + margin_mm], *self._everything)
+
+    def _extracted(self, box: np.ndarray, spec: LevelSpec) -> tuple[np.ndarray, Roi]:
+        """A box that holds most of the scan becomes the whole scan, which the other organs can then share."""
+        detected, model = self._detected, self._detected.model
+
+        def extract(part: np.ndarray | None) -> Roi:
+            roi = replace(detected.normaliser, window=self._window).extract(
+                self._scan, spec.spacing_mm, part, model.templates.device
+            )
+            return filtered(roi, self._window, model.spec.preprocessing)
+
+        if np.diff(box, axis=0).prod() < _WHOLE_ABOVE * np.diff(self._everything, axis=0).prod():
+            return box, extract(box)
+        key = *spec.spacing_mm, *self._window
+        if key not in detected.whole_rois:
+            detected.whole_rois[key] = extract(None)
+        return self._everything, detected.whole_rois[key]

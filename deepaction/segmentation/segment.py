@@ -17,7 +17,7 @@ from deepaction.files.output import PathLike
 from deepaction.geometry.masks import labelmap_of
 from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
-from deepaction.organs import label_of, spoken, title_of
+from deepaction.organs import spoken, title_of
 from deepaction.schema import build
 from deepaction.segmentation.detection import Detections
 from deepaction.segmentation.model_choice import agents_for
@@ -41,7 +41,7 @@ class Segmentation:
     def from_episodes(cls, episodes: Sequence[Episode[ScanAgent]]) -> "Segmentation":
         """The result of each episode on one scan, as it stands. No two organs share a voxel: see `organ_masks`."""
         agent = episodes[0].agent
-        episodes = sorted(episodes, key=lambda one: label_of(one.agent.organ, one.agent.model.spec.organs))
+        episodes = sorted(episodes, key=lambda one: one.agent.model.spec.label_of(one.agent.organ))
         meshes = [final_mesh(episode) for episode in episodes]
         drawn = zip(episodes, meshes, organ_masks(meshes, agent.scan), strict=True)
         organs = {episode.agent.organ: OrganResult.of(episode, (mesh, mask)) for episode, mesh, mask in drawn}

@@ -1,4 +1,4 @@
-"""Training the actor by DAGGER (Algorithm 1): it acts, and the truth says what it should have done."""
+"""Training the actor by DAGGER (Algorithm 1): on the states that it reaches, from the demonstrator's actions."""
 
 from collections.abc import Iterator, Sequence
 
@@ -46,7 +46,7 @@ def dagger(
 
 def _explore(proposal: Proposal, beta: float, rng: np.random.Generator) -> str:
     """Stands in for the value network, which is trained later: translate while far off, and try the rest at times."""
-    if not proposal.state.pins:
+    if not (proposal.state.pins or proposal.state.prompts):
         if np.linalg.norm(proposal.moves["translation"][0]) > 1.3 * beta and rng.random() < 0.7:
             return "translation"
         if rng.random() < 0.05:
@@ -57,7 +57,7 @@ def _explore(proposal: Proposal, beta: float, rng: np.random.Generator) -> str:
 def actor_loss(batch: RolloutBatch, training: ActorTraining, is_near: bool) -> tuple[Tensor, Tensor]:
     """The loss of a batch, and the demonstrator's moves."""
     samples = [rollout.sample for rollout in batch.rollouts]
-    vertices, output, moves, beta = batch.seen.vertices, batch.output, batch.moves, batch.beta
+    vertices, output, moves, beta = batch.observation.vertices, batch.output, batch.moves, batch.beta
     field = torch.stack([optimal_field(sample, v, is_near) for sample, v in zip(samples, vertices, strict=True)])
     targets = demonstrated_moves(vertices, field, beta, training.targets == "unit sphere")
 
@@ -73,7 +73,7 @@ def actor_loss(batch: RolloutBatch, training: ActorTraining, is_near: bool) -> t
     for n, (sample, state) in enumerate(zip(samples, batch.states, strict=True)):
         pinned = torch.tensor([pin.vertex for pin in state.pins], dtype=torch.long)
         after = moved[n].index_copy(0, pinned, vertices[n, pinned])
-        gap, weight = sample.gaps(after), torch.where(batch.seen.in_view[n], 1.0, 0.3)
+        gap, weight = sample.gaps(after), torch.where(batch.observation.in_view[n], 1.0, 0.3)
         to_fit = (weight * length(after - sample.fit)).mean()
         own = 2 * training.distance * sample.distance(gap) + training.correspondence * to_fit
         own = own + 0.1 * (output.signed_distance[n] - sample.signed_distance(vertices[n])).abs().mean()
@@ -89,7 +89,7 @@ def _inside_loss(batch: RolloutBatch, n: int) -> Tensor:
     some = slice(batch.rollouts[n].steps_left % 2, COVERING_VERTICES, 2)  # looking up the labels takes time
     rollout, logits = batch.rollouts[n], batch.output.inside[n, some].float()
     spec = rollout.episode.agent.model.spec.levels[batch.states[n].level]
-    positions = sample_positions(batch.seen.vertices[n, some], batch.seen.normals[n, some], spec)
+    positions = sample_positions(batch.observation.vertices[n, some], batch.observation.normals[n, some], spec)
     inside = (0.5 - rollout.sample.signed_distance(positions) / (2 * spec.voxel_mm)).clamp(0, 1)
     return functional.binary_cross_entropy_with_logits(2 * logits, inside, rollout.sample.weight(positions))
 

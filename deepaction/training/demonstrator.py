@@ -1,4 +1,4 @@
-"""The demonstrator (Eqs. 6-9), which knows the truth."""
+"""The demonstrator (Eqs. 6-9): the best actions, worked out from the ground truth."""
 
 import torch
 from torch import Tensor

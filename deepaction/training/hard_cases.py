@@ -10,8 +10,9 @@ from deepaction.backend.roi import Roi
 from deepaction.geometry.masks import uncropped
 from deepaction.geometry.volume import Volume
 from deepaction.segmentation.preprocessing import IntensityNormaliser
-from deepaction.training.augmentation.appearance import noise_like, vary_organ
-from deepaction.training.augmentation.contrasts import vary_sequence
+from deepaction.training.augmentation.appearance import vary_organ
+from deepaction.training.augmentation.fields import noise_like
+from deepaction.training.augmentation.mri import vary_sequence
 from deepaction.training.augmentation.reshaping import Reshaping
 from deepaction.training.patient import Patient
 from deepaction.training.segment_recipe import Augmentation
@@ -35,12 +36,12 @@ class HardCases:
                 values * (_MR_TISSUE / (IntensityNormaliser.of(scan, _CT_WINDOW, "normalised").tissue or 1))
                 + _CT_WINDOW[0]
             )
-        self._block, self._mask = Roi(values, scan.ijk_to_ras), uncropped(patient.masks[organ], scan).array
-        self._distance = self.truth.distance.interpolate(self._block.positions())
+        self._roi, self._mask = Roi(values, scan.ijk_to_ras), uncropped(patient.masks[organ], scan).array
+        self._distance = self.truth.distance.interpolate(self._roi.positions())
 
     def make(self, faults: Collection[str], rng: np.random.Generator, noise_hu: float = 50) -> tuple[Volume, Volume]:
         """The scan and its 0/1 label."""
-        roi, distance, mask, ijk_to_ras = self._block, self._distance, self._mask, self._block.ijk_to_ras
+        roi, distance, mask, ijk_to_ras = self._roi, self._distance, self._mask, self._roi.ijk_to_ras
         for name, kind in ("bulging_tumours", Reshaping.bulging_tumour), ("resections", Reshaping.resection):
             if name in faults:
                 change = kind(self.truth, rng)

@@ -1,20 +1,28 @@
 """One labelled scan, prepared for training."""
 
+import hashlib
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from deepaction.backend.roi import Roi
-from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.segmentation.preprocessing import IntensityNormaliser
 from deepaction.training.truth import Truth
 
-_LABEL_POINTS = 2000
+
+class OrganRoi(NamedTuple):
+    """The scan around an organ."""
+
+    values: Tensor
+    distance: Tensor  # signed, to the organ, in mm
+    neighbours: Tensor  # each voxel's number among the other labelled organs, or 0
+    ijk_to_ras: np.ndarray
 
 
 @dataclass(eq=False)
@@ -36,16 +44,21 @@ class Patient:
     def is_named(self, pattern: str) -> bool:
         return fnmatchcase(self.name, pattern)
 
-    def points_in(self, organ: str) -> Tensor:
-        """(M, 3) points spread evenly through the organ."""
+    def label_key(self, organ: str) -> str:
+        """Changes when the organ's label, or the scan's grid, does."""
         mask = self.masks[organ]
-        ijk = np.argwhere(mask.array)[:, ::-1]
-        chosen = np.linspace(0, len(ijk) - 1, _LABEL_POINTS).astype(int)
-        return torch.from_numpy(transform_points(mask.ijk_to_ras, ijk[chosen])).float()
+        parts = np.array([mask.array.shape, self.scan.array.shape]), mask.array, mask.ijk_to_ras, self.scan.ijk_to_ras
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
-    def blocks(self, organ: str, voxel_mm: float | np.ndarray, margin_mm: float) -> tuple[Roi, Tensor]:
-        """The scan around the organ, and at the same voxels the signed distance to it."""
+    def around(self, organ: str, voxel_mm: float | np.ndarray, margin_mm: float) -> OrganRoi:
         truth = self.truths[organ]
         box = np.array([truth.surface.amin(0) - margin_mm, truth.surface.amax(0) + margin_mm])
         roi = self.normaliser.extract(self.scan, voxel_mm, box)
-        return roi, truth.distance.interpolate(roi.positions())
+        neighbours, size = torch.zeros(roi.values.shape, dtype=torch.uint8), np.array(roi.values.shape[::-1])
+        for number, mask in enumerate((mask for name, mask in self.masks.items() if name != organ), 1):
+            shares = Roi(torch.from_numpy(mask.array).float(), mask.ijk_to_ras).resampled(roi.ijk_to_ras, size)
+            neighbours.masked_fill_(shares > 0.5, number)
+        # Half precision, because training keeps these for every organ of every patient.
+        return OrganRoi(
+            roi.values.half(), truth.distance.interpolate(roi.positions()).half(), neighbours, roi.ijk_to_ras
+        )

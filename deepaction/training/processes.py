@@ -1,4 +1,4 @@
-"""Training under torchrun: each process practises on lessons of its own, and all take the mean gradient."""
+"""Training under torchrun: each process trains on samples of its own, and all take the mean gradient."""
 
 import os
 from collections.abc import Iterable, Iterator

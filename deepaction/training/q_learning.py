@@ -47,20 +47,19 @@ def q_learning(
         rollouts = pool.pick(generator.training.batch)
         with torch.set_grad_enabled(trains_actor):
             batch = pool.batch(rollouts)
-            described = Value.describe(batch.seen, batch.output, batch.moves)
-            q_values = target(described.to(device)).cpu()
+            value_inputs = Value.inputs(batch.observation, batch.output, batch.moves)
+            q_values = target(value_inputs.to(device)).cpu()
 
         proposals = batch.proposals(batch.moves, q_values)
-        for rollout, proposal, seen, beta in zip(rollouts, proposals, described.detach(), batch.beta, strict=True):
+        for rollout, proposal, inputs, beta in zip(rollouts, proposals, value_inputs.detach(), batch.beta, strict=True):
             distance = rollout.sample.distance(rollout.sample.gaps(tensor(proposal.state.points)))
             if rollout in last_action:
                 taken, before = last_action.pop(rollout)
-                reward = before - distance  # Eq. 12, with the sign that rewards coming nearer
-                replay.append(Experience(taken, reward, seen.half(), beta.squeeze(), before))
+                replay.append(Experience(taken, reward(before, distance), inputs.half(), beta.squeeze(), before))
             action = int(rng.integers(4)) if rng.random() < training.epsilon else ACTIONS.index(proposal.best)
             rollout.episode.take(proposal, ACTIONS[action])
             if rollout.steps_left:
-                last_action[rollout] = seen[action].half(), distance
+                last_action[rollout] = inputs[action].half(), distance
 
         loss = torch.zeros((), requires_grad=True)
         if replay:
@@ -68,20 +67,30 @@ def q_learning(
             experience = Experience(*(torch.stack(column).float().to(device) for column in drawn))
             loss = value_loss(value, target, experience, training.gamma).cpu()
         if trains_actor:
-            # The imitation loss stays on, so that the actor cannot wander off to where the value network is wrong.
+            # The imitation loss stays on, so that the actor cannot exploit the value network's errors.
             loss = loss + actor_loss(batch, generator.training, is_near=generator.level > 0)[0] - 0.2 * q_values.mean()
         yield loss
 
 
+def reward(distance_before: Tensor, distance_after: Tensor) -> Tensor:
+    """Eq. 12, with its sign reversed so that coming nearer is rewarded."""
+    return distance_before - distance_after
+
+
+@torch.no_grad()
+def q_target(value: Value, target: Value, experience: Experience, gamma: float) -> Tensor:
+    """Eq. 13 as double DQN has it, kept within the bounds of Eq. 14."""
+    best = value(experience.following).argmax(1)
+    future = target(experience.following[torch.arange(len(best), device=best.device), best])
+    wanted = experience.reward + gamma * future.relu()  # the episode ends rather than take a losing action
+    # r- is the paper's outer bound -β, and r+ is the length of the longest action.
+    bound = experience.beta / (1 - gamma)
+    return wanted.clamp(-bound, torch.minimum(TRANSLATION_MM * bound, experience.distance))
+
+
 def value_loss(value: Value, target: Value, experience: Experience, gamma: float) -> Tensor:
-    """Eq. 2 with the target of Eq. 13, kept within the bounds of Eq. 14."""
-    with torch.no_grad():
-        best = value(experience.following).argmax(1)
-        future = target(experience.following[torch.arange(len(best), device=best.device), best])
-        goal = experience.reward + gamma * future.relu()  # the episode ends rather than take a losing action
-        # r- is the paper's outer bound -β, and r+ is the length of the longest action.
-        bound = experience.beta / (1 - gamma)
-        goal = goal.clamp(-bound, torch.minimum(TRANSLATION_MM * bound, experience.distance))
+    """Eq. 2."""
+    wanted = q_target(value, target, experience, gamma)
     # Relative to the size of the moves: the last hundredths of a millimetre decide when to stop.
     scale = 0.1 + Value.move_lengths(experience.taken).sum(-1).mean(-1)
-    return functional.smooth_l1_loss(value(experience.taken) / scale, goal / scale, beta=0.3) * 10
+    return functional.smooth_l1_loss(value(experience.taken) / scale, wanted / scale, beta=0.3) * 10

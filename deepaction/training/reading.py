@@ -46,7 +46,7 @@ def _read(case: LabelledScan, labels: Labels, absent: tuple[str, ...], recipe: S
     files = [path.stat() for path in (case.image, case.label) if path]
     source = case.name, [(file.st_size, file.st_mtime_ns) for file in files], labels
     patient = Patient(
-        case.name, scan, IntensityNormaliser.of(scan, recipe.window, recipe.preprocessing), {}, source=source
+        case.name, scan, IntensityNormaliser.of(scan, recipe.sampled_window, recipe.preprocessing), {}, source=source
     )
     patient.absent = tuple(organ for organ in absent if organ in labels)
     for organ, values in labels.items():
@@ -62,7 +62,7 @@ def add_truths(patients: Sequence[Patient], organs: Sequence[str], run: Run) -> 
     """The surfaces that the agents learn, and are scored against."""
     for patient in Progress("Finding the labels' surfaces", len(patients)).over(patients):
         for organ in (organ for organ in organs if organ in patient.masks):
-            stored = run.cached(f"{organ} truth", patient.source, partial(_stored_truth, patient, organ))
+            stored = run.cached(f"{organ} truth", patient.label_key(organ), partial(_stored_truth, patient, organ))
             patient.truths[organ] = Truth(Roi(stored[0], stored[1].numpy()), *stored[2:])
 
 

@@ -1,4 +1,4 @@
-"""A pool of running episodes on lessons, from which both the actor and the value network learn."""
+"""A pool of running episodes on training samples, from which both the actor and the value network learn."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,75 +9,109 @@ import torch
 from torch import Tensor
 
 from deepaction.backend.roi import CPU
-from deepaction.episode import Episode, Proposal, State
+from deepaction.episode import Episode, Prompt, Proposal, State
 from deepaction.segmentation.correction import drag
 from deepaction.segmentation.mesh_agent import MeshAgent, present_error, proposals, stack_observations
 from deepaction.segmentation.model import Model
 from deepaction.segmentation.networks import ActorOutput
 from deepaction.segmentation.observation import Observation
 from deepaction.training.augmentation.distortion import tensor
-from deepaction.training.samples import SampleGenerator, TrainingSample
+from deepaction.training.samples import AugmentedScan, SampleGenerator, TrainingSample
 
-_WIDER_BEND = (22.0, 1.3)  # than after a user's click, which leaves the actor more to put right
+_WIDER_BEND = (22.0, 1.3)  # wider than after a user's click, so that the actor has more to correct
 
 
 @dataclass(eq=False)
 class Rollout:
+    """One running episode on a training sample."""
+
     sample: TrainingSample
     episode: Episode[MeshAgent]
     steps_left: int
-    pins_left: int = 0
+    clicks_left: int = 0
+    uses_prompts: bool = False  # or else boundary points
 
-    def correct(self, rng: np.random.Generator) -> None:
+    def click(self, rng: np.random.Generator) -> None:
+        """One correction by a simulated user, and the steps that follow it."""
+        (self._prompt if self.uses_prompts else self._pin)(rng)
+        self.clicks_left, self.steps_left = self.clicks_left - 1, 2
+
+    def _prompt(self, rng: np.random.Generator) -> None:
+        """Click inside the thickest error, or inside one that the image does not show."""
+        state, sample = self.episode.state, self.sample
+        vertices = tensor(state.points)
+        if rng.random() < 0.35:
+            sample = self.sample = self._overruled(vertices, rng)[0]
+        gap = sample.gaps(vertices)
+        # Each pair is a point of one surface and the nearest of the other. The error lies between the two.
+        stray = (gap.at_faces.abs() * sample.weight(gap.centres)).topk(8).indices
+        missed = (gap.from_truth * sample.surface_weight).topk(8).indices
+        on_mesh = gap.centres[torch.cat([stray, gap.nearest_face[missed]])]
+        on_truth = torch.stack([*map(self._nearest_truth, gap.centres[stray]), *sample.surface[missed]])
+        errors = torch.cat([gap.at_faces[stray].abs(), gap.from_truth[missed]])
+        chosen = (errors * tensor(rng.uniform(0.6, 1, len(errors)))).argmax()
+        point = on_truth[chosen].lerp(on_mesh[chosen], rng.uniform(0.3, 0.7))
+        prompt = Prompt(tuple(point.tolist()), bool(sample.signed_distance(point[None]) < 0))
+        self.episode.start_from(replace(state, prompts=(*state.prompts, prompt)))
+
+    def _pin(self, rng: np.random.Generator) -> None:
         """Click as a user would: where the mesh is furthest from the truth, or against what the image suggests."""
         state = self.episode.state
         vertices = tensor(state.points)
         if rng.random() < 0.5:
-            vertex, width = int(rng.integers(len(vertices))), rng.uniform(9, 20)
-            at = self._nearest_truth(vertices[vertex])
-            pull = self.sample.mesh.normals(vertices)[vertex] * width * rng.uniform(0.3, 0.9) * rng.choice((-1, 1))
-            self.sample, click = self.sample.overruled(at, width, pull), at + pull
+            self.sample, click = self._overruled(vertices, rng)
         else:
             gap = self.sample.gaps(vertices)
             missed = gap.from_truth * self.sample.surface_weight
             stray = gap.at_faces.abs() * self.sample.weight(gap.centres)
             click = self.sample.surface[missed.argmax()] if missed.max() > stray.max() else gap.centres[stray.argmax()]
         self.episode.start_from(drag(state, self._nearest_truth(click).numpy(), bend=_WIDER_BEND)[0])
-        self.pins_left -= 1
+
+    def _overruled(self, vertices: Tensor, rng: np.random.Generator) -> tuple[TrainingSample, Tensor]:
+        """The sample with a bump in its truth alone, and the bump's tip."""
+        vertex, width = int(rng.integers(len(vertices))), rng.uniform(9, 20)
+        at = self._nearest_truth(vertices[vertex])
+        pull = self.sample.mesh.normals(vertices)[vertex] * width * rng.uniform(0.3, 0.9) * rng.choice((-1, 1))
+        return self.sample.overruled(at, width, pull), at + pull
 
     def _nearest_truth(self, point: Tensor) -> Tensor:
         return self.sample.surface[(self.sample.surface - point).norm(dim=1).argmin()]
 
 
 class RolloutBatch(NamedTuple):
-    """The actor's answer to a batch of states, on the CPU, where the truth is."""
+    """The actor's output for a batch of states. It is on the CPU, like the ground truth."""
 
     rollouts: Sequence[Rollout]
     states: Sequence[State]
-    seen: Observation
+    observation: Observation
     output: ActorOutput
     beta: Tensor  # (B, 1, 1)
     moves: Tensor  # (4, B, N, 3)
 
     def proposals(self, moves: Tensor, q_values: Tensor | None = None) -> list[Proposal]:
         q_values = torch.zeros(len(self.states), len(moves)) if q_values is None else q_values
-        return proposals(self.states, moves, q_values, present_error(self.seen, self.output))
+        return proposals(self.states, moves, q_values, present_error(self.observation, self.output))
 
 
 class RolloutPool:
+    """Running episodes of one level. Each batch is drawn from them, so that its samples are unrelated."""
+
     def __init__(self, model: Model, generator: SampleGenerator, rng: np.random.Generator, pool_size: int = 0) -> None:
         self.model, self.generator, self.rng = model, generator, rng
         self.level = model.level(generator.level)
         self.training = generator.training
         self._pool: list[Rollout | None] = [None] * pool_size
+        self._scans: list[AugmentedScan] = []  # one entry for each episode that is still to use it
 
     def begin(self, case: int | None = None) -> Rollout:
-        rng, (sample, start) = self.rng, self.generator.draw(self.rng, case)
+        if not self._scans or case not in (None, self._scans[0].case):
+            self._scans = [self.generator.augmented(self.rng, case)] * self.training.episodes_per_scan
+        rng, (sample, start) = self.rng, self.generator.draw(self.rng, self._scans.pop())
         agent = MeshAgent(self.model, sample.organ, sample)
         # Users may change β, so it varies here too.
         beta = agent.settings.beta * (np.exp(rng.uniform(-0.5, 0.9)) if rng.random() < 0.4 else 1)
         episode = Episode(agent, replace(agent.settings, beta=float(beta)))
-        episode.start_from(State(start.numpy(), agent.sphere(self.generator.level).faces, self.generator.level))
+        episode.start_from(start)
         steps = round(self.training.episode_steps * (2 if rng.random() < 0.1 else rng.uniform(0.7, 1.2)))
         return Rollout(sample, episode, max(steps, 1))
 
@@ -86,12 +120,14 @@ class RolloutPool:
         picked = []
         for slot in self.rng.choice(len(self._pool), count, replace=False):
             rollout = self._pool[slot]
-            if rollout is None or not (rollout.steps_left or rollout.pins_left):
+            if rollout is None or not (rollout.steps_left or rollout.clicks_left):
                 rollout = self._pool[slot] = self.begin()
-                rollout.pins_left = int(self.rng.integers(1, 4)) if self.rng.random() < self.training.pinned else 0
+                kind = self.rng.random()
+                rollout.uses_prompts = kind < self.training.prompted
+                if kind < self.training.prompted + self.training.pinned:
+                    rollout.clicks_left = int(self.rng.integers(1, 4))
             if not rollout.steps_left:
-                rollout.correct(self.rng)
-                rollout.steps_left = 2
+                rollout.click(self.rng)
             rollout.steps_left -= 1
             picked.append(rollout)
         return picked
@@ -99,14 +135,14 @@ class RolloutPool:
     def batch(self, rollouts: Sequence[Rollout], states: Sequence[State] | None = None) -> RolloutBatch:
         states = states or [rollout.episode.state for rollout in rollouts]
         agents = [rollout.episode.agent for rollout in rollouts]
-        seen = stack_observations([agent.observe(state) for agent, state in zip(agents, states, strict=True)])
+        observation = stack_observations([agent.observe(state) for agent, state in zip(agents, states, strict=True)])
         organs = torch.tensor([agent.model.spec.organs.index(agent.organ) for agent in agents], device=agents[0].device)
-        output = ActorOutput(*(part.to(CPU) for part in self.level.actor(seen, organs)))
-        seen = Observation(*(part.to(CPU) for part in seen))
+        output = ActorOutput(*(part.to(CPU) for part in self.level.actor(observation, organs)))
+        observation = Observation(*(part.to(CPU) for part in observation))
         beta = (
             tensor([rollout.episode.settings.beta for rollout in rollouts]).view(-1, 1, 1) * self.level.spec.beta_share
         )
-        return RolloutBatch(rollouts, states, seen, output, beta, output.moves(seen.vertices, beta))
+        return RolloutBatch(rollouts, states, observation, output, beta, output.moves(observation.vertices, beta))
 
     @torch.no_grad()
     def results(self, per_case: int) -> list[Tensor]:

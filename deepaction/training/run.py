@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from deepaction.errors import InputError
 from deepaction.files.output import whole_file
+from deepaction.segmentation.observation import PROMPT_FEATURES
 from deepaction.training import processes
-from deepaction.training.curve import write_curve
-from deepaction.training.progress import Progress, log
+from deepaction.training.progress import Progress, log, write_curve
 
 # Given a random generator, and the share of the stage done before each of the coming steps: yields each step's loss.
 Losses = Callable[[np.random.Generator, Sequence[float]], Iterator[Tensor]]
@@ -89,26 +90,37 @@ class Run:
         return self.folder / f"{name.replace(' ', '-')}-{digest}.pt"
 
 
-def optimisers_for(network: nn.Module, rate: float, decay: float = 0.05) -> list[torch.optim.Optimizer]:
-    """Muon for the hidden layers' matrices, and AdamW for the rest."""
+def optimisers_for(
+    network: nn.Module, rate: float, decay: float = 0.05, faster: nn.Module | None = None
+) -> list[torch.optim.Optimizer]:
+    """Muon for the hidden layers' matrices, and AdamW for the rest. The layer `faster` gets ten times its rate."""
     if not hasattr(torch.optim, "Muon"):
         raise InputError(f"Training needs torch 2.9 or newer, and this is {torch.__version__}.")
     hidden: list[Tensor] = []
     rest: list[Tensor] = []
+    fast = [*faster.parameters()] if faster else []
     for name, parameter in network.named_parameters():
-        (hidden if parameter.ndim == 2 and "head" not in name else rest).append(parameter)
+        if all(parameter is not one for one in fast):
+            (hidden if parameter.ndim == 2 and "head" not in name else rest).append(parameter)
+    groups = [{"params": rest}, {"params": fast, "lr": 5 * rate}][: 1 + bool(fast)]
     return [
         torch.optim.Muon(hidden, rate, weight_decay=decay, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(rest, rate / 2, betas=(0.9, 0.98), weight_decay=0.01, fused=True),
+        torch.optim.AdamW(groups, rate / 2, betas=(0.9, 0.98), weight_decay=0.01, fused=True),
     ]
 
 
 def take_over(network: nn.Module, earlier: nn.Module) -> None:
-    """Copy the weights that have the same name and shape."""
-    own = network.state_dict()
-    network.load_state_dict(
-        {name: x for name, x in earlier.state_dict().items() if name in own and own[name].shape == x.shape}, False
-    )
+    """Copy the weights that have the same name and shape. Weights of prompts, if they are new, start at zero."""
+    own, theirs = network.state_dict(), earlier.state_dict()
+    for name in own.keys() & theirs.keys():
+        weights = theirs[name]
+        if (
+            name.endswith("trunk.first.weight")
+            and abs(gained := own[name].shape[1] - weights.shape[1]) == PROMPT_FEATURES
+        ):
+            weights = functional.pad(weights, (0, gained))
+        if weights.shape == own[name].shape:
+            own[name].copy_(weights)
 
 
 def _groups(optimisers: Sequence[torch.optim.Optimizer]) -> list[dict[str, Any]]:

@@ -7,9 +7,10 @@ from typing import Literal
 
 from deepaction.episode import Settings
 from deepaction.errors import InputError
-from deepaction.segmentation.architecture import LevelSpec
+from deepaction.organs import ORGANS
 from deepaction.segmentation.detector import DetectorSpec
 from deepaction.segmentation.model import ModelSpec
+from deepaction.segmentation.observation import LevelSpec
 from deepaction.segmentation.preprocessing import Preprocessing
 
 
@@ -34,6 +35,8 @@ class Augmentation:
     metal: float = 0.0
     bulging_tumours: float = 0.0
     resections: float = 0.0
+    low_dose: float = 0.0  # the noise of thin slices
+    synthetic_mri: float = 0.0  # of the episodes on a CT
     gamma: float = 0.0  # a bent response curve
     bias_field: float = 0.0
     inversion: float = 0.0
@@ -41,7 +44,11 @@ class Augmentation:
 
     def for_modality(self, modality: str) -> "Augmentation":
         """An MRI has no contrast phase to take away, and is not clipped."""
-        return self if modality == "CT" else replace(self, unenhanced=0, fluid=0, lipiodol=0, metal=0, narrow_window=0)
+        return (
+            self
+            if modality == "CT"
+            else replace(self, unenhanced=0, fluid=0, lipiodol=0, metal=0, narrow_window=0, low_dose=0, synthetic_mri=0)
+        )
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,8 @@ class ActorTraining:
     demonstrated: float = 0.03  # DAGGER: the demonstrator's share of the moves falls to 0 over this share of the steps
     revisited: float = 0.0  # DAGGER: the share of examples that are drawn from the states gathered before
     pinned: float = 0.2  # the share of episodes with corrections
+    prompted: float = 0.0  # the share of episodes with clicks in and beside the organ
+    episodes_per_scan: int = 1  # episodes, each distorted anew, that share one augmented scan
     targets: Literal["limited", "unit sphere"] = "limited"  # how the demonstrator's non-rigid action is normalised
     # Weights in the loss.
     rigid: float = 0.1  # Eq. 10
@@ -97,6 +106,7 @@ class DetectorRecipe:
     learning_rate: float = 4e-3
     held_out: tuple[str, ...] = ()  # patients that it never learns from, and on whom the model is calibrated
     removable: tuple[str, ...] = ()  # organs that a patient may live without, which are painted out at times
+    with_masses: tuple[str, ...] = ()  # organs from which a tumour is made to hang at times
     synthetic_mri: float = 0.2  # the share of CT samples that are given an MRI's contrast
     emphasis: dict[str, float] = field(default_factory=dict)  # pattern of patients' names -> how often
     calibration_samples: int = 600
@@ -115,6 +125,7 @@ class SegmentRecipe:
     detector: DetectorRecipe
     levels: tuple[LevelRecipe, ...]
     preprocessing: Preprocessing = "window"
+    agent_window: tuple[float, float] | None = None  # the agents', if it is not the detector's
     start_from: str | None = None  # a model whose networks are trained on, where they have the same shape
     emphasis: dict[str, float] = field(default_factory=dict)  # organ, or pattern of patients' names -> how often
     seed: int = 0
@@ -134,18 +145,21 @@ class SegmentRecipe:
         steps += [level.value.steps for level in self.levels]
         steps += [actor.steps for level in self.levels for actor in level.rounds.values()]
         detector = self.detector
-        positive = [*self.emphasis.values(), *detector.emphasis.values(), detector.batch, detector.learning_rate]
+        positive = [*detector.emphasis.values(), detector.batch, detector.learning_rate]
         positive += [detector.network.voxel_mm, detector.network.width]
         for level in self.levels:
             network, value = level.network, level.value
             positive += [network.voxel_mm, network.width, network.beta_share]
             positive += [value.batch, value.learning_rate, value.target_every, value.actor_learning_rate]
             for actor in level.rounds.values():
-                positive += [actor.batch, actor.learning_rate, actor.episode_steps]
+                positive += [actor.batch, actor.learning_rate, actor.episode_steps, actor.episodes_per_scan]
         for holds, rule in (
             (self.organs and self.labels.keys() >= set(self.organs), "each of `organs` needs an entry in `labels`"),
-            (self.labels.keys() >= set(self.detector.removable), "each of `removable` needs an entry in `labels`"),
-            (self.window[0] < self.window[1], "`window` must go from low to high"),
+            (
+                self.labels.keys() >= {*detector.removable, *detector.with_masses},
+                "each of `removable` and `with_masses` needs an entry in `labels`",
+            ),
+            (all(low < high for low, high in (self.window, self.sampled_window)), "`window` must go from low to high"),
             (subdivisions and subdivisions == sorted(subdivisions), "`levels` must go from coarse to fine"),
             (all(2 <= count <= 6 for count in subdivisions), "`subdivisions` must be from 2 to 6"),
             (
@@ -159,10 +173,27 @@ class SegmentRecipe:
                 "`profile_mm` needs a sample from -16 to -4",
             ),
             (0 <= detector.synthetic_mri <= 1, "`synthetic_mri` must be from 0 to 1"),
-            (self.seed >= 0, "`seed` must not be negative"),
+            (min([self.seed, *self.emphasis.values()]) >= 0, "`seed` and `emphasis` must not be negative"),
+            (
+                self.preprocessing != "window" or not self.augmentation.synthetic_mri,
+                'under `augmentation`, `synthetic_mri` needs preprocessing = "normalised"',
+            ),
+            (self.preprocessing == "window" or not self.agent_window, '`agent_window` needs preprocessing = "window"'),
+            (
+                all(x.network.prompts or not actor.prompted for x in self.levels for actor in x.rounds.values()),
+                "`prompted` needs a `network` with `prompts = true`",
+            ),
         ):
             if not holds:
                 raise InputError(f"In the recipe: {rule}.")
+
+    @property
+    def sampled_window(self) -> tuple[float, float]:
+        return self.agent_window or self.window
+
+    def weight_of(self, patient: str, organ: str) -> float:
+        """How often the agents practise this organ of this patient."""
+        return math.prod(times for name, times in self.emphasis.items() if name == organ or fnmatchcase(patient, name))
 
     @property
     def model_spec(self) -> ModelSpec:
@@ -175,5 +206,7 @@ class SegmentRecipe:
             levels,
             self.check_below_dice,
             self.preprocessing,
+            self.agent_window,
+            len(ORGANS),
             detector=self.detector.network,
         )

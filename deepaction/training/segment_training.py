@@ -14,6 +14,7 @@ from deepaction.backend.device import choose_device
 from deepaction.backend.roi import CPU
 from deepaction.errors import InputError
 from deepaction.files.output import PathLike
+from deepaction.organs import spoken
 from deepaction.segmentation.model import Model, load_model
 from deepaction.segmentation.networks import Level
 from deepaction.training import processes
@@ -21,17 +22,18 @@ from deepaction.training.calibration import calibrate
 from deepaction.training.dagger import dagger
 from deepaction.training.detector.training import DetectorTraining
 from deepaction.training.patient import Patient
-from deepaction.training.progress import Progress, log
+from deepaction.training.progress import Progress
 from deepaction.training.q_learning import q_learning
 from deepaction.training.reading import add_truths, read_patients
 from deepaction.training.rollouts import RolloutPool
 from deepaction.training.run import Run, optimisers_for, take_over
 from deepaction.training.samples import SampleGenerator
 from deepaction.training.segment_recipe import SegmentRecipe
-from deepaction.training.shape_model import ShapeModel, build_shape_model, fit_template
+from deepaction.training.shape_model import ShapeModel, fit_template, mean_shape
+from deepaction.training.truth import Truth
 from deepaction.training.validation import agent_scores
 
-_HANDED_OVER_PER_CASE = 12
+_HANDED_OVER, _MAX_PER_CASE = 800, 12  # results of one level, from which the next starts
 
 
 def train_segmentation(
@@ -75,9 +77,10 @@ class SegmentTraining:
         self.patients = [p for p in patients if recipe.train_on_validation or p not in self.validation]
         self.data = [self.sources[patient.name] for patient in self.patients]
         for organ in recipe.organs:
-            if not any(organ in patient.masks for patient in self.patients):
+            if not any(organ in p.masks and recipe.weight_of(p.name, organ) for p in self.patients):
                 raise InputError(f"No training scan in {', '.join(map(str, data))} has a label for the {organ}.")
-        for patient in [] if kept else patients:
+        used = [p for p in patients if any(recipe.weight_of(p.name, x) for x in recipe.organs if x in p.masks)]
+        for patient in [] if kept else used:
             if patient.modality not in self.model.spec.modalities:
                 raise InputError(f'{patient.name} is not a CT in Hounsfield units: set preprocessing = "normalised".')
 
@@ -87,7 +90,8 @@ class SegmentTraining:
         self.detector_patients = [p for p in self.patients if p not in held_out] + negatives
         if len(self.detector_patients) == len(negatives):
             raise InputError("In the recipe: `held_out` leaves the detector no patient to learn from.")
-        add_truths(self.calibration_patients if kept else patients, recipe.organs, run)
+        needed = [p for p in patients if p in used or p in self.calibration_patients]
+        add_truths(self.calibration_patients if kept else needed, recipe.organs, run)
         if not kept:
             self.shapes = {organ: self._fit_shapes(organ, patients) for organ in recipe.organs}
             self.model.templates.copy_(torch.stack([shape.template for shape in self.shapes.values()]))
@@ -95,7 +99,13 @@ class SegmentTraining:
     def train_agent(self) -> None:
         """Level by level: the actor by DAGGER, then the value network."""
         recipe, model, run = self.recipe, self.model, self.run
-        basis: list[object] = [self.data, recipe.organs, recipe.template_rounds, recipe.window, recipe.augmentation]
+        basis: list[object] = [
+            self.data,
+            recipe.organs,
+            recipe.template_rounds,
+            recipe.sampled_window,
+            recipe.augmentation,
+        ]
         basis += [recipe.settings.beta, recipe.template_cases, recipe.preprocessing, recipe.emphasis, self._origin()]
         handed_over: list[torch.Tensor] = []
         schedule = []
@@ -133,11 +143,12 @@ class SegmentTraining:
         calibrate(self.model, patients, self.recipe.calibration_cases, self.run.rng("calibration"))
 
     def _keep_agents(self, kept: Model) -> None:
-        ours, theirs = ((x.organs, x.levels, x.window, x.preprocessing) for x in (self.model.spec, kept.spec))
+        ours, theirs = ((x.organs, x.levels, x.sampled_window, x.preprocessing) for x in (self.model.spec, kept.spec))
         if ours != theirs:
             raise InputError("The agents to keep differ from the recipe in `organs`, `window` or a `network` table.")
         self.model.levels.load_state_dict(kept.levels.state_dict())
         self.model.templates.copy_(kept.templates)
+        self.model.spec = replace(self.model.spec, fixed_labels=kept.spec.fixed_labels)
 
     def card(self) -> dict[str, Any]:
         recipe = self.recipe
@@ -160,7 +171,9 @@ class SegmentTraining:
         schedule = [level.actor.episode_steps for level in self.recipe.levels]
         scores = agent_scores(self.model, self.validation, schedule, True)
         return {
-            "training_patients": [patient.name for patient in self.patients],
+            "training_patients": [
+                p.name for p in self.patients if any(self.recipe.weight_of(p.name, x) for x in p.truths)
+            ],
             "validation_patients": [patient.name for patient in self.validation],
             "validation_patients_were_trained_on": self.recipe.train_on_validation,
             "validation_scores": {name: round(float(value), 2) for name, value in scores.items()},
@@ -173,28 +186,31 @@ class SegmentTraining:
         return " ".join(f"{float(tensor.sum()):.3f}" for tensor in weights)
 
     def _fit_shapes(self, organ: str, patients: Sequence[Patient]) -> ShapeModel:
-        """Builds the shape model from the training patients, and fits its template to everyone."""
-        rounds, subdivisions = self.recipe.template_rounds, self.recipe.levels[0].network.subdivisions
-        most = self.recipe.template_cases
-        having = [patient for patient in patients if organ in patient.truths]
+        """Fits the template to everyone. It is the earlier model's if that has one, since its networks know that."""
+        recipe, having = self.recipe, [patient for patient in patients if organ in patient.truths]
+        subdivisions, taught = recipe.levels[0].network.subdivisions, [p for p in having if p in self.patients]
+        whole = [p for p in taught if not p.truths[organ].is_cut] or taught  # a cut organ's shape is a guess
+        earlier = self.earlier.spec if self.earlier else None
+        if self.earlier and earlier and organ in earlier.organs and earlier.levels[0].subdivisions == subdivisions:
+            template = torch.from_numpy(self.earlier.template(organ).vertices)
+        else:
+            how = subdivisions, recipe.template_rounds, recipe.template_cases
+            basis = [patient.label_key(organ) for patient in whole], how
+            truths = [patient.truths[organ] for patient in whole]
+            template = self.run.cached(f"{organ} template", basis, lambda _: mean_shape(truths, *how))
 
-        def compute(_: np.random.Generator) -> list[torch.Tensor]:
-            log.info("Building the %s's template and shape model", organ)
-            truths = [patient.truths[organ] for patient in having if patient in self.patients]
-            shape = build_shape_model(truths, subdivisions, rounds, most)
-            each = Progress("Fitting the template", len(having)).over(having)
-            fits = [fit_template(shape.template, patient.truths[organ], subdivisions) for patient in each]
-            return [shape.template, shape.modes, *fits]
+        def fitted(truth: Truth, _: np.random.Generator) -> torch.Tensor:
+            return fit_template(template, truth, subdivisions)
 
-        template, modes, *fits = self.run.cached(
-            f"{organ} shapes", [self.sources, self.data, rounds, most, subdivisions], compute
-        )
-        for patient, fit in zip(having, fits, strict=True):
-            patient.fits[organ] = fit
-        return ShapeModel(template, modes)
+        for patient in Progress(f"Fitting the {spoken(organ)}'s template", len(having)).over(having):
+            basis_of_fit = patient.label_key(organ), template.numpy().tobytes()
+            patient.fits[organ] = self.run.cached(f"{organ} fit", basis_of_fit, partial(fitted, patient.truths[organ]))
+        return ShapeModel.around(template, torch.stack([patient.fits[organ] for patient in whole]))
 
     def _results(self, generator: SampleGenerator, rng: np.random.Generator) -> list[torch.Tensor]:
-        return RolloutPool(self.model, generator, rng).results(_HANDED_OVER_PER_CASE)
+        return RolloutPool(self.model, generator, rng).results(
+            int(np.clip(_HANDED_OVER // len(generator.cases), 2, _MAX_PER_CASE))
+        )
 
 
 def _named(patients: Sequence[Patient], patterns: Sequence[str]) -> list[Patient]:

@@ -10,7 +10,6 @@ from torch import Tensor
 from deepaction.backend.roi import CPU
 from deepaction.geometry.icosphere import icosphere
 from deepaction.segmentation.surface import topology
-from deepaction.training.coherent_point_drift import coherent_point_drift
 from deepaction.training.distances import gaps, irregularity
 from deepaction.training.progress import Progress
 from deepaction.training.truth import Truth
@@ -23,24 +22,29 @@ class ShapeModel:
     template: Tensor  # (N, 3) the mean shape, centred on the origin
     modes: Tensor  # (K, N, 3) one standard deviation of each mode of variation
 
+    @classmethod
+    def around(cls, template: Tensor, fits: Tensor) -> "ShapeModel":
+        """With the principal components of (M, N, 3) fits of the template."""
+        departures = (fits - fits.mean(1, keepdim=True) - template).flatten(1)
+        _, sizes, directions = torch.linalg.svd(departures, full_matrices=False)
+        modes = (sizes[:, None] * directions)[:_MODES] / len(fits) ** 0.5
+        return cls(template, modes.view(len(modes), -1, 3))
+
     def variation(self, rng: np.random.Generator) -> Tensor:
         """A random (N, 3) departure from the mean, as large as those between patients."""
         return torch.einsum("k,knx->nx", torch.from_numpy(rng.normal(size=len(self.modes))).float(), self.modes)
 
 
-def build_shape_model(truths: Sequence[Truth], subdivisions: int, rounds: int, most: int) -> ShapeModel:
-    """From a sphere and at most `most` truths. Organs that their scan cuts off serve only if there are no others."""
-    whole = [truth for truth in truths if not truth.is_cut] or truths
-    whole = whole[:: -(-len(whole) // most)]
+def mean_shape(truths: Sequence[Truth], subdivisions: int, rounds: int, most: int) -> Tensor:
+    """The (N, 3) template, from a sphere and at most `most` truths."""
+    whole = truths[:: -(-len(truths) // most)]
     template = torch.from_numpy(icosphere(subdivisions).vertices).float()
     progress = Progress("Averaging the shapes", rounds * len(whole))
     for _ in range(rounds):
         fits = torch.stack([fit_template(template, one, subdivisions, polish_steps=40) for one in progress.over(whole)])
         fits -= fits.mean(1, keepdim=True)
         template = fits.mean(0)
-    _, sizes, directions = torch.linalg.svd((fits - template).flatten(1), full_matrices=False)
-    modes = (sizes[:, None] * directions)[:_MODES] / len(fits) ** 0.5
-    return ShapeModel(template, modes.view(len(modes), -1, 3))
+    return template
 
 
 def fit_template(template: Tensor, truth: Truth, subdivisions: int, polish_steps: int = 100) -> Tensor:
@@ -64,3 +68,30 @@ def fit_template(template: Tensor, truth: Truth, subdivisions: int, polish_steps
         loss.backward()
         optimiser.step()
     return moved().detach()
+
+
+def coherent_point_drift(
+    source: Tensor, target: Tensor, width: float = 0.6, stiffness: float = 6.0, iterations: int = 40, rank: int = 100
+) -> Tensor:
+    """Move (N, 3) `source` points smoothly onto (M, 3) `target` points (Myronenko and Song, 2010).
+
+    `width` is the reach of the motion's coherence, in root-mean-square radii of the target.
+    """
+    centre = target.mean(0)
+    radius = (target - centre).square().sum(1).mean().sqrt()
+    target = (target - centre) / radius
+    start = (source - source.mean(0)) * (target.std(0) / source.std(0))
+
+    # The motion is a sum of the Gaussian kernel's leading eigenvectors.
+    strengths, modes = torch.linalg.eigh(torch.exp(-0.5 * (torch.cdist(start, start) / width) ** 2))
+    basis = modes[:, -rank:] * strengths[-rank:].clamp_min(0).sqrt()
+    moved, variance = start, torch.tensor(0.05)
+    for _ in range(iterations):
+        squared = torch.cdist(target, moved).square()
+        logits = squared / (-2 * variance)
+        membership = (logits - logits.amax(1, keepdim=True)).clamp_min(-30).softmax(1)  # denormal numbers are slow
+        mass = membership.sum(0)[:, None]
+        system = basis.T @ (mass * basis) + stiffness * variance * len(target) / 10 * torch.eye(basis.shape[1])
+        moved = start + basis @ torch.linalg.solve(system, basis.T @ (membership.T @ target - mass * start))
+        variance = (membership * squared).sum() / (3 * len(target))
+    return moved * radius + centre

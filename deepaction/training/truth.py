@@ -34,10 +34,16 @@ def truth_of(mask: Volume, rng: np.random.Generator) -> Truth:
     margin = np.ceil(_MARGIN_MM / spacing).astype(int)
     start, stop = np.array([[side.start - n, side.stop + n] for side, n in zip(box, margin, strict=True)]).T
     within_start, within_stop = np.maximum(start, 0), np.minimum(stop, mask.array.shape)
-    inside = _solid(mask.crop(within_start[::-1], within_stop[::-1]).array > 0, spacing)
+    inside = mask.crop(within_start[::-1], within_stop[::-1]).array > 0
+    room = np.ceil(2 * _TUNNEL_RADIUS_MM / spacing).astype(int) + 1
+    near = tuple(
+        slice(max(x.start - at - n, 0), x.stop - at + n) for x, at, n in zip(box, within_start, room, strict=True)
+    )
+    inside[near] = _solid(inside[near], spacing)
 
     # The transform takes the array's edge for no boundary, which is right for a cut organ.
-    distance = ndimage.distance_transform_edt(~inside, spacing) - ndimage.distance_transform_edt(inside, spacing)
+    distance = ndimage.distance_transform_edt(~inside, spacing)
+    distance[near] -= ndimage.distance_transform_edt(inside[near], spacing)
     distance -= np.sign(distance) * 0.4 * spacing.min()  # from voxel centres to about the voxels' faces
     padding = np.stack([within_start - start, stop - within_stop], axis=1)
     distance = np.pad(distance, padding, mode="edge")

@@ -66,7 +66,7 @@ def sizes(folder):
 
 
 def segment(folder):
-    rows, path, output, choices = [], folder / "scan.nrrd", folder / "organs.nrrd", (["liver"], [*ORGANS])
+    rows, path, output, choices = [], folder / "scan.nrrd", folder / "organs.nrrd", (["liver"], [*ORGANS][:4])
     for name, scan in _scans().items():
         sitk.WriteImage(scan, path)
         calls = in_turns([partial(once, partial(_labelmap, scan, organs)) for organs in choices], 5)

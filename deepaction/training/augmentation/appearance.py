@@ -1,15 +1,22 @@
 """Augmentation of what a CT looks like: what users bring, and the training scans lack."""
 
-from functools import cache
-
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from deepaction.backend.roi import Roi, Window
 from deepaction.geometry.transform import affine
+from deepaction.training.augmentation.fields import (
+    nearest_axis,
+    noise_like,
+    ras_coordinate,
+    smooth_noise,
+    soft_inside,
+    within_body,
+)
 from deepaction.training.segment_recipe import Augmentation
+
+_SOFT_TISSUE_FLOOR = -125.0  # HU
 
 
 def vary_organ(roi: Roi, distance: Tensor, rng: np.random.Generator, amount: Augmentation) -> Roi:
@@ -41,31 +48,12 @@ def vary_organ(roi: Roi, distance: Tensor, rng: np.random.Generator, amount: Aug
     for _ in range(rng.integers(1, 4) if look_alikes else 0):
         _paint_look_alike(values, distance, roi.spacing[::-1], brightness, rng)
     if fluid:
-        around = (distance < rng.uniform(6, 30)) & (distance > 0) & (values < 0) & (values > values.min() + 2)
-        values = torch.where(around, rng.uniform(0, 20) + 0.1 * (values + 80), values)
+        (_paint_effusion if rng.random() < 0.55 else _paint_ascites)(Roi(values, roi.ijk_to_ras), distance, rng)
     for _ in range(rng.integers(1, 4) if lipiodol else 0):
         _paint_tumour(values, inside, distance, roi.spacing[::-1], brightness, rng, oily=True)
     if metal:
         _paint_streaks(Roi(values, roi.ijk_to_ras), distance, rng)
     return Roi(values, roi.ijk_to_ras)
-
-
-def soft_inside(distance: Tensor, rng: np.random.Generator) -> Tensor:
-    """Labels are not exact, so neither is the edge of what is painted: it must not give them away."""
-    return (rng.normal(0, 0.5) - distance).div_(rng.uniform(0.7, 1.5)).clamp_(-20, 20).sigmoid_()
-
-
-def blurred(values: Tensor) -> Tensor:
-    """The mean of each voxel and its neighbours."""
-    values = functional.pad(values[None], (1,) * 6, mode="replicate")[0]
-    for _ in range(3):
-        values = (values[:-2] + values[1:-1] + values[2:]).movedim(0, -1)
-    return values / 27
-
-
-def blobs(like: Tensor, count: int) -> Tensor:
-    """Smooth noise with about `count` bumps along each axis."""
-    return functional.interpolate(torch.randn(1, 1, count, count, count), like.shape, mode="trilinear")[0, 0]
 
 
 def without_contrast(values: Tensor, rng: np.random.Generator) -> Tensor:
@@ -75,29 +63,29 @@ def without_contrast(values: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 def vary_scanner(roi: Roi, rng: np.random.Generator, amount: Augmentation, window: Window) -> Roi:
-    """Other slices, contrast, noise and clipping. Changes `block`."""
+    """Other slices, contrast, noise and clipping. Changes `roi`."""
     if rng.random() < amount.thick_slices:
         roi = _thicken(roi, rng.uniform(4, 9))
     values, (floor, ceiling) = roi.values, window
     if rng.random() < amount.contrast:
         # The lowest value stands for everything darker, air included, and stays the lowest.
-        low = float(values.min())
+        low = max(float(values.min()), _SOFT_TISSUE_FLOOR)
         gain = float(np.exp(rng.normal(0, 0.12)))
         values.sub_(low).mul_(gain).add_(low + min(rng.normal(0, 6), 0.0))
         values.add_((values - 60).relu_(), alpha=rng.uniform(-0.3, 0.4))
-    if rng.random() < 0.6:
+    if rng.random() < amount.low_dose:
+        values.add_(noise_like(values, rng), alpha=rng.uniform(35, 100))
+    elif rng.random() < 0.6:
         values.add_(noise_like(values, rng), alpha=amount.noise * min(rng.exponential(12), 55))
     if rng.random() < amount.narrow_window:
-        floor, ceiling = (
-            floor + rng.uniform(0, 0.22) * (ceiling - floor),
-            ceiling - rng.uniform(0, 0.3) * (ceiling - floor),
-        )
+        low = max(floor, _SOFT_TISSUE_FLOOR)
+        floor, ceiling = low + rng.uniform(0, 0.22) * (ceiling - low), ceiling - rng.uniform(0, 0.3) * (ceiling - low)
     return Roi(values.clamp_(floor, ceiling), roi.ijk_to_ras)
 
 
 def crop_between(roi: Roi, ras_axis: int, low_mm: float, high_mm: float) -> Roi:
-    """The slices, along the block's axis nearest to an RAS axis, whose middle lies in the range; at least two."""
-    axis = _nearest_axis(roi, ras_axis)
+    """The slices, along the ROI's axis nearest to an RAS axis, whose middle lies in the range; at least two."""
+    axis = nearest_axis(roi, ras_axis)
     count, middle = roi.values.shape[2 - axis], (np.array(roi.values.shape[::-1]) - 1) / 2
     row = roi.ijk_to_ras[ras_axis]
     ends = np.sort((np.array([low_mm, high_mm]) - row[:3] @ middle - row[3]) / row[axis] + middle[axis])
@@ -107,24 +95,8 @@ def crop_between(roi: Roi, ras_axis: int, low_mm: float, high_mm: float) -> Roi:
     return Roi(values, roi.ijk_to_ras @ affine(offset=start * np.eye(3)[axis]))
 
 
-def noise_like(values: Tensor, rng: np.random.Generator) -> Tensor:
-    """Unit Gaussian noise, read from a random place in a fixed supply, as drawing it afresh is slow."""
-    supply = _noise_supply(1 << (2 * values.numel()).bit_length())
-    start = int(rng.integers(len(supply) - values.numel()))
-    return supply[start : start + values.numel()].view(values.shape)
-
-
-@cache
-def _noise_supply(count: int) -> Tensor:
-    return torch.randn(count, generator=torch.Generator().manual_seed(0))
-
-
-def _nearest_axis(roi: Roi, ras_axis: int) -> int:
-    return int(np.abs(roi.ijk_to_ras[ras_axis, :3] / roi.spacing).argmax())
-
-
 def _thicken(roi: Roi, slice_mm: float) -> Roi:
-    axis = _nearest_axis(roi, 2)
+    axis = nearest_axis(roi, 2)
     factor = int(min(np.round(slice_mm / roi.spacing[axis]), roi.values.shape[2 - axis] // 2))
     if factor < 2:
         return roi
@@ -150,13 +122,41 @@ def _paint_tumour(
     level = brightness + rng.uniform(15, 120) if rng.random() < 0.25 else darker
     change = level - brightness + rng.uniform(0, 15) * lumps
     if oily:
-        change += (blobs(lumps, 12) + rng.uniform(-0.2, 1)).relu_() * rng.uniform(200, 900)
+        change += (smooth_noise(lumps, 12) + rng.uniform(-0.2, 1)).relu_() * rng.uniform(200, 900)
     values[box].add_(share * inside[box] * change)
+
+
+def _paint_effusion(roi: Roi, distance: Tensor, rng: np.random.Generator) -> None:
+    """Fluid that takes the place of the lung above and behind the organ, up to a level."""
+    up = np.array([rng.normal(0, 0.15), 1, rng.uniform(0, 1.2)])  # for a patient on their back
+    height = ras_coordinate(roi, up / np.linalg.norm(up))
+    of_organ = height[::2, ::3, ::3][distance[::2, ::3, ::3] < 0]
+    depth = float(of_organ.quantile(rng.uniform(0.3, 1))) + rng.uniform(0, 40) - height
+    share = torch.minimum(depth, rng.uniform(35, 110) - distance).add_(smooth_noise(distance, 6), alpha=6)
+    share = share.div_(3).clamp_(0, 1).mul_((distance + 2).clamp_(0, 1))
+    share *= within_body(roi.values > -20)
+    if rng.random() < 0.5:  # not in the belly's fat
+        head = ras_coordinate(roi, np.eye(3)[2])
+        middle = head[::2, ::3, ::3][distance[::2, ::3, ::3] < 0].median()
+        share *= head.sub_(middle).div_(10).clamp_(0, 1)
+    roi.values.lerp_(_fluid(distance, rng), share.mul_((30 - roi.values).div_(20).clamp_(0, 1)))
+
+
+def _paint_ascites(roi: Roi, distance: Tensor, rng: np.random.Generator) -> None:
+    """Fluid in place of the fat around the organ, and a layer that parts the organ from what touched it."""
+    reach = smooth_noise(distance, 5).mul_(rng.uniform(3, 12)).sub_(distance)
+    in_fat = (reach + rng.uniform(6, 30)).clamp_(0, 1) * (roi.values < 0) * (roi.values > roi.values.min() + 2)
+    share = torch.maximum(in_fat, reach.add_(rng.uniform(-8, 12)).clamp_(0, 1))
+    roi.values.lerp_(_fluid(distance, rng), share.mul_(soft_inside(-distance, rng)))
+
+
+def _fluid(like: Tensor, rng: np.random.Generator) -> Tensor:
+    return noise_like(like, rng) * rng.uniform(3, 12) + rng.uniform(0, 26)
 
 
 def _paint_streaks(roi: Roi, distance: Tensor, rng: np.random.Generator) -> None:
     """Light and dark rays through the slices of a clip, a coil or a screw near the organ."""
-    axis = 2 - _nearest_axis(roi, 2)
+    axis = 2 - nearest_axis(roi, 2)
     slices, mm = roi.values.movedim(axis, 0), roi.spacing[::-1][[axis, *(n for n in range(3) if n != axis)]]
     near = (distance.movedim(axis, 0)[::3, ::3, ::3].abs() < 35).nonzero()
     k, j, i = 3 * near[int(rng.integers(len(near)))].numpy() if len(near) else (0, 0, 0)
@@ -198,5 +198,5 @@ def _blob(
         for side, middle, mm in zip(box, centre, spacing, strict=True)
     )
     from_centre = (k[:, None, None] + j[:, None] + i).sqrt()
-    lumps = blobs(from_centre, 7)
+    lumps = smooth_noise(from_centre, 7)
     return box, ((1 - from_centre + 0.15 * lumps) * (radius / rng.uniform(1, 3))).clamp_(-20, 20).sigmoid_(), lumps

@@ -7,85 +7,148 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepaction.backend.roi import Roi
+from deepaction.backend.roi import CPU, Roi
 from deepaction.geometry.transform import transform_points
-from deepaction.segmentation.surface import length
-from deepaction.training.augmentation.appearance import blobs, noise_like, soft_inside
+from deepaction.segmentation.surface import length, topology
 from deepaction.training.augmentation.distortion import tensor
+from deepaction.training.augmentation.fields import nearest_axis, noise_like, smooth_noise, soft_inside
 from deepaction.training.truth import Truth
+
+_MAX_RADIUS_MM = 60.0
+_SPARSE = np.s_[::2, ::3, ::3]
 
 
 @dataclass(frozen=True)
 class Reshaping:
-    """A ball is added to the organ, or taken from it: then so large a one that the cut is nearly flat."""
+    """Balls are added to the organ, or one is taken from it: then so large a one that the cut is nearly flat."""
 
-    centre: Tensor
-    radius: float
+    centres: Tensor  # (K, 3), the largest ball's first
+    radii: Tensor  # (K,)
     adds: bool
 
     @classmethod
     def bulging_tumour(cls, truth: Truth, rng: np.random.Generator) -> "Reshaping":
-        """Mostly on the side that faces the belly, where there is room for it."""
+        """A lobed mass of up to 12 cm, mostly on the side that faces the belly, where there is room for it."""
         middle, depth = truth.surface.mean(0), -float(truth.distance.values.min())
-        places = truth.surface[rng.integers(len(truth.surface), size=3)]
-        place = places[((places - middle) @ tensor((-float(middle[0].sign()) / 2, 0.5, -1))).argmax()]
-        radius, outward = depth * rng.uniform(0.3, 0.9), _slope(truth.distance, place[None])[0]
-        return cls(place + outward * radius * rng.uniform(-0.5, 0.3), radius, True)
+        radius = min(depth * rng.uniform(0.3, 1.35), _MAX_RADIUS_MM)
+        places = truth.surface[rng.integers(len(truth.surface), size=3 + int(radius / 5))]
+        outward, belly = _slope(truth.distance, places), tensor((-float(middle[0].sign()) * 0.6, 0.25, -1))
+        best = (outward @ belly + (places - middle) @ belly / 150).argmax()
+        centre = places[best] + outward[best] * radius * rng.uniform(-0.5, 0.55)
+        ways = functional.normalize(tensor(rng.normal(size=(rng.integers(3), 3))), dim=1)
+        radii = radius * tensor([0.9 if len(ways) else 1, *rng.uniform(0.45, 0.7, len(ways))])
+        return cls(torch.cat([centre[None], centre + 0.55 * radius * ways]), radii, True)
 
     @classmethod
     def resection(cls, truth: Truth, rng: np.random.Generator) -> "Reshaping":
-        direction = functional.normalize(tensor(rng.normal(size=3) * (1, 0.5, 0.3)), dim=0)
-        middle, radius = truth.surface.mean(0), rng.uniform(150, 500)
-        height = ((truth.surface - middle) @ direction).quantile(rng.uniform(0.6, 0.88))
-        return cls(middle + direction * (height + radius), radius, False)
+        """Of an end of the organ, or of up to its outer 60 %, as in a right hepatectomy."""
+        middle, radius, direction = truth.surface.mean(0), rng.uniform(150, 500), rng.normal(size=3) * (1, 0.5, 0.3)
+        is_major = rng.random() < 0.3
+        way = functional.normalize(
+            tensor(direction * 0.3 + (float(middle[0].sign()), -0.4, 0) if is_major else direction), dim=0
+        )
+        height = ((truth.surface - middle) @ way).quantile(
+            rng.uniform(0.45, 0.6) if is_major else rng.uniform(0.6, 0.88)
+        )
+        return cls((middle + way * (height + radius))[None], tensor([radius]), False)
 
     def distance(self, before: Roi) -> Roi:
-        to_ball = self._to_ball(before)
-        after = torch.minimum(before.values, to_ball) if self.adds else torch.maximum(before.values, -to_ball)
+        to_balls = self._to_balls(before)
+        after = torch.minimum(before.values, to_balls) if self.adds else torch.maximum(before.values, -to_balls)
         return Roi(after, before.ijk_to_ras)
 
     def truth(self, before: Truth, rng: np.random.Generator) -> Truth:
-        area = float((before.distance.values.abs() < 5).sum()) * abs(np.linalg.det(before.distance.ijk_to_ras)) / 10
-        count = int(len(before.surface) * 4 * np.pi * self.radius**2 / area)
-        on_ball = self.centre + self.radius * functional.normalize(torch.randn(count, 3), dim=1)
-        on_ball = on_ball[(before.distance.interpolate(on_ball) > 0) == self.adds]
-        surface = torch.cat([before.surface[length(before.surface - self.centre) > self.radius], on_ball])
+        voxel_mm3 = abs(np.linalg.det(before.distance.ijk_to_ras))
+        area = max(float((before.distance.values[_SPARSE].abs() < 5).sum()), 1) * 18 * voxel_mm3 / 10
+        counts = (len(before.surface) * 4 * np.pi * self.radii**2 / area).long()
+        ways = functional.normalize(torch.randn(int(counts.sum()), 3), dim=1)
+        on_balls = self.centres.repeat_interleave(counts, 0) + self.radii.repeat_interleave(counts)[:, None] * ways
+        on_balls = on_balls[(before.distance.interpolate(on_balls) > 0) == self.adds]
+        surface = torch.cat([before.surface, on_balls])
+        surface = surface[self.to_balls(surface) > -0.01]
         return Truth(self.distance(before.distance), surface[rng.permutation(len(surface))], before.is_cut)
 
-    def moved(self, vertices: Tensor, truth: Truth) -> Tensor:
+    def moved(self, vertices: Tensor, truth: Truth, subdivisions: int) -> Tensor:
         """A mesh of the organ as it was, brought roughly onto the new `truth`."""
-        arms = vertices - self.centre
-        touched = (length(arms) < self.radius)[:, None]
+        centre, radius, mesh = self.centres[0], self.radii[0], topology(subdivisions, CPU)
+        arms, to_balls = vertices - centre, self.to_balls(vertices)[:, None]
         if self.adds:
-            outward = functional.normalize(self.centre - vertices.mean(0), dim=0)
-            arms = arms + 0.7 * self.radius * outward
-        points = self.centre + self.radius * functional.normalize(arms, dim=1)
-        for _ in range(2):
-            points = points - truth.distance.interpolate(points)[:, None] * _slope(truth.distance, points)
-        return torch.where(touched, points, vertices)
+            arms = arms + 0.7 * radius * _slope(truth.distance, vertices[to_balls[:, 0] < 15]).mean(0).nan_to_num()
+        points = torch.where(to_balls < 0, centre + radius * functional.normalize(arms, dim=1), vertices)
+        share = (1 - to_balls / 30).clamp(0, 1)
+        for _ in range(6):  # spreads the vertices over the new surface
+            points = points + 0.7 * share * mesh.laplacian(points)
+            points = points - share * truth.distance.interpolate(points)[:, None] * _slope(truth.distance, points)
+        return points
 
-    def painted(self, roi: Roi, distance: Tensor, rng: np.random.Generator) -> Roi:
-        """`distance` is each voxel's to the organ as it was."""
-        values, to_ball = roi.values, self._to_ball(roi)
-        texture = blobs(values, int(rng.integers(12, 30)))
-        if self.adds:
-            within = values[::2, ::3, ::3][distance[::2, ::3, ::3] < 0]
-            brightness = float(within.median()) if len(within) else 100.0
-            level = max(brightness + rng.uniform(-70, 40), 35)  # darker still, it would be the gallbladder
-            new, share = level + rng.uniform(4, 22) * texture, soft_inside(to_ball, rng)
-        else:  # fat, with loops of bowel that keep a little clear of the cut
-            bowel = soft_inside(torch.maximum(6 * (rng.uniform(0, 1.5) - texture), to_ball + rng.uniform(1, 8)), rng)
-            new = rng.uniform(-110, -60) + bowel * rng.uniform(100, 180)
-            share = soft_inside(torch.maximum(to_ball, distance - 3), rng)
-        return Roi(values.lerp(new + rng.uniform(3, 12) * noise_like(values, rng), share), roi.ijk_to_ras)
+    def painted(self, roi: Roi, distance: Tensor, rng: np.random.Generator, any_brightness: bool = False) -> Roi:
+        """`distance` is each voxel's to the organ as it was. A mass of `any_brightness` need not look like a tumour."""
+        to_balls = self._to_balls(roi)
+        near = (to_balls if self.adds else torch.maximum(to_balls, distance - 3))[::3, ::3, ::3] < 16
+        values, places = roi.values.clone(), 3 * near.nonzero()
+        if len(places):
+            box = tuple(map(slice, (places.amin(0) - 2).clamp_(min=0).tolist(), (places.amax(0) + 3).tolist()))
+            if self.adds:
+                within = values[_SPARSE][distance[_SPARSE] < 0]
+                brightness = float(within.median()) if len(within) else 100.0
+                _paint_mass(values[box], to_balls[box], distance[box], brightness, any_brightness, rng)
+            else:
+                _paint_bowel(values[box], to_balls[box], distance[box], _from_below(roi, distance, rng)[box], rng)
+        return Roi(values, roi.ijk_to_ras)
 
-    def _to_ball(self, roi: Roi) -> Tensor:
-        centre = transform_points(np.linalg.inv(roi.ijk_to_ras), self.centre.numpy())[::-1]
-        k, j, i = (
-            ((torch.arange(count) - middle) * mm).square()
-            for count, middle, mm in zip(roi.values.shape, centre, roi.spacing[::-1], strict=True)
-        )
-        return (k[:, None, None] + (j[:, None] + i)).sqrt_().sub_(self.radius)
+    def to_balls(self, points: Tensor) -> Tensor:
+        """The signed distance of (N, 3) points."""
+        return (length(points[:, None] - self.centres) - self.radii).amin(1)
+
+    def _to_balls(self, roi: Roi) -> Tensor:
+        nearest = None
+        for centre, radius in zip(
+            transform_points(np.linalg.inv(roi.ijk_to_ras), self.centres.numpy()), self.radii, strict=True
+        ):
+            k, j, i = (
+                ((torch.arange(count) - middle) * mm).square()
+                for count, middle, mm in zip(roi.values.shape, centre[::-1], roi.spacing[::-1], strict=True)
+            )
+            one = (k[:, None, None] + (j[:, None] + i)).sqrt_().sub_(radius)
+            nearest = one if nearest is None else torch.minimum(nearest, one, out=one)
+        assert nearest is not None
+        return nearest
+
+
+def _paint_mass(
+    values: Tensor, to_mass: Tensor, distance: Tensor, brightness: float, any_brightness: bool, rng: np.random.Generator
+) -> None:
+    """Mottled, often dead in the middle, and with patches of the fat that it has pushed ahead of it."""
+    fat = max(float(values.min()), -120) + rng.uniform(0, 50)
+    rim = (smooth_noise(values, 6).mul_(2.5) + rng.uniform(-1, 4) - to_mass).clamp_(0, 1) * (distance / 4).clamp(0, 1)
+    values.lerp_(values.clamp(max=min(fat, -30)), rim)
+    # A tumour that is darker still would be the gallbladder.
+    level = rng.uniform(0, 190) if any_brightness else max(brightness + rng.uniform(-65, 35), 35)
+    mass = smooth_noise(values, int(rng.integers(8, 34))).mul_(rng.uniform(4, 28)).add_(level)
+    if rng.random() < 0.5:
+        dead = (smooth_noise(values, 6).mul_(10) - to_mass - rng.uniform(12, 35)).div_(6).clamp_(0, 1)
+        mass.lerp_(mass.new_tensor(rng.uniform(20, 45)), dead.mul_(rng.uniform(0.3, 1)))
+    values.lerp_(mass.add_(noise_like(values, rng), alpha=rng.uniform(3, 13)), soft_inside(to_mass, rng))
+
+
+def _paint_bowel(values: Tensor, to_cut: Tensor, distance: Tensor, real: Tensor, rng: np.random.Generator) -> None:
+    """Fat with loops of bowel that keep a little clear of the cut: `real` ones, and drawn ones where that is NaN."""
+    loops = 6 * (rng.uniform(0, 1.5) - smooth_noise(values, int(rng.integers(5, 14))))
+    fat = rng.uniform(-110, -60) + rng.uniform(3, 12) * noise_like(values, rng)
+    bowel = torch.where(real.isnan(), fat + soft_inside(loops, rng) * rng.uniform(100, 200), real)
+    clear = soft_inside(to_cut + rng.uniform(0, 3) + smooth_noise(values, 6).mul_(2).relu_(), rng)
+    values.lerp_(fat.lerp_(bowel, clear), soft_inside(torch.maximum(to_cut, distance - 3), rng))
+
+
+def _from_below(roi: Roi, distance: Tensor, rng: np.random.Generator) -> Tensor:
+    """The scan, moved up and outwards, with NaN for the organ and for what the scan does not show."""
+    moved = roi.values.masked_fill(distance < 4, torch.nan)
+    for ras_axis, mm in (2, rng.uniform(50, 140)), (0, rng.uniform(-20, 70)):
+        axis = nearest_axis(roi, ras_axis)
+        count = round(mm / roi.ijk_to_ras[ras_axis, axis])
+        moved = moved.roll(count, 2 - axis)
+        moved.movedim(2 - axis, 0)[slice(count) if count >= 0 else slice(count, None)] = torch.nan
+    return moved if rng.random() < 0.7 else moved.fill_(torch.nan)
 
 
 def _slope(distance: Roi, points: Tensor) -> Tensor:

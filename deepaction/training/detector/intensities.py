@@ -7,8 +7,15 @@ import torch
 from torch import Tensor
 
 from deepaction.backend.roi import Window
-from deepaction.training.augmentation.appearance import blobs, blurred, noise_like, without_contrast
-from deepaction.training.detector.removal import paint_out
+from deepaction.training.augmentation.appearance import without_contrast
+from deepaction.training.augmentation.fields import (
+    blurred,
+    looked_up,
+    noise_like,
+    smooth_field,
+    smooth_noise,
+)
+from deepaction.training.detector.anatomy import paint_out
 from deepaction.training.detector.sources import Source
 
 _REMOVED = 0.06  # the share of samples, for each removable organ
@@ -21,7 +28,7 @@ def vary_tissues(
     """The source's values in another contrast of `modality`, and the numbers of the organs that are still there."""
     original, kept = source.image.values, []
     values = _with_flat_region(source, rng) if source.organs and rng.random() < 0.35 else original
-    values = _mapped(values, _grey_curve(source, modality, window, rng))
+    values = looked_up(values, _grey_curve(source, modality, window, rng), (0, _TABLE_TOP))
     spread = 0.05 if modality == "CT" else 0.12 if source.modality == "CT" else 0.08
     spread *= rng.random() < (0.5 if modality == "CT" else 0.8)
     for number, organ in source.organs.items():
@@ -35,7 +42,7 @@ def vary_tissues(
             part.lerp_(mean + rng.normal(0, 0.6) * (original[organ.box] - _level(source, number)), inside)
         part.add_(inside, alpha=max(rng.normal(0, spread), 0.1 - mean))
         if rng.random() < 0.2:  # tumours: mostly darker, and at times as bright as Lipiodol or a cyst in T2
-            lesions = (blobs(part, int(rng.integers(3, 10))) - rng.uniform(0.1, 1)).mul_(8).clamp_(0, 1)
+            lesions = (smooth_noise(part, int(rng.integers(3, 10))) - rng.uniform(0.1, 1)).mul_(8).clamp_(0, 1)
             change = rng.uniform(0, 0.7) if rng.random() < 0.3 else rng.uniform(-0.5, 0) * mean
             part.addcmul_(lesions, inside, value=change)
     return values, kept
@@ -57,15 +64,6 @@ def vary_scanner(values: Tensor, modality: str, slice_axis: int, rng: np.random.
     elif rng.random() < 0.7:
         values.add_(noise_like(values, rng), alpha=min(rng.exponential(0.018), 0.1))
     return values.abs_() if modality == "MR" else values
-
-
-def smooth_field(knots: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Linear interpolation of the last three axes of `knots`, whose outer values lie on the outer faces of `shape`."""
-    z, y, x = (
-        (1 - ((torch.arange(n)[:, None] + 0.5) * (k - 1) / n - torch.arange(k)).abs()).relu_()
-        for k, n in zip(knots.shape[-3:], shape, strict=True)
-    )
-    return (z @ (y @ knots @ x.T).flatten(-2)).unflatten(-1, tuple(shape[1:]))
 
 
 def _with_flat_region(source: Source, rng: np.random.Generator) -> Tensor:
@@ -90,11 +88,6 @@ def _with_flat_region(source: Source, rng: np.random.Generator) -> Tensor:
 def _level(source: Source, number: int) -> float:
     organ = source.organs[number]
     return float((source.image.values[organ.box] * organ.mask.values).sum() / (organ.mask.values.sum() + 1e-6))
-
-
-def _mapped(values: Tensor, table: np.ndarray) -> Tensor:
-    index = (values * ((_TABLE_SIZE - 1) / _TABLE_TOP) + 0.5).int().clamp_(max=_TABLE_SIZE - 1)
-    return torch.from_numpy(table).float().index_select(0, index.view(-1)).view(values.shape)
 
 
 def _grey_curve(source: Source, modality: str, window: Window, rng: np.random.Generator) -> np.ndarray:

@@ -31,7 +31,10 @@ def loss_terms(output: DetectorOutput, target: Sample) -> dict[str, Tensor]:
     in_view = halved(target.image[..., 1:])
     known, masks = in_view * ~target.organs.isnan(), target.organs.nan_to_num()
     probabilities, voxels = output.organs.sigmoid(), (1, 2, 3)
-    entropy = functional.binary_cross_entropy_with_logits(output.organs, masks, known, reduction="sum")
+    entropy = functional.binary_cross_entropy_with_logits(output.organs, masks, known, reduction="none")
+    # Each organ's own voxels also count as a whole. Without that, a small organ is never learnt: Dice has no
+    # gradient where the probability is near 0, and the mean entropy hardly notices it.
+    own = (entropy * masks).sum(voxels) / ((known * masks).sum(voxels) + 8)
     # Soft Dice with squares, whose optimum is the soft label itself. An absent organ's false voxels count too.
     differences = (known * (probabilities - masks).square()).sum(voxels)
     dice = differences / ((known * (probabilities.square() + masks.square())).sum(voxels) + 30)
@@ -52,7 +55,7 @@ def loss_terms(output: DetectorOutput, target: Sample) -> dict[str, Tensor]:
     scale_miss = (pooled(output.log_scale, anatomy)[:, 0, 0] - target.log_scale).abs()
     modality = functional.cross_entropy(pooled(output.modality, body)[:, 0], target.modality.long())
     return {
-        "entropy": 25 * entropy / in_view.numel() / masks.shape[-1],
+        "entropy": 25 * entropy.sum() / in_view.numel() / masks.shape[-1] + 0.25 * own.mean(),
         "dice": 2 * dice.mean(),
         "centre": 0.012 * (centre_miss * centre_weights).sum(voxels).mean() / masks.shape[-1],
         "size": 0.4 * (size_miss * seen * ~target.log_size.isnan()).mean(),

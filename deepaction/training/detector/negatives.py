@@ -6,7 +6,11 @@ from torch import Tensor
 
 from deepaction.backend.roi import Roi, Window
 from deepaction.geometry.transform import affine
-from deepaction.training.augmentation.appearance import blobs, blurred, noise_like
+from deepaction.training.augmentation.fields import (
+    blurred,
+    noise_like,
+    smooth_noise,
+)
 from deepaction.training.detector.sources import Source
 
 _VOXEL_MM = 4
@@ -24,9 +28,9 @@ def head_or_limbs(organ_count: int, window: Window, rng: np.random.Generator) ->
         radius = x.hypot(y) / rng.uniform(40, 95)
         bone = rng.uniform(0.15, 0.5)
         layers = (0, bone - 0.1, bone, bone + 0.08, 0.7, 0.8, 0.97, 1.03), (0, 100, 400, 55, 50, -100, -90, -200)
-    radius = radius + rng.uniform(0, 0.08) * blobs(radius, 7)
+    radius = radius + rng.uniform(0, 0.08) * smooth_noise(radius, 7)
     values = torch.from_numpy(np.interp(radius.numpy(), *layers)).float()
-    values += (radius < 0.9) * rng.uniform(3, 30) * blobs(values, int(rng.integers(8, 30)))
+    values += (radius < 0.9) * rng.uniform(3, 30) * smooth_noise(values, int(rng.integers(8, 30)))
     values = (values.clamp(*window) - window[0]) / (window[1] - window[0])
     return Source(Roi(values, affine(_VOXEL_MM * np.eye(3))), "CT", {}, np.ones(organ_count, bool))
 
@@ -40,7 +44,7 @@ def neither_ct_nor_mri(scan: Tensor, organs: Tensor, rng: np.random.Generator) -
         return _ultrasound(scan, rng)
     if kind < 0.8:
         return torch.full_like(scan, level)
-    pattern = noise_like(scan, rng) if kind < 0.9 else blobs(scan, int(rng.integers(4, 30)))
+    pattern = noise_like(scan, rng) if kind < 0.9 else smooth_noise(scan, int(rng.integers(4, 30)))
     return level + np.exp(rng.uniform(-4, 0)) * pattern
 
 
@@ -48,8 +52,10 @@ def _emission(scan: Tensor, organs: Tensor, rng: np.random.Generator) -> Tensor:
     """Blurred uptake with hot organs and counting noise."""
     body = (scan > rng.uniform(0.03, 0.25)) * (1 + rng.uniform(0, 1) * scan.clamp(max=1))
     uptake = body + organs @ organs.new_tensor(rng.exponential(2.5, organs.shape[-1]))
-    uptake += body * (blobs(scan, 14) - rng.uniform(0.8, 2)).relu() * rng.uniform(0, 15)
-    uptake *= (rng.uniform(0, 0.7) ** 2 * blobs(scan, 12)).exp() * (1 + 0.6 * rng.random() * noise_like(scan, rng))
+    uptake += body * (smooth_noise(scan, 14) - rng.uniform(0.8, 2)).relu() * rng.uniform(0, 15)
+    uptake *= (rng.uniform(0, 0.7) ** 2 * smooth_noise(scan, 12)).exp() * (
+        1 + 0.6 * rng.random() * noise_like(scan, rng)
+    )
     for _ in range(rng.integers(1, 3)):
         uptake = uptake.lerp(blurred(uptake), rng.uniform(0.5, 1))
     return (uptake * (1 + rng.uniform(0, 0.15) * noise_like(scan, rng))).abs() / 4

@@ -16,7 +16,11 @@ from deepaction.segmentation.detector import CELL, MODALITIES, detector_input, h
 from deepaction.segmentation.model import Model
 from deepaction.segmentation.preprocessing import IntensityNormaliser
 from deepaction.training.augmentation.distortion import tensor
-from deepaction.training.detector.intensities import smooth_field, vary_scanner, vary_tissues
+from deepaction.training.augmentation.fields import (
+    smooth_field,
+)
+from deepaction.training.detector.anatomy import with_mass
+from deepaction.training.detector.intensities import vary_scanner, vary_tissues
 from deepaction.training.detector.negatives import head_or_limbs, neither_ct_nor_mri
 from deepaction.training.detector.sources import Source
 from deepaction.training.patient import Patient
@@ -26,6 +30,7 @@ from deepaction.training.segment_recipe import SegmentRecipe
 Shape = tuple[int, int, int]  # voxels along z, y and x
 
 _GENERATED, _NEITHER, _STRETCHED, _FLIPPED, _TURNED = 0.02, 0.05, 0.04, 0.18, 0.24  # shares of the samples
+_WITH_MASS = 0.12
 _SLAB_VOXELS = 24  # a side up to this length is a slab's thickness
 _KNOT_VOXELS = 14  # between the knots of the elastic deformation
 
@@ -70,6 +75,7 @@ class Samples:
 
         self._sources = [*map(source_of, Progress("Preparing scans for the detector", len(patients)).over(patients))]
         self._removable = [organs.index(organ) for organ in recipe.detector.removable]
+        self._hosts = [organs.index(organ) for organ in recipe.detector.with_masses]
         weights = np.array([recipe.detector.weight_of(patient.name) for patient in patients])
         self._shares = weights / weights.sum()
 
@@ -82,6 +88,8 @@ class Samples:
             source = head_or_limbs(organ_count, recipe.window, rng)
         else:
             source = self._sources[rng.choice(len(self._sources), p=self._shares)]
+        if (hosts := [n for n in self._hosts if n in source.organs]) and rng.random() < _WITH_MASS:
+            source = with_mass(source, int(rng.choice(hosts)), rng)
         modality = "MR" if source.modality == "MR" or rng.random() < recipe.detector.synthetic_mri else "CT"
         values, kept = vary_tissues(source, modality, self._removable, recipe.window, rng)
 

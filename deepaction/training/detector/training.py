@@ -45,7 +45,8 @@ class DetectorTraining:
             samples = Samples(recipe, patients, self.earlier)
             unseen = Samples(recipe, validation, self.earlier) if validation else None
             basis = [[(p.source, p.absent) for p in patients], recipe.window, recipe.preprocessing, training, origin]
-            optimisers = optimisers_for(detector, training.learning_rate)
+            # A new organ's part of the last layer starts from nothing, and must catch up with the trained rest.
+            optimisers = optimisers_for(detector, training.learning_rate, faster=detector.organ_head)
             losses = partial(detector_losses, detector, samples)
             validate = partial(detector_scores, detector, unseen) if unseen else dict[str, float]
             self.run.stage(_STAGE, basis, detector, optimisers, training.steps, losses, validate)

@@ -1,9 +1,9 @@
-"""Lays out the folders that the shipped detectors learn from.
+"""Lays out the folders that the shipped segmentation models learn from.
 
-usage, in Testing/: python -m datasets.detector_data DATA OUTPUT
+usage, in Testing/: python -m datasets.training_data DATA OUTPUT
 
-OUTPUT/ct has the CTs, with LiTS's spleens and kidneys model-labelled. OUTPUT/clinic has the hospitals' scans, and MRI
-heads that are generated from label maps. The MRIs of DATA/mr/train are used as they are.
+OUTPUT/ct has the CTs, with LiTS's spleens and kidneys model-labelled. OUTPUT/clinic has the hospitals' scans, with
+their lungs model-labelled, and MRI heads that are generated from label maps. DATA/mr/train is used as it is.
 """
 
 import csv
@@ -13,13 +13,14 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from datasets.lung_labels import lung_labels
 from scipy import ndimage
 
 import deepaction
 from deepaction.files.images import image_stem, read_volume
 from deepaction.geometry.transform import affine
 
-LABELS = {"liver": 1, "spleen": 2, "right_kidney": 3, "left_kidney": 4}
+LABELS = {"liver": 1, "spleen": 2, "right_kidney": 3, "left_kidney": 4, "right_lung": 5, "left_lung": 6}
 NO_ORGANS = [*LABELS]
 
 
@@ -34,7 +35,7 @@ def cts(data, output):
         (output / "images" / scan.name).symlink_to(scan)
         labels = sitk.ReadImage(scan.parents[1] / "labels" / scan.name, sitk.sitkUInt8)
         if scan.name.startswith("lits"):
-            others = deepaction.segment(scan, [*LABELS][1:]).labelmap
+            others = deepaction.segment(scan, [*LABELS][1:4]).labelmap
             others.CopyInformation(labels)
             labels += others * (labels == 0)
         sitk.WriteImage(labels, output / "labels" / scan.name)
@@ -46,12 +47,20 @@ def clinic(data, output):
         for row in csv.DictReader(index, delimiter="\t"):
             if row["part"] == "train" and (row["labelled"] or row["not_in_view"]):
                 name = f"clinic_{row['scan']}"
-                absent[name] = row["not_in_view"].split()
+                absent[name] = row["not_in_view"].split() if row["labelled"] else NO_ORGANS
                 scan, labels = (data / f"clinic/train/{part}/{row['scan']}.nii.gz" for part in ("images", "labels"))
                 (output / f"images/{name}.nii.gz").symlink_to(scan)
                 labelmap = sitk.ReadImage(labels) if row["labelled"] else sitk.ReadImage(scan, sitk.sitkUInt8) * 0
+                if row["labelled"] and "CT" in row["shows"] and "10 mm" not in row["shows"]:
+                    labelmap = with_lungs(labelmap, read_volume(scan))
                 sitk.WriteImage(labelmap, output / f"labels/{name}.nii.gz")
     return absent
+
+
+def with_lungs(labelmap, scan):
+    lungs = sitk.GetImageFromArray(lung_labels(scan))
+    lungs.CopyInformation(labelmap)
+    return sitk.Cast(labelmap, sitk.sitkUInt8) * (lungs == 0) + lungs
 
 
 def heads(data, output):
