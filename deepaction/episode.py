@@ -45,7 +45,7 @@ class Pin:
 
 @dataclass(frozen=True)
 class Prompt:
-    """The user's word that `position` (RAS mm) is part of the organ, or that it is not."""
+    """A click that marks `position` (RAS mm) as part of the organ, or as not part of it."""
 
     position: tuple[float, float, float]
     inside: bool

@@ -25,9 +25,7 @@ if TYPE_CHECKING:
 
 
 def add_parser(subparsers: Subparsers) -> None:
-    parser = subparsers.add_parser(
-        "segment", help="segment organs in a CT or MRI"
-    )
+    parser = subparsers.add_parser("segment", help="segment organs in a CT or MRI")
     parser.add_argument("scan", type=Path, help="a NIfTI, NRRD or MetaImage file, or a DICOM folder, file or .zip")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, help=".nii.gz, .nii, .nrrd, .mha, .seg.nrrd, or .dcm for DICOM SEG"

@@ -22,11 +22,13 @@ _TO_INSIST = "If the header is right, state the modality or place the template b
 
 
 class DetectedScan:
+    """Shared by all agents on one scan, so that the detector runs once, when it is first needed."""
+
     def __init__(self, model: Model, scan: Volume, modality: str | None = None) -> None:
         """A stated `modality` overrides the detector's. A header that looks wrong is then no error."""
         self.model, self.scan = model, scan
         self._stated, self._insisted = stated_modality(scan, modality), modality is not None
-        self._has_passed, self._reads_hounsfield = False, model.spec.preprocessing == "window"
+        self._is_accepted, self._reads_hounsfield = False, model.spec.preprocessing == "window"
         self.whole_rois: dict[tuple[float, ...], Roi] = {}  # by their spacing, for all agents on this scan
         if self._stated not in (None, *model.spec.modalities):
             raise InputError(f"The scan's modality is {self._stated}, and this model can segment CT only.")
@@ -81,14 +83,14 @@ class DetectedScan:
     @property
     def notices(self) -> tuple[str, ...]:
         """What was assumed about the scan, for every result on it."""
-        notices, looks = [], self.detections.modality
-        may_be_ct = self.modality == "CT" or (not self._stated and looks["CT"] > _POSSIBLE)
+        notices, probabilities = [], self.detections.modality
+        may_be_ct = self.modality == "CT" or (not self._stated and probabilities["CT"] > _POSSIBLE)
         if may_be_ct and not self._reads_hounsfield and not self.has_negative_values:
             verb = "looks like" if self.modality == "CT" else "may be"
             notices.append(f"The scan {verb} a CT, but is not in Hounsfield units. The original would do better.")
         if self.modality == "MR" and self.is_ct_in_hounsfield_units:
             notices.append("The scan was taken for an MRI, as stated, but it looks like a CT.")
-        if self._is_neither or (self._reads_hounsfield and looks["CT"] < _POSSIBLE):
+        if self._is_neither or (self._reads_hounsfield and probabilities["CT"] < _POSSIBLE):
             notices.append(f"The scan was taken for {self.modality}, but it does not look like that.")
         if self._has_lost_spacing:
             notices.append("The anatomy does not fit the header's voxels of 1 x 1 x 1 mm: the volumes may be wrong.")
@@ -110,7 +112,7 @@ class DetectedScan:
 
     def require_suitable(self, organs: Sequence[str]) -> None:
         """Raises, with the cause, if no automatic result for these organs could be trusted."""
-        if self._has_passed:
+        if self._is_accepted:
             return
         self.require_usable_values()
         if self._has_lost_spacing and not self._insisted:
@@ -126,9 +128,10 @@ class DetectedScan:
             raise InputError(
                 f"The scan's header seems to {self._misorientation}: correct its orientation. {_TO_INSIST}"
             )
-        self._has_passed = True
+        self._is_accepted = True
 
     def not_found(self, organs: Sequence[str]) -> OrganNotFound:
+        """The error to raise for these organs, with its causes."""
         return OrganNotFound(" ".join([str(not_found(organs)), *self.causes(organs)]))
 
     def causes(self, missing: Sequence[str]) -> tuple[str, ...]:

@@ -58,7 +58,7 @@ class Detections:
     stretched: float  # the probability that the header's spacing is wrong
     axes: np.ndarray  # (3, 3) the patient's, in RAS; the less certain, the shorter
     pose: Pose
-    frame: Pose  # in which the detector looked
+    frame: Pose  # the pose that was undone before the detector ran
 
     @property
     def uprightness(self) -> float:
@@ -91,28 +91,28 @@ def detect(detector: Detector, organs: Sequence[str], scan: Volume, normaliser: 
 
     If the patient is not an adult lying flat, it runs again on the scan turned and scaled to make them one.
     """
-    look = partial(_look, detector, organs, scan, normaliser)
-    first = best = look(Pose())
+    detect_in = partial(_detect_in_frame, detector, organs, scan, normaliser)
+    first = best = detect_in(Pose())
     if all(organ.mask is None for organ in first.organs.values()):
         return replace(first, pose=Pose())
 
     # The network is surest of upright anatomy. So try the turn with and without mirroring, and keep the surer one.
     if first.uprightness < _UPRIGHT:
         poses = (Pose.nearest(first.axes, first.pose.scale, mirrored).rounded() for mirrored in (False, True))
-        looks = [look(pose) for pose in poses if not pose.is_identity]
-        best = max([first, *(one for one in looks if one.any_organ)], key=_plausibility)
+        turned = [detect_in(pose) for pose in poses if not pose.is_identity]
+        best = max([first, *(one for one in turned if one.any_organ)], key=_plausibility)
     for _ in range(_MAX_REFINEMENTS):
         if best.frame.inverse.after(best.pose).rounded().is_identity:
             break
-        again = look(best.pose)
+        again = detect_in(best.pose)
         if not again.any_organ or again.uprightness < min(best.uprightness, _UPRIGHT):
             return replace(best, modality=first.modality, stretched=first.stretched, pose=best.frame.rounded())
         best = again
     return replace(best, modality=first.modality, stretched=first.stretched, pose=best.pose.rounded())
 
 
-def _plausibility(look: Detections) -> float:
-    return look.uprightness - _HEADER_MARGIN * look.frame.is_misoriented
+def _plausibility(detections: Detections) -> float:
+    return detections.uprightness - _HEADER_MARGIN * detections.frame.is_misoriented
 
 
 def body_box(roi: Roi, window: Window) -> np.ndarray:
@@ -130,7 +130,7 @@ def body_box(roi: Roi, window: Window) -> np.ndarray:
 
 
 @torch.inference_mode()
-def _look(
+def _detect_in_frame(
     detector: Detector, organs: Sequence[str], scan: Volume, normaliser: IntensityNormaliser, pose: Pose
 ) -> Detections:
     voxel_mm = detector.spec.voxel_mm
@@ -145,7 +145,10 @@ def _look(
 def read_maps(
     detector: Detector, organs: Sequence[str], image: Tensor, output: DetectorOutput, ijk_to_ras: np.ndarray
 ) -> Detections:
-    """`image` is a batch of one, and `ijk_to_ras` its voxels' place: a turn or reflection, a scaling and a shift."""
+    """The detections in the detector's `output` for `image`, which is a batch of one.
+
+    `ijk_to_ras` places the image's voxels. It may turn, mirror, scale evenly and shift them.
+    """
     linear = ijk_to_ras[:3, :3] / detector.spec.voxel_mm
     zoom = float(np.linalg.norm(linear[:, 0]))
     in_view = halved(image[..., 1:])

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from deepaction.backend.device import fast_conv3d
 from deepaction.backend.roi import Window
-from deepaction.segmentation.networks import fast_precision, normalised
+from deepaction.segmentation.networks import fast_precision, layer_norm
 
 MODALITIES = ("CT", "MR", "neither")
 CELL = 4  # input voxels along a side of the finest features. Organ probabilities have half that side.
@@ -60,7 +60,7 @@ class Stage(nn.ModuleList):
 
     def forward(self, x: Tensor) -> Tensor:
         for convolution in self:
-            x = convolution(normalised(x).relu_()).add_(x)
+            x = convolution(layer_norm(x).relu_()).add_(x)
         return x
 
 
@@ -83,11 +83,11 @@ class Detector(nn.Module):
         """`image` comes from `detector_input`, and its sides are multiples of CELL."""
         with fast_precision(image.device):
             fine = self.encoders[0](self.stem(image))
-            middle = self.encoders[1](self.downs[0](_gathered(normalised(fine))))
-            coarse = self.encoders[2](self.downs[1](_gathered(normalised(middle))))
-            middle = normalised(self.decoders[1](middle + _spread(self.ups[1](normalised(coarse)), middle)))
+            middle = self.encoders[1](self.downs[0](_gathered(layer_norm(fine))))
+            coarse = self.encoders[2](self.downs[1](_gathered(layer_norm(middle))))
+            middle = layer_norm(self.decoders[1](middle + _spread(self.ups[1](layer_norm(coarse)), middle)))
             fine = self.decoders[0](fine + _spread(self.ups[0](middle), fine))
-            features = self.wide(normalised(fine)).relu_()
+            features = self.wide(layer_norm(fine)).relu_()
             organs = self.organ_head(features).unflatten(-1, (-1, 8)).mT.flatten(-2)
             extent, scan = self.extent_head(features).float(), self.scan_head(middle).float()
         return DetectorOutput(

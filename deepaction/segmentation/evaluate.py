@@ -26,7 +26,7 @@ from deepaction.segmentation.model import load_model
 from deepaction.segmentation.segment import segment
 
 
-class Row(NamedTuple):
+class ScoreRow(NamedTuple):
     case: str
     organ: str
     scores: Scores | None  # None for a case without a scan or a result
@@ -40,8 +40,19 @@ def evaluate(
     results: PathLike | None = None,
     model: PathLike | None = None,
     device: str | None = None,
-) -> Iterator[Row]:
-    """Scores the model or, given `results`, the labelmaps of the same names there. A refused scan scores Dice 0."""
+) -> Iterator[ScoreRow]:
+    """A row of scores for each labelled organ of each case. A refused scan scores Dice 0.
+
+    Args:
+        folder: Scans and their labels, in a layout that `find_cases` knows.
+        organs: By default the liver or, given a `model`, all that it knows.
+        results: A folder of labelmaps, named like the cases, to score instead of segmenting.
+        model: As for `segment`. With `results`, it only says which label values they have.
+        device: As for `segment`.
+
+    Raises:
+        InputError: The folder, its label names or the model cannot be used.
+    """
     spec = load_model(model, choose_device(device)).spec if model else None
     known = spec.organs if spec else (*ORGANS,)
     organs = organs or (known if model else ["liver"])
@@ -58,7 +69,7 @@ def evaluate(
         ours = label_values(results, ours)
     for case in find_cases(folder):
         if (case.name not in ready) if results else (case.image is None):
-            yield Row(case.name, "", None, f"skipped: no {'result' if results else 'scan'} of this name")
+            yield ScoreRow(case.name, "", None, f"skipped: no {'result' if results else 'scan'} of this name")
             continue
         image, labels = LabelledScan(case.name, ready[case.name] if results else case.image, case.label).read()
         masks, notes = {}, dict.fromkeys(organs, "")
@@ -74,4 +85,4 @@ def evaluate(
         for organ in organs:
             truth = organ_mask(labels, theirs[organ])
             if truth.array.any():  # otherwise it is unlabelled here
-                yield Row(case.name, organ, score(masks.get(organ, nothing), truth), notes[organ])
+                yield ScoreRow(case.name, organ, score(masks.get(organ, nothing), truth), notes[organ])

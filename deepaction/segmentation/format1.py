@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from deepaction.backend.roi import Roi, Window
 from deepaction.geometry.transform import transform_points
-from deepaction.segmentation.networks import normalised
-from deepaction.segmentation.observation import around, windowed
+from deepaction.segmentation.networks import layer_norm
+from deepaction.segmentation.observation import offset_points, windowed
 
 _START_SPACING_MM, _MAX_STARTS_PER_AXIS = 70, 32
 _SURVIVORS = (24, 12, 6)  # the surest estimates that each round keeps
@@ -45,8 +45,8 @@ class Locator(nn.Module):
         """From P points, for O organs: (P, O, 3) mm to its centre, the log of their error, and a logit of presence."""
         x = self.first(windowed(samples, self.window)).relu()
         for block in self.blocks:
-            x = x + block(normalised(x))
-        out = self.head(normalised(x)).unflatten(1, (-1, 5))
+            x = x + block(layer_norm(x))
+        out = self.head(layer_norm(x)).unflatten(1, (-1, 5))
         return 60 * out[..., :3], out[..., 3], out[..., 4]
 
     @torch.no_grad()
@@ -60,7 +60,7 @@ class Locator(nn.Module):
         # For each organ, which of the points are its own: in the first round, all.
         own = torch.arange(len(points), device=points.device).expand(len(organs), -1)
         for survivors in _SURVIVORS:
-            offsets, log_errors, present = self(overview.sample(around(points, self.pattern)))
+            offsets, log_errors, present = self(overview.sample(offset_points(points, self.pattern)))
             costs = log_errors - nn.functional.logsigmoid(present)
             surest = own.gather(1, costs[own, organs].argsort(dim=1, stable=True)[:, :survivors])
             centres = points[surest] + offsets[surest, organs]

@@ -20,7 +20,7 @@ _HEAD_CM2 = 260  # a trunk's cross-section is larger
 
 
 def stated_modality(scan: Volume, modality: str | None) -> str | None:
-    """CT or MR, by the user's word or else the header's; None if neither says."""
+    """CT or MR, as `modality` or else the header states it; None if neither does. Raises InputError for any other."""
     stated = modality_code(modality or scan.modality or "")
     if modality is not None and stated not in ("CT", "MR"):
         raise InputError(f"Unknown modality {modality!r}: choose CT or MR.")
@@ -30,7 +30,7 @@ def stated_modality(scan: Volume, modality: str | None) -> str | None:
 
 
 def require_grey_values(scan: Volume) -> None:
-    """A labelmap has whole numbers in flat patches, where a scan has noise."""
+    """Raises InputError for a labelmap: it has whole numbers in flat patches, where a scan has noise."""
     here = _samples(scan)
     drawn = here > here.min()
     if drawn.any() and here.min() >= -1 and (here == np.round(here)).all():
@@ -70,7 +70,7 @@ def _without_padding(values: np.ndarray, cm2_each: float) -> np.ndarray:
 
 
 def _tissue(values: np.ndarray, cm2_each: float) -> float | None:
-    """With the lowest value, or else without it."""
+    """The level of soft tissue, from all values or else from all but the lowest, which may be padding."""
     tissues = (_flat_tissue(part, cm2_each) for part in (values, values[values > values.min()]))
     return next((one for one in tissues if one is not None), None)
 

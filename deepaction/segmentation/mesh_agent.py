@@ -26,7 +26,8 @@ from deepaction.segmentation.surface import dot
 class ImageSampler(Protocol):
     """The image that the agent observes: a scan, or in training an augmented one."""
 
-    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor: ...
+    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
+        """(channels, ...) values at (..., 3) `points`, which lie near the (N, 3) vertices `around`; NaN outside."""
 
 
 class MeshAgent:
@@ -40,7 +41,7 @@ class MeshAgent:
 
     @property
     def role(self) -> str:
-        """The organ whose template and networks serve."""
+        """The organ whose template and weights are used. See `ScanAgent.role`."""
         return self.organ
 
     @property
@@ -83,7 +84,7 @@ class MeshAgent:
         return proposals([state], *self.forward(state, beta))[0]
 
     def coarse_errors(self, state: State) -> np.ndarray:
-        """What the coarsest level expects at each vertex."""
+        """(N,) the error in mm that the coarsest level's actor expects at each vertex."""
         levels, sphere = self.model.spec.levels, self.sphere(0)
         coarse = replace(state, points=state.points[: len(sphere.vertices)], faces=sphere.faces, level=0)
         errors = present_error(*self._run_actor(coarse))[0].cpu().numpy()

@@ -51,7 +51,8 @@ class ModelSpec:
 
     def label_of(self, organ: str) -> int:
         """An organ's value in a labelmap. The model's own organs follow the fixed ones, in the order it lists them."""
-        return [*dict.fromkeys([*[*ORGANS][: self.fixed_labels], *self.organs, *ORGANS])].index(organ) + 1
+        fixed, fixed_later = [*ORGANS][: self.fixed_labels], [*ORGANS][self.fixed_labels :]
+        return [*dict.fromkeys([*fixed, *self.organs, *fixed_later])].index(organ) + 1
 
     @property
     def modalities(self) -> tuple[str, ...]:
@@ -100,5 +101,5 @@ class Model(nn.Module):
 
 
 def load_model(path: PathLike, device: torch.device) -> Model:
-    """The model in a file, or the shipped one of that name."""
+    """The model in a file, or the shipped one of that name. Raises InputError if it cannot be read."""
     return load_stored(model_path(path), "segment", ModelSpec, Model, device)

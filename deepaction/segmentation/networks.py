@@ -21,7 +21,7 @@ def fast_precision(device: torch.device) -> torch.autocast:
     return torch.autocast("cpu", torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16)
 
 
-def normalised(features: Tensor) -> Tensor:
+def layer_norm(features: Tensor) -> Tensor:
     return functional.layer_norm(features, features.shape[-1:])
 
 
@@ -51,7 +51,7 @@ class _MixingBlock(nn.Module):
         self.nearby = nn.Linear(width, width, bias=False) if spec.neighbours else None
 
     def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
-        x = normalised(features)
+        x = layer_norm(features)
         mixed = self.own(x).add_(self.pooled(x.mean(0) if self.pooling == "mean" else x.amax(0)))
         if self.nearby is not None:
             mixed.add_(self.nearby(_NeighbourMean.apply(x, neighbours)))
@@ -84,7 +84,7 @@ class Trunk(nn.Module):
         neighbours = topology(self.subdivisions, x.device).neighbours
         for block in self.blocks:
             x = block(x, neighbours)
-        return normalised(x)
+        return layer_norm(x)
 
     def _codes(self, places: Tensor) -> Tensor:
         return (self.place_weights @ places.flatten(1)).unflatten(1, places.shape[1:])

@@ -81,17 +81,25 @@ def feature_count(spec: LevelSpec) -> int:
 
 
 def windowed(samples: Tensor, window: Window) -> Tensor:
-    """Values from -1 to 1, and one of its own for outside the scan."""
+    """The window mapped to -1..1. NaN, which marks what lies outside the scan, becomes -2."""
     return ((samples - sum(window) / 2) * (2 / (window[1] - window[0]))).nan_to_num_(_OUTSIDE)
 
 
-def around(points: Tensor, pattern: Tensor) -> Tensor:
+def offset_points(points: Tensor, pattern: Tensor) -> Tensor:
     """(P, S, 3): each of (P, 3) points plus each of (3, S) offsets, laid out in memory as an ROI reads them fastest."""
     return (points.T.contiguous()[:, :, None] + pattern[:, None]).permute(1, 2, 0)
 
 
 def observe(sample: Sampler, vertices: Tensor, clicks: Clicks, spec: LevelSpec, window: Window) -> Observation:
-    """The observation of (N, 3) `vertices` in RAS mm. `sample` puts an axis of channels first."""
+    """The observation of one mesh.
+
+    Args:
+        sample: Reads the image. Its result has an axis of channels first: the values, then the darkest if asked for.
+        vertices: (N, 3) in mm, in the frame that `sample` reads.
+        clicks: In the same frame.
+        spec: The level, which says where to sample.
+        window: The range of the image's values.
+    """
     mesh = topology(spec.subdivisions, vertices.device)
     normals, laplacian = mesh.normals(vertices), mesh.laplacian(vertices)
     samples, *darkest = sample(sample_positions(vertices, normals, spec))
@@ -120,11 +128,12 @@ def observe(sample: Sampler, vertices: Tensor, clicks: Clicks, spec: LevelSpec, 
 
 
 def sample_positions(vertices: Tensor, normals: Tensor, spec: LevelSpec) -> Tensor:
+    """(N, sample_count, 3): where the image is read for each vertex."""
     # One tangent lies in the axial plane. It is undefined only where a normal points exactly up or down.
     x, y, z = normals.unbind(1)
-    level = functional.normalize(torch.stack([-y, x + 1e-6, torch.zeros_like(z)], dim=1), dim=1)
+    axial = functional.normalize(torch.stack([-y, x + 1e-6, torch.zeros_like(z)], dim=1), dim=1)
     axes = torch.eye(3, dtype=vertices.dtype, device=vertices.device)[:, None].expand(3, len(vertices), 3)
-    frame = torch.stack([vertices.T, level.T, torch.linalg.cross(normals, level).T, normals.T], dim=2)
+    frame = torch.stack([vertices.T, axial.T, torch.linalg.cross(normals, axial).T, normals.T], dim=2)
     return (torch.cat([frame, axes], dim=2) @ _pattern(spec, vertices.device)).permute(1, 2, 0)
 
 
@@ -173,6 +182,7 @@ def _profile_between(spec: LevelSpec, low_mm: float, high_mm: float, device: tor
 
 
 def _pin_features(vertices: Tensor, normals: Tensor, pins: Tensor) -> Tensor:
+    """How near the nearest of the (P, 3) `pins` is, at three scales, and how far along the normal it lies."""
     if not len(pins):
         return vertices.new_zeros(len(vertices), _PIN_FEATURES)
     distance, nearest = (pins - vertices[:, None]).norm(dim=2).min(dim=1)
@@ -183,13 +193,13 @@ def _pin_features(vertices: Tensor, normals: Tensor, pins: Tensor) -> Tensor:
 def _prompt_features(
     sample: Sampler, vertices: Tensor, normals: Tensor, points: Tensor, samples: Tensor, spec: LevelSpec, window: Window
 ) -> Tensor:
-    """Where the nearest of the (P, 3) `points` lies, and how much the tissue on either side of a vertex is like its."""
+    """Where the nearest of the (P, 3) `points` lies, and how alike its tissue and that on each side of a vertex are."""
     if not len(points):
         return vertices.new_zeros(len(vertices), PROMPT_FEATURES // 2)
     distance, nearest = torch.cdist(vertices, points).min(dim=1)
     near, middle, wide = (torch.exp(-0.5 * (distance / mm) ** 2) for mm in (7, 18, 45))
     height = dot(points[nearest] - vertices, normals)
-    clicked = sample(around(points, 2 * spec.voxel_mm * _cube(points.device)))[0].nanmean(1)[nearest]
+    clicked = sample(offset_points(points, 2 * spec.voxel_mm * _cube(points.device)))[0].nanmean(1)[nearest]
     unit, outer = (window[1] - window[0]) / 10, samples[:, _profile_between(spec, 4, 16, samples.device)]
     inner = samples[:, _profile_between(spec, -16, -4, samples.device)]
     alike = [(1 + 4 * ((x - clicked[:, None]) / unit).square()).reciprocal().mean(1) * 2 - 1 for x in (inner, outer)]

@@ -35,7 +35,7 @@ class ScanAgent(MeshAgent):
 
     @cached_property
     def role(self) -> str:
-        """The organ as the networks know it. In a mirrored patient the right kidney lies below the spleen."""
+        """The organ that the networks see. They see a mirrored patient mirrored back, so left and right swap."""
         is_swapped = self.detected.pose.is_mirrored and opposite(self.organ) in self.model.spec.organs
         return opposite(self.organ) if is_swapped else self.organ
 
@@ -64,9 +64,10 @@ class ScanAgent(MeshAgent):
         return super().start(self.locate() if placement is None else placement)
 
     def propose(self, state: State, beta: float) -> Proposal:
-        seen = super().propose(self._in_patient(state), beta)
-        moves = {action: self._in_ras(move, state.level) for action, move in seen.moves.items()}
-        return Proposal(state, moves, seen.q_values, self._errors_in_ras(seen.expected_error_mm, state.level))
+        upright = super().propose(self._in_patient(state), beta)
+        moves = {action: self._in_ras(move, state.level) for action, move in upright.moves.items()}
+        errors = self._errors_in_ras(upright.expected_error_mm, state.level)
+        return Proposal(state, moves, upright.q_values, errors)
 
     def coarse_errors(self, state: State) -> np.ndarray:
         return self._errors_in_ras(super().coarse_errors(self._in_patient(state)), state.level)
@@ -81,7 +82,7 @@ class ScanAgent(MeshAgent):
         return self.sphere(level).mirror_images if self.detected.pose.is_mirrored else slice(None)
 
     def _in_patient(self, state: State) -> State:
-        """For the observation alone, which reads no pin's vertex."""
+        """The state in the patient's frame. The pins keep their vertex numbers, as the observation reads none."""
         matrix = self.detected.pose.ras_to_patient
         pins = tuple(Pin(pin.vertex, tuple(transform_points(matrix, pin.position))) for pin in state.pins)
         prompts = tuple(replace(one, position=tuple(transform_points(matrix, one.position))) for one in state.prompts)
