@@ -34,7 +34,7 @@ def seeded():
 
 
 def roi_and_distance(patient):
-    around = patient.around("bean", 3, 100)
+    around = patient.organ_roi("bean", 3, 100)
     return Roi(around.values.float(), around.ijk_to_ras), around.distance.float()
 
 

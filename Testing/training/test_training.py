@@ -28,7 +28,7 @@ from deepaction.segmentation.networks import Level
 from deepaction.segmentation.observation import feature_count
 from deepaction.segmentation.preprocessing import IntensityNormaliser
 from deepaction.training import progress, run
-from deepaction.training.detector.samples import Samples
+from deepaction.training.detector.samples import DetectorSampleGenerator
 from deepaction.training.patient import Patient
 from deepaction.training.recipe import load_recipe
 from deepaction.training.segment_recipe import SegmentRecipe
@@ -174,7 +174,7 @@ def test_a_detector_sample_has_its_organ_and_axes_where_its_targets_say(data):
     scan.array[:, :, -6:] = 275  # a wall on the patient's right
     patient, rng = Patient("p", scan, IntensityNormaliser((-125, 275)), {"bean": mask}), np.random.default_rng(0)
     recipe = shortened(load_recipe(data / "recipe.toml"), 1)
-    samples = Samples(
+    samples = DetectorSampleGenerator(
         replace(recipe, detector=replace(recipe.detector, removable=(), with_masses=(), synthetic_mri=0)), [patient]
     )
     drawn = [samples.draw((56, 68, 88), rng) for _ in range(40)]
@@ -208,7 +208,7 @@ def test_a_shipped_model_carries_its_recipe_and_its_terms(name):
 def test_a_network_that_gains_prompts_acts_as_before_until_it_is_trained():
     spec = load_model("ct_liver", CPU).spec.levels[1]
     earlier, network = (Level(replace(spec, prompts=prompts), 1) for prompts in (False, True))
-    run.take_over(network, earlier)
+    run.copy_matching_weights(network, earlier)
     features, organs = torch.randn(2562, 1, feature_count(network.spec)), torch.tensor([0])
     before = earlier.actor.trunk(features[..., : feature_count(earlier.spec)], organs)
     assert torch.allclose(network.actor.trunk(features, organs), before, atol=1e-4)

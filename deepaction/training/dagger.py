@@ -24,6 +24,7 @@ POOL_PER_BATCH = 12
 def dagger(
     model: Model, generator: SampleGenerator, rng: np.random.Generator, progress: Sequence[float]
 ) -> Iterator[Tensor]:
+    """Yields the loss of one batch for each entry of `progress`, the share of the stage that is done."""
     training = generator.training
     pool = RolloutPool(model, generator, rng, POOL_PER_BATCH * training.batch)
     for done in progress:

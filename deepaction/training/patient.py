@@ -50,7 +50,8 @@ class Patient:
         parts = np.array([mask.array.shape, self.scan.array.shape]), mask.array, mask.ijk_to_ras, self.scan.ijk_to_ras
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
-    def around(self, organ: str, voxel_mm: float | np.ndarray, margin_mm: float) -> OrganRoi:
+    def organ_roi(self, organ: str, voxel_mm: float | np.ndarray, margin_mm: float) -> OrganRoi:
+        """The organ's bounding box with a margin, at about `voxel_mm`, as the normaliser gives its values."""
         truth = self.truths[organ]
         box = np.array([truth.surface.amin(0) - margin_mm, truth.surface.amax(0) + margin_mm])
         roi = self.normaliser.extract(self.scan, voxel_mm, box)

@@ -34,6 +34,7 @@ class Experience(NamedTuple):
 def q_learning(
     model: Model, generator: SampleGenerator, rng: np.random.Generator, progress: Sequence[float]
 ) -> Iterator[Tensor]:
+    """Yields one loss for each entry of `progress`: of a replayed batch and, at times, of the actor too."""
     recipe = generator.recipe.levels[generator.level]
     training, value, device = recipe.value, model.level(generator.level).value, model.templates.device
     pool = RolloutPool(model, generator, rng, POOL_PER_BATCH * generator.training.batch)

@@ -29,6 +29,7 @@ from deepaction.training.truth import Truth, truth_of
 
 
 def read_patients(folders: Sequence[Path], recipe: SegmentRecipe) -> list[Patient]:
+    """Every labelled scan in the folders, with the masks of the recipe's `labels`. Raises InputError for a bad one."""
     found: dict[str, tuple[LabelledScan, Labels, tuple[str, ...]]] = {}
     for folder in folders:
         cases, labels = find_cases(folder), label_values(folder, recipe.labels)

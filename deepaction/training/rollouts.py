@@ -104,6 +104,7 @@ class RolloutPool:
         self._scans: list[AugmentedScan] = []  # one entry for each episode that is still to use it
 
     def begin(self, case: int | None = None) -> Rollout:
+        """A new rollout on the generator's case of this number, or on a random one."""
         if not self._scans or case not in (None, self._scans[0].case):
             self._scans = [self.generator.augmented(self.rng, case)] * self.training.episodes_per_scan
         rng, (sample, start) = self.rng, self.generator.draw(self.rng, self._scans.pop())
@@ -116,7 +117,7 @@ class RolloutPool:
         return Rollout(sample, episode, max(steps, 1))
 
     def pick(self, count: int) -> list[Rollout]:
-        """Different running exercises; those that have ended are replaced."""
+        """`count` different rollouts, each with a step to take. New ones replace those that have ended."""
         picked = []
         for slot in self.rng.choice(len(self._pool), count, replace=False):
             rollout = self._pool[slot]
@@ -133,6 +134,7 @@ class RolloutPool:
         return picked
 
     def batch(self, rollouts: Sequence[Rollout], states: Sequence[State] | None = None) -> RolloutBatch:
+        """Runs the actor on one state of each rollout: by default its latest."""
         states = states or [rollout.episode.state for rollout in rollouts]
         agents = [rollout.episode.agent for rollout in rollouts]
         observation = stack_observations([agent.observe(state) for agent, state in zip(agents, states, strict=True)])
@@ -154,5 +156,6 @@ class RolloutPool:
                 batch = self.batch(rollouts)
                 for rollout, proposal in zip(rollouts, batch.proposals(batch.moves), strict=True):
                     rollout.episode.take(proposal, "non_rigid")
-            results.append(torch.stack([e.sample.distortion.to_scan(tensor(e.episode.state.points)) for e in rollouts]))
+            ends = [one.sample.distortion.to_scan(tensor(one.episode.state.points)) for one in rollouts]
+            results.append(torch.stack(ends))
         return results

@@ -109,7 +109,7 @@ def optimisers_for(
     ]
 
 
-def take_over(network: nn.Module, earlier: nn.Module) -> None:
+def copy_matching_weights(network: nn.Module, earlier: nn.Module) -> None:
     """Copy the weights that have the same name and shape. Weights of prompts, if they are new, start at zero."""
     own, theirs = network.state_dict(), earlier.state_dict()
     for name in own.keys() & theirs.keys():

@@ -38,7 +38,7 @@ class TrainingSample:
     organ: str
     roi: Roi
     distortion: Distortion
-    truth_distortion: Distortion  # the same, until a user overrules the image
+    truth_distortion: Distortion  # the same as `distortion`, except after `overruled`
     mesh: Topology
     surface: Tensor  # (M, 3) true surface points
     fit: Tensor  # (N, 3) where each vertex of the template belongs
@@ -97,18 +97,18 @@ class SampleGenerator:
         weights = np.array([recipe.weight_of(patient.name, organ) for patient, organ in self.cases])
         self._shares = weights / weights.sum()
         # On a finer level: for each case, (R, N, 3) results of the level before, in the scan's space.
-        self.handed_over: list[Tensor] = []
+        self.coarser_results: list[Tensor] = []
         self._rois: dict[int, OrganRoi] = {}
 
     def augmented(self, rng: np.random.Generator, case: int | None = None) -> AugmentedScan:
-        """Of a given `case`, the organ keeps its shape."""
+        """A random case with random disease and contrast. Given a `case` number, its organ keeps its shape."""
         may_reshape = case is None
         case = int(rng.choice(len(self.cases), p=self._shares)) if case is None else case
         (patient, organ), window = self.cases[case], self.recipe.sampled_window
         amount = self.recipe.augmentation.for_modality(patient.modality)
         if case not in self._rois:
             margin = self.spec.reach_mm + (12 if self.level else _START_RANGE_MM + 15)
-            self._rois[case] = patient.around(organ, self.spec.spacing_mm, margin)
+            self._rois[case] = patient.organ_roi(organ, self.spec.spacing_mm, margin)
         kept = self._rois[case]
         scan = AugmentedScan(
             case, Roi(kept.values.float(), kept.ijk_to_ras), patient.truths[organ], patient.fits[organ]
@@ -142,7 +142,7 @@ class SampleGenerator:
             prompts = (replace(scan.prompt, position=tuple(position.tolist())),)
             start = distortion.from_scan(self._on_this_level(scan.unprompted, 0))
         elif self.level:
-            earlier = self.handed_over[scan.case][int(rng.integers(len(self.handed_over[scan.case])))]
+            earlier = self.coarser_results[scan.case][int(rng.integers(len(self.coarser_results[scan.case])))]
             if scan.reshaping:
                 earlier = scan.reshaping.moved(earlier, truth, self.recipe.levels[self.level - 1].network.subdivisions)
             start = self._dented(distortion.from_scan(self._on_this_level(earlier, self.level - 1)), rng)
@@ -153,7 +153,7 @@ class SampleGenerator:
     def _reshaped(
         self, scan: AugmentedScan, distance: Tensor, rng: np.random.Generator, amount: Augmentation
     ) -> tuple[AugmentedScan, Tensor]:
-        """With a mass or a resection, at times. Also returns each voxel's distance to the organ as it then is."""
+        """The scan, at times with a mass or a resection, and each voxel's signed distance to the changed organ."""
         is_ambiguous = not self.level and rng.random() < _AMBIGUOUS * self.training.prompted
         if is_ambiguous or rng.random() < amount.bulging_tumours:
             reshaping = Reshaping.bulging_tumour(scan.truth, rng)

@@ -192,7 +192,7 @@ class SegmentRecipe:
         return self.agent_window or self.window
 
     def weight_of(self, patient: str, organ: str) -> float:
-        """How often the agents practise this organ of this patient."""
+        """The weight with which this organ of this patient is drawn for the agents' training."""
         return math.prod(times for name, times in self.emphasis.items() if name == organ or fnmatchcase(patient, name))
 
     @property

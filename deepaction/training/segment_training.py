@@ -26,22 +26,30 @@ from deepaction.training.progress import Progress
 from deepaction.training.q_learning import q_learning
 from deepaction.training.reading import add_truths, read_patients
 from deepaction.training.rollouts import RolloutPool
-from deepaction.training.run import Run, optimisers_for, take_over
+from deepaction.training.run import Run, copy_matching_weights, optimisers_for
 from deepaction.training.samples import SampleGenerator
 from deepaction.training.segment_recipe import SegmentRecipe
 from deepaction.training.shape_model import ShapeModel, fit_template, mean_shape
 from deepaction.training.truth import Truth
 from deepaction.training.validation import agent_scores
 
-_HANDED_OVER, _MAX_PER_CASE = 800, 12  # results of one level, from which the next starts
+_RESULTS, _MAX_RESULTS_PER_CASE = 800, 12  # of one level, from which the next starts
 
 
 def train_segmentation(
     recipe: SegmentRecipe, data: Sequence[Path], output: Path, device: str | None = None, agents: PathLike | None = None
 ) -> Model:
-    """Writes the model to `output`. Checkpoints and the validation curve go into a folder beside it.
+    """Train a model, write it and return it.
 
-    Given a model as `agents`, its templates and agents are kept, and only the detector and the calibration are new.
+    Args:
+        recipe: What to train, and how.
+        data: Folders of labelled scans.
+        output: The model file. Checkpoints and the validation curve go into a folder beside it.
+        device: "cpu", "cuda" or "cuda:N". By default the GPU if there is one.
+        agents: A model whose templates and agents are kept. Only the detector and the calibration are then new.
+
+    Raises:
+        InputError: The data do not fit the recipe, or training diverged.
     """
     with processes.joined():
         run = Run(output.with_suffix(".checkpoints"), recipe.seed)
@@ -57,6 +65,11 @@ def train_segmentation(
 
 
 class SegmentTraining:
+    """The stages of one run. Making it reads the data and fits the templates.
+
+    `earlier` is the model that the recipe starts from, and `kept` one whose agents are taken unchanged.
+    """
+
     def __init__(
         self, recipe: SegmentRecipe, data: Sequence[Path], run: Run, device: str | None, kept: Model | None = None
     ) -> None:
@@ -99,44 +112,53 @@ class SegmentTraining:
     def train_agent(self) -> None:
         """Level by level: the actor by DAGGER, then the value network."""
         recipe, model, run = self.recipe, self.model, self.run
-        basis: list[object] = [
+        # Each stage adds its settings, so that a change redoes that stage and all later ones.
+        depends_on: list[object] = [
             self.data,
             recipe.organs,
             recipe.template_rounds,
             recipe.sampled_window,
             recipe.augmentation,
         ]
-        basis += [recipe.settings.beta, recipe.template_cases, recipe.preprocessing, recipe.emphasis, self._origin()]
-        handed_over: list[torch.Tensor] = []
+        depends_on += [
+            recipe.settings.beta,
+            recipe.template_cases,
+            recipe.preprocessing,
+            recipe.emphasis,
+            self._start_checksum(),
+        ]
+        coarser_results: list[torch.Tensor] = []
         schedule = []
         for number, level in enumerate(recipe.levels):
             name, networks = f"level {number + 1}", model.level(number)
             run.rng(name)
             networks.load_state_dict(Level(level.network, len(recipe.organs)).state_dict())
             if self.earlier and number < len(self.earlier.levels):
-                take_over(networks, self.earlier.level(number))
+                copy_matching_weights(networks, self.earlier.level(number))
             generator = SampleGenerator(recipe, number, self.patients, self.shapes)
-            generator.handed_over = handed_over
+            generator.coarser_results = coarser_results
             schedule.append(level.actor.episode_steps)
             validate = partial(agent_scores, model, self.validation, schedule)
 
-            basis.append({**asdict(level.network), "handover": None})
+            depends_on.append({**asdict(level.network), "handover": None})
             for part, training in level.rounds.items():
-                basis.append(training)
+                depends_on.append(training)
                 generator.training = training
                 optimisers = optimisers_for(networks.actor, training.learning_rate, training.weight_decay)
                 losses = partial(dagger, model, generator)
-                run.stage(f"{name} {part}", basis, networks.actor, optimisers, training.steps, losses, validate)
+                run.stage(f"{name} {part}", depends_on, networks.actor, optimisers, training.steps, losses, validate)
             if number + 1 < len(recipe.levels):
-                handed_over = run.cached(f"{name} results", basis, partial(self._results, generator))
+                coarser_results = run.cached(f"{name} results", depends_on, partial(self._results, generator))
 
             slow = torch.optim.Adam(networks.actor.parameters(), level.value.actor_learning_rate)
             optimisers = [*optimisers_for(networks.value, level.value.learning_rate), slow]
             losses, validate = partial(q_learning, model, generator), partial(validate, by_value=True)
-            run.stage(f"{name} value", [basis, level.value], networks, optimisers, level.value.steps, losses, validate)
+            run.stage(
+                f"{name} value", [depends_on, level.value], networks, optimisers, level.value.steps, losses, validate
+            )
 
     def train_detector(self) -> None:
-        self.detector.train(self.detector_patients, self.calibration_patients, self._origin())
+        self.detector.train(self.detector_patients, self.calibration_patients, self._start_checksum())
 
     def calibrate(self) -> None:
         patients = [p for p in self.calibration_patients if p.modality in self.model.spec.modalities]
@@ -180,36 +202,38 @@ class SegmentTraining:
             "training_minutes": round(sum(row["seconds"] for row in self.run.curve) / 60, 1),
         }
 
-    def _origin(self) -> str | None:
-        """Changes when the model that training starts from does."""
+    def _start_checksum(self) -> str:
+        """Of the weights that training starts from, so that checkpoints of other ones are not resumed."""
         weights = [] if self.earlier is None else self.earlier.parameters()
         return " ".join(f"{float(tensor.sum()):.3f}" for tensor in weights)
 
     def _fit_shapes(self, organ: str, patients: Sequence[Patient]) -> ShapeModel:
         """Fits the template to everyone. It is the earlier model's if that has one, since its networks know that."""
         recipe, having = self.recipe, [patient for patient in patients if organ in patient.truths]
-        subdivisions, taught = recipe.levels[0].network.subdivisions, [p for p in having if p in self.patients]
-        whole = [p for p in taught if not p.truths[organ].is_cut] or taught  # a cut organ's shape is a guess
+        subdivisions, trained_on = recipe.levels[0].network.subdivisions, [p for p in having if p in self.patients]
+        whole = [p for p in trained_on if not p.truths[organ].is_cut] or trained_on  # a cut organ's shape is a guess
         earlier = self.earlier.spec if self.earlier else None
         if self.earlier and earlier and organ in earlier.organs and earlier.levels[0].subdivisions == subdivisions:
             template = torch.from_numpy(self.earlier.template(organ).vertices)
         else:
             how = subdivisions, recipe.template_rounds, recipe.template_cases
-            basis = [patient.label_key(organ) for patient in whole], how
+            depends_on = [patient.label_key(organ) for patient in whole], how
             truths = [patient.truths[organ] for patient in whole]
-            template = self.run.cached(f"{organ} template", basis, lambda _: mean_shape(truths, *how))
+            template = self.run.cached(f"{organ} template", depends_on, lambda _: mean_shape(truths, *how))
 
         def fitted(truth: Truth, _: np.random.Generator) -> torch.Tensor:
             return fit_template(template, truth, subdivisions)
 
         for patient in Progress(f"Fitting the {spoken(organ)}'s template", len(having)).over(having):
-            basis_of_fit = patient.label_key(organ), template.numpy().tobytes()
-            patient.fits[organ] = self.run.cached(f"{organ} fit", basis_of_fit, partial(fitted, patient.truths[organ]))
+            fit_depends_on = patient.label_key(organ), template.numpy().tobytes()
+            patient.fits[organ] = self.run.cached(
+                f"{organ} fit", fit_depends_on, partial(fitted, patient.truths[organ])
+            )
         return ShapeModel.around(template, torch.stack([patient.fits[organ] for patient in whole]))
 
     def _results(self, generator: SampleGenerator, rng: np.random.Generator) -> list[torch.Tensor]:
         return RolloutPool(self.model, generator, rng).results(
-            int(np.clip(_HANDED_OVER // len(generator.cases), 2, _MAX_PER_CASE))
+            int(np.clip(_RESULTS // len(generator.cases), 2, _MAX_RESULTS_PER_CASE))
         )
 
 

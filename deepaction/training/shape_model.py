@@ -35,13 +35,15 @@ class ShapeModel:
         return torch.einsum("k,knx->nx", torch.from_numpy(rng.normal(size=len(self.modes))).float(), self.modes)
 
 
-def mean_shape(truths: Sequence[Truth], subdivisions: int, rounds: int, most: int) -> Tensor:
-    """The (N, 3) template, from a sphere and at most `most` truths."""
-    whole = truths[:: -(-len(truths) // most)]
+def mean_shape(truths: Sequence[Truth], subdivisions: int, rounds: int, max_cases: int) -> Tensor:
+    """The (N, 3) template, from a sphere and at most `max_cases` truths."""
+    chosen = truths[:: -(-len(truths) // max_cases)]
     template = torch.from_numpy(icosphere(subdivisions).vertices).float()
-    progress = Progress("Averaging the shapes", rounds * len(whole))
+    progress = Progress("Averaging the shapes", rounds * len(chosen))
     for _ in range(rounds):
-        fits = torch.stack([fit_template(template, one, subdivisions, polish_steps=40) for one in progress.over(whole)])
+        fits = torch.stack(
+            [fit_template(template, one, subdivisions, polish_steps=40) for one in progress.over(chosen)]
+        )
         fits -= fits.mean(1, keepdim=True)
         template = fits.mean(0)
     return template

@@ -22,8 +22,8 @@ _SOFT_TISSUE_FLOOR = -125.0  # HU
 def vary_organ(roi: Roi, distance: Tensor, rng: np.random.Generator, amount: Augmentation) -> Roi:
     """A copy with another contrast phase or with disease. `distance` is each voxel's signed distance to the organ."""
     values = roi.values.clone()
-    chances = amount.unenhanced, amount.organ_contrast, amount.tumours, amount.look_alikes, amount.fluid
-    drawn = rng.random(7) < (*chances, amount.lipiodol, amount.metal)
+    probabilities = amount.unenhanced, amount.organ_contrast, amount.tumours, amount.look_alikes, amount.fluid
+    drawn = rng.random(7) < (*probabilities, amount.lipiodol, amount.metal)
     unenhanced, shifted, tumours, look_alikes, fluid, lipiodol, metal = drawn
     within = values[::2, ::3, ::3][distance[::2, ::3, ::3] < 0]
     if not len(within) or not drawn.any():
@@ -179,9 +179,8 @@ def _paint_look_alike(
     if rng.random() < 0.6:  # only what is soft tissue already, so that the real planes of fat stay
         share *= ((old + 10) / 40).clamp_(0, 1)
     texture = rng.uniform(0, 8) * lumps + rng.uniform(3, 14) * noise_like(old, rng)
-    level = (
-        brightness + rng.normal(0, 14) if rng.random() < 0.7 else rng.uniform(5, 90)
-    )  # or a mass that is not its own
+    # As bright as the organ, or else like a tumour of a neighbouring organ.
+    level = brightness + rng.normal(0, 14) if rng.random() < 0.7 else rng.uniform(5, 90)
     old.lerp_(level + rng.uniform(0, 0.25) * (old - 60) + texture, share)
 
 

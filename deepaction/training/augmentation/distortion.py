@@ -55,8 +55,8 @@ class Distortion:
         arms = self.from_scan(organ)
         direction = tensor(rng.normal(size=3))
         end = arms[(arms @ direction).argmax()]
-        width, way = rng.uniform(30, 60) * relative_size(organ), end / end.norm() + tensor(rng.normal(0, 0.5, 3))
-        return self.with_bump(end, width, way / way.norm() * width * rng.uniform(-0.5, 0.85))
+        width, heading = rng.uniform(30, 60) * relative_size(organ), end / end.norm() + tensor(rng.normal(0, 0.5, 3))
+        return self.with_bump(end, width, heading / heading.norm() * width * rng.uniform(-0.5, 0.85))
 
     def with_bump(self, at: Tensor, width: float, pull: Tensor) -> "Distortion":
         """What is `at` a point moves by `pull`, which must be shorter than `width` for the map to have an inverse."""

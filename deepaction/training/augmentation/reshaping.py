@@ -20,7 +20,7 @@ _SPARSE = np.s_[::2, ::3, ::3]
 
 @dataclass(frozen=True)
 class Reshaping:
-    """Balls are added to the organ, or one is taken from it: then so large a one that the cut is nearly flat."""
+    """Balls that are added to the organ, or one that is subtracted and so large that its cut is nearly flat."""
 
     centres: Tensor  # (K, 3), the largest ball's first
     radii: Tensor  # (K,)
@@ -32,37 +32,41 @@ class Reshaping:
         middle, depth = truth.surface.mean(0), -float(truth.distance.values.min())
         radius = min(depth * rng.uniform(0.3, 1.35), _MAX_RADIUS_MM)
         places = truth.surface[rng.integers(len(truth.surface), size=3 + int(radius / 5))]
-        outward, belly = _slope(truth.distance, places), tensor((-float(middle[0].sign()) * 0.6, 0.25, -1))
+        outward, belly = _outward(truth.distance, places), tensor((-float(middle[0].sign()) * 0.6, 0.25, -1))
         best = (outward @ belly + (places - middle) @ belly / 150).argmax()
         centre = places[best] + outward[best] * radius * rng.uniform(-0.5, 0.55)
-        ways = functional.normalize(tensor(rng.normal(size=(rng.integers(3), 3))), dim=1)
-        radii = radius * tensor([0.9 if len(ways) else 1, *rng.uniform(0.45, 0.7, len(ways))])
-        return cls(torch.cat([centre[None], centre + 0.55 * radius * ways]), radii, True)
+        directions = functional.normalize(tensor(rng.normal(size=(rng.integers(3), 3))), dim=1)
+        radii = radius * tensor([0.9 if len(directions) else 1, *rng.uniform(0.45, 0.7, len(directions))])
+        return cls(torch.cat([centre[None], centre + 0.55 * radius * directions]), radii, True)
 
     @classmethod
     def resection(cls, truth: Truth, rng: np.random.Generator) -> "Reshaping":
         """Of an end of the organ, or of up to its outer 60 %, as in a right hepatectomy."""
         middle, radius, direction = truth.surface.mean(0), rng.uniform(150, 500), rng.normal(size=3) * (1, 0.5, 0.3)
         is_major = rng.random() < 0.3
-        way = functional.normalize(
+        normal = functional.normalize(
             tensor(direction * 0.3 + (float(middle[0].sign()), -0.4, 0) if is_major else direction), dim=0
         )
-        height = ((truth.surface - middle) @ way).quantile(
+        height = ((truth.surface - middle) @ normal).quantile(
             rng.uniform(0.45, 0.6) if is_major else rng.uniform(0.6, 0.88)
         )
-        return cls((middle + way * (height + radius))[None], tensor([radius]), False)
+        return cls((middle + normal * (height + radius))[None], tensor([radius]), False)
 
     def distance(self, before: Roi) -> Roi:
-        to_balls = self._to_balls(before)
+        """The organ's signed distance map after the change, on the same grid."""
+        to_balls = self._distance_map(before)
         after = torch.minimum(before.values, to_balls) if self.adds else torch.maximum(before.values, -to_balls)
         return Roi(after, before.ijk_to_ras)
 
     def truth(self, before: Truth, rng: np.random.Generator) -> Truth:
+        """The ground truth after the change, with surface points as dense as before."""
         voxel_mm3 = abs(np.linalg.det(before.distance.ijk_to_ras))
         area = max(float((before.distance.values[_SPARSE].abs() < 5).sum()), 1) * 18 * voxel_mm3 / 10
         counts = (len(before.surface) * 4 * np.pi * self.radii**2 / area).long()
-        ways = functional.normalize(torch.randn(int(counts.sum()), 3), dim=1)
-        on_balls = self.centres.repeat_interleave(counts, 0) + self.radii.repeat_interleave(counts)[:, None] * ways
+        directions = functional.normalize(torch.randn(int(counts.sum()), 3), dim=1)
+        on_balls = (
+            self.centres.repeat_interleave(counts, 0) + self.radii.repeat_interleave(counts)[:, None] * directions
+        )
         on_balls = on_balls[(before.distance.interpolate(on_balls) > 0) == self.adds]
         surface = torch.cat([before.surface, on_balls])
         surface = surface[self.to_balls(surface) > -0.01]
@@ -73,17 +77,17 @@ class Reshaping:
         centre, radius, mesh = self.centres[0], self.radii[0], topology(subdivisions, CPU)
         arms, to_balls = vertices - centre, self.to_balls(vertices)[:, None]
         if self.adds:
-            arms = arms + 0.7 * radius * _slope(truth.distance, vertices[to_balls[:, 0] < 15]).mean(0).nan_to_num()
+            arms = arms + 0.7 * radius * _outward(truth.distance, vertices[to_balls[:, 0] < 15]).mean(0).nan_to_num()
         points = torch.where(to_balls < 0, centre + radius * functional.normalize(arms, dim=1), vertices)
         share = (1 - to_balls / 30).clamp(0, 1)
         for _ in range(6):  # spreads the vertices over the new surface
             points = points + 0.7 * share * mesh.laplacian(points)
-            points = points - share * truth.distance.interpolate(points)[:, None] * _slope(truth.distance, points)
+            points = points - share * truth.distance.interpolate(points)[:, None] * _outward(truth.distance, points)
         return points
 
     def painted(self, roi: Roi, distance: Tensor, rng: np.random.Generator, any_brightness: bool = False) -> Roi:
         """`distance` is each voxel's to the organ as it was. A mass of `any_brightness` need not look like a tumour."""
-        to_balls = self._to_balls(roi)
+        to_balls = self._distance_map(roi)
         near = (to_balls if self.adds else torch.maximum(to_balls, distance - 3))[::3, ::3, ::3] < 16
         values, places = roi.values.clone(), 3 * near.nonzero()
         if len(places):
@@ -97,10 +101,11 @@ class Reshaping:
         return Roi(values, roi.ijk_to_ras)
 
     def to_balls(self, points: Tensor) -> Tensor:
-        """The signed distance of (N, 3) points."""
+        """The signed distance in mm from (N, 3) points to the nearest ball."""
         return (length(points[:, None] - self.centres) - self.radii).amin(1)
 
-    def _to_balls(self, roi: Roi) -> Tensor:
+    def _distance_map(self, roi: Roi) -> Tensor:
+        """As `to_balls`, for each voxel."""
         nearest = None
         for centre, radius in zip(
             transform_points(np.linalg.inv(roi.ijk_to_ras), self.centres.numpy()), self.radii, strict=True
@@ -118,7 +123,7 @@ class Reshaping:
 def _paint_mass(
     values: Tensor, to_mass: Tensor, distance: Tensor, brightness: float, any_brightness: bool, rng: np.random.Generator
 ) -> None:
-    """Mottled, often dead in the middle, and with patches of the fat that it has pushed ahead of it."""
+    """A mottled tumour, often with a necrotic centre, and with patches of displaced fat around it."""
     fat = max(float(values.min()), -120) + rng.uniform(0, 50)
     rim = (smooth_noise(values, 6).mul_(2.5) + rng.uniform(-1, 4) - to_mass).clamp_(0, 1) * (distance / 4).clamp(0, 1)
     values.lerp_(values.clamp(max=min(fat, -30)), rim)
@@ -126,8 +131,8 @@ def _paint_mass(
     level = rng.uniform(0, 190) if any_brightness else max(brightness + rng.uniform(-65, 35), 35)
     mass = smooth_noise(values, int(rng.integers(8, 34))).mul_(rng.uniform(4, 28)).add_(level)
     if rng.random() < 0.5:
-        dead = (smooth_noise(values, 6).mul_(10) - to_mass - rng.uniform(12, 35)).div_(6).clamp_(0, 1)
-        mass.lerp_(mass.new_tensor(rng.uniform(20, 45)), dead.mul_(rng.uniform(0.3, 1)))
+        necrosis = (smooth_noise(values, 6).mul_(10) - to_mass - rng.uniform(12, 35)).div_(6).clamp_(0, 1)
+        mass.lerp_(mass.new_tensor(rng.uniform(20, 45)), necrosis.mul_(rng.uniform(0.3, 1)))
     values.lerp_(mass.add_(noise_like(values, rng), alpha=rng.uniform(3, 13)), soft_inside(to_mass, rng))
 
 
@@ -151,7 +156,7 @@ def _from_below(roi: Roi, distance: Tensor, rng: np.random.Generator) -> Tensor:
     return moved if rng.random() < 0.7 else moved.fill_(torch.nan)
 
 
-def _slope(distance: Roi, points: Tensor) -> Tensor:
+def _outward(distance: Roi, points: Tensor) -> Tensor:
     """Unit vectors away from the organ."""
     steps = 2 * torch.eye(3)
     return functional.normalize(

@@ -11,14 +11,14 @@ from deepaction.geometry.transform import affine
 from deepaction.segmentation.detection import read_maps
 from deepaction.segmentation.detector import Detector, halved
 from deepaction.training.detector.losses import SHAPES, loss_terms
-from deepaction.training.detector.samples import Samples
+from deepaction.training.detector.samples import DetectorSampleGenerator
 from deepaction.training.progress import Progress
 
 _PRIOR = 0.05  # how firmly the default weights are held, which matters where the samples are few or all alike
 
 
 @torch.no_grad()
-def detector_scores(detector: Detector, samples: Samples) -> dict[str, float]:
+def detector_scores(detector: Detector, samples: DetectorSampleGenerator) -> dict[str, float]:
     """The terms of the loss, on the same samples each time."""
     rng, device = np.random.default_rng(0), detector.stem.weight.device
     torch.manual_seed(0)
@@ -27,7 +27,9 @@ def detector_scores(detector: Detector, samples: Samples) -> dict[str, float]:
     return {f"{name}_loss": float(np.mean([float(one[name]) for one in terms])) for name in terms[0]}
 
 
-def calibrate_presence(detector: Detector, samples: Samples, count: int, rng: np.random.Generator) -> None:
+def calibrate_presence(
+    detector: Detector, samples: DetectorSampleGenerator, count: int, rng: np.random.Generator
+) -> None:
     """A logistic regression over all candidate organs in `count` samples."""
     rows = np.array([*candidates(detector, samples, count, rng)]).reshape(-1, 4)
     features, signs, default = rows[:, :3], 2 * rows[:, 3] - 1, np.array(type(detector.spec)().presence)
@@ -41,7 +43,7 @@ def calibrate_presence(detector: Detector, samples: Samples, count: int, rng: np
 
 @torch.no_grad()
 def candidates(
-    detector: Detector, samples: Samples, count: int, rng: np.random.Generator
+    detector: Detector, samples: DetectorSampleGenerator, count: int, rng: np.random.Generator
 ) -> Iterator[tuple[float, ...]]:
     """For each piece that the detector proposes: 1, its evidence, and whether most of it is the organ."""
     organs, ijk_to_ras = [*samples.recipe.labels], affine(detector.spec.voxel_mm * np.eye(3))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from deepaction.segmentation.detector import Detector, DetectorOutput, body_weights, halved, pooled
-from deepaction.training.detector.samples import Sample, Samples, Shape
+from deepaction.training.detector.samples import DetectorSampleGenerator, Sample, Shape
 
 # Each step has a batch of whole scans and one of slabs, whose shapes in voxels are drawn from these.
 _WHOLE: tuple[Shape, ...] = ((56, 68, 88), (48, 72, 92), (64, 64, 84), (44, 84, 84), (80, 60, 80))
@@ -17,7 +17,7 @@ SHAPES = _WHOLE + _SLABS
 
 
 def detector_losses(
-    detector: Detector, samples: Samples, rng: np.random.Generator, shares: Sequence[float]
+    detector: Detector, samples: DetectorSampleGenerator, rng: np.random.Generator, shares: Sequence[float]
 ) -> Iterator[Tensor]:
     device, count = detector.stem.weight.device, samples.recipe.detector.batch
     for _ in shares:

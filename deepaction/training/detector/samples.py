@@ -59,18 +59,18 @@ class _Pose(NamedTuple):
     is_stretched: bool
 
 
-class Samples:
+class DetectorSampleGenerator:
     def __init__(self, recipe: SegmentRecipe, patients: Sequence[Patient], teacher: Model | None = None) -> None:
         """The `teacher`'s detector labels the organs that it knows and that none of the patients has a label for."""
         organs, self.recipe = [*recipe.labels], recipe
         self._voxel_mm = recipe.detector.network.voxel_mm
-        taught = [x for x in (teacher.spec.located if teacher else ()) if not any(x in p.masks for p in patients)]
+        unlabelled = [x for x in (teacher.spec.located if teacher else ()) if not any(x in p.masks for p in patients)]
 
         def source_of(patient: Patient) -> Source:
             detected = {}
-            if teacher and taught and patient.modality in teacher.spec.modalities:
+            if teacher and unlabelled and patient.modality in teacher.spec.modalities:
                 found = DetectedScan(teacher, patient.scan).detections.organs
-                detected = {name: found[name] for name in taught if name not in patient.absent}
+                detected = {name: found[name] for name in unlabelled if name not in patient.absent}
             return Source.of(patient, organs, self._voxel_mm, recipe.window, detected)
 
         self._sources = [*map(source_of, Progress("Preparing scans for the detector", len(patients)).over(patients))]

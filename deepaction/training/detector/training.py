@@ -13,9 +13,9 @@ from deepaction.segmentation.model import Model
 from deepaction.training import processes
 from deepaction.training.detector.calibration import calibrate_presence, detector_scores
 from deepaction.training.detector.losses import detector_losses
-from deepaction.training.detector.samples import Samples
+from deepaction.training.detector.samples import DetectorSampleGenerator
 from deepaction.training.patient import Patient
-from deepaction.training.run import Run, optimisers_for, take_over
+from deepaction.training.run import Run, copy_matching_weights, optimisers_for
 from deepaction.training.segment_recipe import SegmentRecipe
 
 _STAGE = "detector"
@@ -34,22 +34,28 @@ class DetectorTraining:
             if ours != theirs or network != recipe.detector.network:
                 raise InputError(f"In the recipe: {recipe.start_from} differs, so `detector` needs steps.")
 
-    def train(self, patients: Sequence[Patient], validation: Sequence[Patient], origin: object) -> None:
-        """`origin` changes when the earlier model does."""
+    def train(self, patients: Sequence[Patient], validation: Sequence[Patient], start_checksum: object) -> None:
+        """Trains on `patients`, and calibrates on `validation`. `start_checksum` stands for the earlier model."""
         recipe, detector, training = self.recipe, self.detector, self.recipe.detector
         self.run.rng(_STAGE)
         detector.load_state_dict(Detector(detector.spec, len(recipe.labels)).state_dict())
         if self.earlier:
             self._start_from(self.earlier)
         if training.steps:
-            samples = Samples(recipe, patients, self.earlier)
-            unseen = Samples(recipe, validation, self.earlier) if validation else None
-            basis = [[(p.source, p.absent) for p in patients], recipe.window, recipe.preprocessing, training, origin]
+            samples = DetectorSampleGenerator(recipe, patients, self.earlier)
+            unseen = DetectorSampleGenerator(recipe, validation, self.earlier) if validation else None
+            depends_on = [
+                [(p.source, p.absent) for p in patients],
+                recipe.window,
+                recipe.preprocessing,
+                training,
+                start_checksum,
+            ]
             # A new organ's part of the last layer starts from nothing, and must catch up with the trained rest.
             optimisers = optimisers_for(detector, training.learning_rate, faster=detector.organ_head)
             losses = partial(detector_losses, detector, samples)
             validate = partial(detector_scores, detector, unseen) if unseen else dict[str, float]
-            self.run.stage(_STAGE, basis, detector, optimisers, training.steps, losses, validate)
+            self.run.stage(_STAGE, depends_on, detector, optimisers, training.steps, losses, validate)
             if unseen and not processes.rank():
                 calibrate_presence(detector, unseen, training.calibration_samples, self.run.rng("presence"))
         self.model.spec = replace(self.model.spec, detector=detector.spec)
@@ -66,7 +72,7 @@ class DetectorTraining:
         """An organ that both detect keeps its part of the last layer."""
         assert earlier.detector is not None
         fresh = [weights.clone() for weights in self.detector.organ_head.parameters()]
-        take_over(self.detector, earlier.detector)
+        copy_matching_weights(self.detector, earlier.detector)
         for ours, new, theirs in zip(
             self.detector.organ_head.parameters(), fresh, earlier.detector.organ_head.parameters(), strict=True
         ):
