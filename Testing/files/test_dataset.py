@@ -3,7 +3,7 @@ import json
 import pytest
 
 from deepaction import InputError
-from deepaction.files.dataset import find_cases, label_values
+from deepaction.files.dataset import absent_organs, find_cases, label_values
 
 
 @pytest.mark.parametrize(
@@ -52,3 +52,29 @@ def test_a_faulty_dataset_json_is_refused_by_cause(tmp_path, text, cause):
 def test_a_dataset_json_is_found_in_any_letter_case(tmp_path):
     (tmp_path / "Dataset.JSON").write_text('{"labels": {"liver": 6}}')
     assert label_values(tmp_path, {"liver": (1,)}) == {"liver": (6,)}
+
+
+def with_absent(folder, absent):
+    (folder / "labels").mkdir()
+    (folder / "labels/head.nii.gz").touch()
+    (folder / "dataset.json").write_text(json.dumps({"labels": {"liver": 1, "stomach": 2}, "absent": absent}))
+    return folder
+
+
+@pytest.mark.parametrize("scan", ["head", "head.nii.gz"])
+def test_absent_organs_may_be_spelt_as_label_names_are(tmp_path, scan):
+    folder = with_absent(tmp_path, {scan: [" Liver", "kidney right", "stomach", "spleen"]})
+    assert absent_organs(folder, ["liver", "right_kidney"]) == {"head": ("liver", "right_kidney")}
+
+
+@pytest.mark.parametrize(
+    ("absent", "cause"),
+    [
+        ({"haed": ["liver"]}, "no labelmap is named 'haed'"),
+        ({"head": ["livre"]}, "unknown organ 'livre'"),
+        ({"head": "liver"}, "expected a list"),
+    ],
+)
+def test_an_absent_entry_that_would_teach_nothing_is_refused(tmp_path, absent, cause):
+    with pytest.raises(InputError, match=cause):
+        absent_organs(with_absent(tmp_path, absent), ["liver"])

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -13,6 +13,7 @@ from deepaction.errors import InputError
 from deepaction.files.images import image_stem, read_volume
 from deepaction.files.output import PathLike
 from deepaction.geometry.volume import Volume
+from deepaction.organs import ORGANS
 from deepaction.schema import build
 
 Labels = Mapping[str, tuple[int, ...]]  # organ -> its values in a labelmap
@@ -89,11 +90,28 @@ def label_values(folder: PathLike, default: Labels) -> Labels:
     }
 
 
-def absent_organs(folder: PathLike) -> dict[str, tuple[str, ...]]:
-    """For each scan, the organs that the folder's dataset.json says are not in it. Call `label_values` first."""
+def absent_organs(folder: PathLike, organs: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """For each scan, those of `organs` that the folder's dataset.json says are not in it. Call `label_values` first.
+
+    Raises InputError for an entry that names no labelled scan, or an unknown organ: it would teach nothing.
+    """
     path = label_names_file(folder)
-    absent = {} if path is None else json.loads(path.read_bytes()).get("absent", {})
-    return build(cast(Any, dict[str, tuple[str, ...]]), absent, f'{path}, "absent"')
+    content = {} if path is None else json.loads(path.read_bytes())
+    if "absent" not in content:
+        return {}
+    where, cases = f'{path}, "absent"', {case.name for case in find_cases(folder)}
+    listed = build(cast(Any, dict[str, tuple[str, ...]]), content["absent"], where)
+    label_names = [name if key.isdigit() else key for key, name in content["labels"].items()]
+    known = [_words(name) for name in (*organs, *ORGANS, *label_names)]
+    absent = {}
+    for scan, names in listed.items():
+        case = scan if scan in cases else image_stem(Path(scan))
+        if case not in cases:
+            raise InputError(f"In {where}: no labelmap is named {scan!r}. A scan without any organ needs an empty one.")
+        if unknown := [name for name in names if _words(name) not in known]:
+            raise InputError(f'In {where}, {scan}: unknown organ {unknown[0]!r}. Spell it as under "labels".')
+        absent[case] = tuple(organ for name in names for organ in organs if _words(name) == _words(organ))
+    return absent
 
 
 def describe_labels(labels: Labels) -> str:

@@ -33,7 +33,7 @@ def read_patients(folders: Sequence[Path], recipe: SegmentRecipe) -> list[Patien
     found: dict[str, tuple[LabelledScan, Labels, tuple[str, ...]]] = {}
     for folder in folders:
         cases, labels = find_cases(folder), label_values(folder, recipe.labels)
-        absent = absent_organs(folder)
+        absent = absent_organs(folder, labels)
         log.info("Reading %d scans; label values: %s", len(cases), describe_labels(labels))
         for case in cases:
             if case.name in found:
@@ -49,7 +49,7 @@ def _read(case: LabelledScan, labels: Labels, absent: tuple[str, ...], recipe: S
     patient = Patient(
         case.name, scan, IntensityNormaliser.of(scan, recipe.sampled_window, recipe.preprocessing), {}, source=source
     )
-    patient.absent = tuple(organ for organ in absent if organ in labels)
+    patient.absent = absent
     for organ, values in labels.items():
         if (mask := organ_mask(labelmap, values)).array.any():
             if organ in absent:
