@@ -1,4 +1,4 @@
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -44,6 +44,15 @@ def test_a_hard_case_differs_from_its_scan_and_keeps_a_true_label(patient, fault
     assert np.abs(changed.array - patient.scan.array).max() > 10
     growth = np.sign(int(label.array.sum()) - int(patient.masks["bean"].array.sum()))
     assert growth == {"bulging_tumours": 1, "resections": -1}.get(fault, 0)
+
+
+def test_a_lung_stays_filled_with_air_in_its_hard_cases(patient):
+    mask = patient.masks["bean"].array > 0
+    scan = replace(patient.scan, array=np.where(mask, -850, patient.scan.array))
+    cases, rng = HardCases(replace(patient, scan=scan), "bean"), np.random.default_rng(0)
+    for _ in range(12):
+        changed, label = cases.at_random(rng)
+        assert np.median(changed.array[mask & (label.array > 0)]) < -500
 
 
 @pytest.mark.parametrize("seed", range(4))

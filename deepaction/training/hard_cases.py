@@ -25,6 +25,8 @@ FAULTS = {
 }
 # The faults are drawn in Hounsfield units, and an MRI is scaled to about those.
 _CT_WINDOW, _MR_TISSUE = (-125.0, 275.0), 175.0
+# These give the whole organ the brightness of soft tissue, which a lung never has.
+_SOLID_ONLY, _AERATED_BELOW_HU = {"unenhanced", "organ_contrast"}, -400
 
 
 class HardCases:
@@ -38,6 +40,7 @@ class HardCases:
             )
         self._roi, self._mask = Roi(values, scan.ijk_to_ras), uncropped(patient.masks[organ], scan).array
         self._distance = self.truth.distance.interpolate(self._roi.positions())
+        self._is_aerated = patient.modality == "CT" and np.median(scan.array[self._mask > 0]) < _AERATED_BELOW_HU
 
     def make(self, faults: Collection[str], rng: np.random.Generator, noise_hu: float = 50) -> tuple[Volume, Volume]:
         """The scan and its 0/1 label."""
@@ -58,5 +61,5 @@ class HardCases:
 
     def at_random(self, rng: np.random.Generator) -> tuple[Volume, Volume]:
         """From no fault to five at once, so that the results run from good to bad."""
-        faults = rng.choice(FAULTS[self.patient.modality], rng.integers(6), replace=False)
-        return self.make(set(faults), rng, noise_hu=rng.uniform(20, 160))
+        faults = set(rng.choice(FAULTS[self.patient.modality], rng.integers(6), replace=False))
+        return self.make(faults - _SOLID_ONLY if self._is_aerated else faults, rng, noise_hu=rng.uniform(20, 160))
