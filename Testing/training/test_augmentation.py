@@ -73,6 +73,15 @@ def test_a_reshaped_organs_surface_points_distances_and_mesh_agree(patient, kind
         assert after.distance.interpolate(change.moved(fit, after, 3)).abs().mean() < 1
 
 
+@pytest.mark.parametrize("direction", [(1, 0, 0), (0, -1, 0), (0, 0, -1)])
+def test_a_mass_that_reaches_beyond_the_distance_map_has_true_distances(patient, direction):
+    before, outward = patient.truths["bean"], tensor(direction)
+    centre = before.surface[(before.surface @ outward).argmax()] + 30 * outward
+    after = Reshaping(centre[None], tensor([55]), True).truth(before, np.random.default_rng(0))
+    assert after.distance.interpolate(after.surface).abs().quantile(0.99) < 1.5
+    assert after.distance.interpolate((centre + 70 * outward)[None]) > 0
+
+
 def test_fluid_touches_the_organ_and_leaves_it_as_it_was(patient):
     (roi, distance), rng = roi_and_distance(patient), np.random.default_rng(0)
     amount = Augmentation(**{field.name: float(field.name == "fluid") for field in fields(Augmentation)})

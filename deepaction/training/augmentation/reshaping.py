@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from deepaction.backend.roi import CPU, Roi
-from deepaction.geometry.transform import transform_points
+from deepaction.geometry.transform import affine, transform_points
 from deepaction.segmentation.surface import length, topology
 from deepaction.training.augmentation.distortion import tensor
 from deepaction.training.augmentation.fields import nearest_axis, noise_like, smooth_noise, soft_inside
@@ -70,7 +70,8 @@ class Reshaping:
         on_balls = on_balls[(before.distance.interpolate(on_balls) > 0) == self.adds]
         surface = torch.cat([before.surface, on_balls])
         surface = surface[self.to_balls(surface) > -0.01]
-        return Truth(self.distance(before.distance), surface[rng.permutation(len(surface))], before.is_cut)
+        distance = self.distance(self._padded(before.distance) if self.adds else before.distance)
+        return Truth(distance, surface[rng.permutation(len(surface))], before.is_cut)
 
     def moved(self, vertices: Tensor, truth: Truth, subdivisions: int) -> Tensor:
         """A mesh of the organ as it was, brought roughly onto the new `truth`."""
@@ -103,6 +104,17 @@ class Reshaping:
     def to_balls(self, points: Tensor) -> Tensor:
         """The signed distance in mm from (N, 3) points to the nearest ball."""
         return (length(points[:, None] - self.centres) - self.radii).amin(1)
+
+    def _padded(self, distance: Roi) -> Roi:
+        """The map, extended until it holds the balls. Beyond its border a ball would go on without end."""
+        centres = transform_points(np.linalg.inv(distance.ijk_to_ras), self.centres.numpy())
+        reach = self.radii.numpy()[:, None] / distance.spacing + 2
+        beyond = np.array([reach - centres, centres + reach + 1 - distance.values.shape[::-1]])
+        padding = np.ceil(beyond.max(axis=1)).clip(0).astype(int)
+        if not padding.any():
+            return distance
+        values = np.pad(distance.values.numpy(), padding.T[::-1], mode="edge")
+        return Roi(torch.from_numpy(values), distance.ijk_to_ras @ affine(offset=-padding[0]))
 
     def _distance_map(self, roi: Roi) -> Tensor:
         """As `to_balls`, for each voxel."""
