@@ -102,7 +102,9 @@ def optimisers_for(
     for name, parameter in network.named_parameters():
         if all(parameter is not one for one in fast):
             (hidden if parameter.ndim == 2 and "head" not in name else rest).append(parameter)
-    groups = [{"params": rest}, {"params": fast, "lr": 5 * rate}][: 1 + bool(fast)]
+    groups: list[dict[str, Any]] = [{"params": rest}]
+    if fast:
+        groups.append({"params": fast, "lr": 5 * rate})
     return [
         torch.optim.Muon(hidden, rate, weight_decay=decay, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(groups, rate / 2, betas=(0.9, 0.98), weight_decay=0.01, fused=True),
