@@ -46,13 +46,14 @@ def test_a_hard_case_differs_from_its_scan_and_keeps_a_true_label(patient, fault
     assert growth == {"bulging_tumours": 1, "resections": -1}.get(fault, 0)
 
 
-def test_a_lung_stays_filled_with_air_in_its_hard_cases(patient):
-    mask = patient.masks["bean"].array > 0
-    scan = replace(patient.scan, array=np.where(mask, -850, patient.scan.array))
-    cases, rng = HardCases(replace(patient, scan=scan), "bean"), np.random.default_rng(0)
-    for _ in range(12):
-        changed, label = cases.at_random(rng)
-        assert np.median(changed.array[mask & (label.array > 0)]) < -500
+@pytest.mark.parametrize(("hu", "left_out"), [(-850, {"unenhanced", "organ_contrast"}), (100, set())])
+def test_a_lung_gets_no_fault_that_would_turn_it_into_soft_tissue(patient, monkeypatch, hu, left_out):
+    scan = replace(patient.scan, array=np.where(patient.masks["bean"].array, hu, patient.scan.array))
+    cases, rng, drawn = HardCases(replace(patient, scan=scan), "bean"), np.random.default_rng(0), set()
+    monkeypatch.setattr(cases, "make", lambda faults, *_, **__: drawn.update(faults))
+    for _ in range(50):
+        cases.at_random(rng)
+    assert drawn == set(FAULTS["CT"]) - left_out
 
 
 @pytest.mark.parametrize("seed", range(4))
