@@ -14,7 +14,7 @@ from deepaction.training.truth import truth_of
 
 def test_the_template_is_the_mean_shape_and_fits_a_new_one():
     truths = [truth_of(bean(seed)[1], np.random.default_rng(0)) for seed in range(5)]
-    template = mean_shape(truths[:4], 3, rounds=2, most=4)
+    template = mean_shape(truths[:4], 3, rounds=2, max_cases=4)
     assert template.amax(0).numpy() == pytest.approx((40, 30, 25), rel=0.15)
     fit = Mesh(fit_template(template, truths[4], 3).numpy(), icosphere(3).faces)
     assert dice(rasterise(fit, GRID), bean(4)[1]) > 97
