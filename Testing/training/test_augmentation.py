@@ -1,4 +1,4 @@
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -34,7 +34,7 @@ def seeded():
 
 
 def roi_and_distance(patient):
-    around = patient.around("bean", 3, 100)
+    around = patient.organ_roi("bean", 3, 100)
     return Roi(around.values.float(), around.ijk_to_ras), around.distance.float()
 
 
@@ -44,6 +44,16 @@ def test_a_hard_case_differs_from_its_scan_and_keeps_a_true_label(patient, fault
     assert np.abs(changed.array - patient.scan.array).max() > 10
     growth = np.sign(int(label.array.sum()) - int(patient.masks["bean"].array.sum()))
     assert growth == {"bulging_tumours": 1, "resections": -1}.get(fault, 0)
+
+
+@pytest.mark.parametrize(("hu", "left_out"), [(-850, {"unenhanced", "organ_contrast"}), (100, set())])
+def test_a_lung_gets_no_fault_that_would_turn_it_into_soft_tissue(patient, monkeypatch, hu, left_out):
+    scan = replace(patient.scan, array=np.where(patient.masks["bean"].array, hu, patient.scan.array))
+    cases, rng, drawn = HardCases(replace(patient, scan=scan), "bean"), np.random.default_rng(0), set()
+    monkeypatch.setattr(cases, "make", lambda faults, *_, **__: drawn.update(faults))
+    for _ in range(50):
+        cases.at_random(rng)
+    assert drawn == set(FAULTS["CT"]) - left_out
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -62,6 +72,15 @@ def test_a_reshaped_organs_surface_points_distances_and_mesh_agree(patient, kind
         after = change.truth(before, rng)
         assert after.distance.interpolate(after.surface).abs().quantile(0.99) < 1.5  # half a voxel
         assert after.distance.interpolate(change.moved(fit, after, 3)).abs().mean() < 1
+
+
+@pytest.mark.parametrize("direction", [(1, 0, 0), (0, -1, 0), (0, 0, -1)])
+def test_a_mass_that_reaches_beyond_the_distance_map_has_true_distances(patient, direction):
+    before, outward = patient.truths["bean"], tensor(direction)
+    centre = before.surface[(before.surface @ outward).argmax()] + 30 * outward
+    after = Reshaping(centre[None], tensor([55]), True).truth(before, np.random.default_rng(0))
+    assert after.distance.interpolate(after.surface).abs().quantile(0.99) < 1.5
+    assert after.distance.interpolate((centre + 70 * outward)[None]) > 0
 
 
 def test_fluid_touches_the_organ_and_leaves_it_as_it_was(patient):
