@@ -63,7 +63,9 @@ class PhantomLogic:
         """The ID of each organ's segment: as the user chose or, until then, by its name."""
         choices = self.choices
         named = {_words(name): each for each, name in reversed(choices.items())}
-        segments = {organ: named.get(_words(organ)) for organ in ORGANS} | self._parameters.get(_SEGMENTS, {})
+        # Lungs are left to the user: most phantoms of the abdomen hold only their bases, which cannot guide a warp.
+        by_name = {organ: None if "lung" in organ else named.get(_words(organ)) for organ in ORGANS}
+        segments = by_name | self._parameters.get(_SEGMENTS, {})
         return {organ: each for organ, each in segments.items() if each in choices}
 
     def choose_phantom(self, node: Node | None) -> None:

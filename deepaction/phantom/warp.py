@@ -137,19 +137,23 @@ def warp(
     fit.run()
     edges = _edges_around(pairs, agents[0].detected)
     # This includes the organs that the patient lacks, as the scan has no edges for them.
-    placed = [value for organ in organs.values() for value in organ.values]
+    located = [name for name in organs if name in agents[0].detected.model.spec.located]  # not the lungs in an MRI
+    placed = [value for name in located for value in organs[name].values]
     for search in SEARCH_LEVELS:
         on_progress("Matching the other labels to the scan…")
         if springs := edges.springs(phantom, fit.spline, placed, search):
             fit.add(springs)
     spline = without_folds(fit.spline)
     warped = replace(spline.resample(phantom, scan), header_unit_mm=scan.header_unit_mm)
+    notices = *segmentation.notices, *(f"Phantom: {text}" for text in phantom.notices)
     return Warping(
         warped,
         spline,
         {name: _warped_organ(organ, organs[name], warped) for name, organ in found.items()},
         missing,
-        segmentation.notices + tuple(f"Phantom: {text}" for text in phantom.notices) + _notices(len(found), missing),
+        segmentation.notices
+        + tuple(f"Phantom: {text}" for text in phantom.notices)
+        + _notices(len(found), [x for x in missing if x in located]),
         segmentation.model_name,
         segmentation.modality,
         segmentation.device,
@@ -193,7 +197,7 @@ def _warped_organ(found: OrganResult, organ: PhantomOrgan, warped: Volume) -> Wa
     return WarpedOrgan(organ.values, agreement, flags, found)
 
 
-def _notices(guides: int, missing: tuple[str, ...]) -> tuple[str, ...]:
+def _notices(guides: int, missing: list[str]) -> tuple[str, ...]:
     notices = [
         f"No {spoken(name)} was found in the scan. The phantom's is carried along like any other label: "
         "remove it if the patient has none."

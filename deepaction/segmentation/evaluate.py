@@ -72,7 +72,7 @@ def evaluate(
             yield ScoreRow(case.name, "", None, f"skipped: no {'result' if results else 'scan'} of this name")
             continue
         image, labels = LabelledScan(case.name, ready[case.name] if results else case.image, case.label).read()
-        masks, notes = {}, dict.fromkeys(organs, "")
+        masks, notes = {}, dict.fromkeys(organs, "" if results else "not found")
         if results:
             masks = {organ: organ_mask(image, ours[organ]) for organ in organs}
         else:
