@@ -151,9 +151,7 @@ def warp(
         spline,
         {name: _warped_organ(organ, organs[name], warped) for name, organ in found.items()},
         missing,
-        segmentation.notices
-        + tuple(f"Phantom: {text}" for text in phantom.notices)
-        + _notices(len(found), [x for x in missing if x in located]),
+        notices + _notices(len(found), [x for x in missing if x in located]),
         segmentation.model_name,
         segmentation.modality,
         segmentation.device,
