@@ -23,11 +23,11 @@ def variants():
     """The multi-modal recipe's coarse level, for the liver alone, from random weights."""
     full = build(SegmentRecipe, load_recipe("multimodal"))
     coarse = full.levels[0]
-    actor = replace(coarse.actor, steps=STEPS, learning_rate=0.002, demonstrated=0.03)
+    actor = replace(coarse.actor, steps=STEPS, learning_rate=0.002, weight_decay=0.1, demonstrated=0.03)
     level = replace(coarse, actor=actor, value=replace(coarse.value, steps=1))
     short = replace(full, organs=("liver",), levels=(level,), start_from=None, train_on_validation=False)
-    short = replace(short, template_rounds=1, template_cases=8)
-    plain = replace(short.augmentation, gamma=0, bias_field=0, inversion=0, shuffled_tissues=0)
+    short = replace(short, template_rounds=1, template_cases=8, detector=replace(full.detector, steps=1, held_out=()))
+    plain = replace(short.augmentation, gamma=0, bias_field=0, inversion=0, shuffled_tissues=0, synthetic_mri=0)
     yield "normalised and augmented", short
     yield "Laplacian of Gaussian", replace(short, preprocessing="laplacian", augmentation=plain)
     for kind in ("T1 out", "T2-SPIR"):
