@@ -12,6 +12,7 @@ class Organ(NamedTuple):
     colour: tuple[int, int, int]
     snomed: tuple[str, str]  # code, meaning
     side: tuple[str, str] | None = None
+    holds_air: bool = False
 
 
 ORGANS = {
@@ -19,8 +20,8 @@ ORGANS = {
     "spleen": Organ(2, "Spleen", (157, 108, 162), ("78961009", "Spleen")),
     "right_kidney": Organ(3, "Right kidney", (185, 102, 83), ("64033007", "Kidney"), ("24028007", "Right")),
     "left_kidney": Organ(4, "Left kidney", (185, 102, 83), ("64033007", "Kidney"), ("7771000", "Left")),
-    "right_lung": Organ(5, "Right lung", (197, 165, 145), ("39607008", "Lung"), ("24028007", "Right")),
-    "left_lung": Organ(6, "Left lung", (197, 165, 145), ("39607008", "Lung"), ("7771000", "Left")),
+    "right_lung": Organ(5, "Right lung", (197, 165, 145), ("39607008", "Lung"), ("24028007", "Right"), True),
+    "left_lung": Organ(6, "Left lung", (197, 165, 145), ("39607008", "Lung"), ("7771000", "Left"), True),
 }
 
 

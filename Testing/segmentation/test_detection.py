@@ -75,7 +75,8 @@ def test_an_mri_of_coarse_voxels_is_not_taken_for_pet(demo):
 
 def test_a_slab_has_cut_organs_and_a_whole_scan_has_none(demo, labels):
     whole, slab = (deepaction.segmentation_episode(x).agent.detected for x in (demo[0], slices(demo[0], 76, 92)))
-    assert max(organ.cut for organ in whole.detections.organs.values()) < 0.5 < slab.detection_of("liver").cut
+    assert max(whole.detection_of(organ).cut for organ in FOUR) < 0.5 < slab.detection_of("liver").cut
+    assert whole.detection_of("right_lung").cut > 0.5  # the scan holds only its base
     result = deepaction.segment(slab.scan, ["liver", "spleen"])
     for organ in "liver", "spleen":
         assert dice(result.organs[organ].mask, slices(mask_of(labels, organ), 76, 92)) > 80

@@ -17,7 +17,7 @@ from deepaction.segmentation.preprocessing import IntensityNormaliser
 
 _MIN_THICKNESS_MM = 20.0  # the detector learns from slabs a little thicker than this
 _POSSIBLE = 0.2  # from this probability on, the user is told
-_ADULT_SCALES = (0.72, 1.35)
+_ADULT_SCALES = (0.8, 1.35)  # with their spacing lost, the validation CTs seem 0.58 to 0.77 of an adult's size
 _TO_INSIST = "If the header is right, state the modality or place the template by hand."
 
 

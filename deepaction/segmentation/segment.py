@@ -17,12 +17,14 @@ from deepaction.files.output import PathLike
 from deepaction.geometry.masks import labelmap_of
 from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
-from deepaction.organs import spoken, title_of
+from deepaction.organs import ORGANS, spoken, title_of
 from deepaction.schema import build
 from deepaction.segmentation.detection import Detections
 from deepaction.segmentation.model_choice import agents_for
 from deepaction.segmentation.organ_result import OrganResult, final_mesh
 from deepaction.segmentation.scan_agent import ScanAgent
+
+_LUNG_BELOW_HU, _CLIPPED_HU = -200.0, 12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,11 +151,24 @@ def found_organs(episodes: Sequence[Episode[ScanAgent]], asked: Sequence[ScanAge
         OrganNotFound: No result lies within the scan.
     """
     result, names, detected = Segmentation.from_episodes(episodes), [agent.organ for agent in asked], asked[0].detected
-    kept = {name: organ for name, organ in result.organs.items() if organ.in_view}
+    is_ct = result.modality == "CT"
+    kept = {
+        name: organ
+        for name, organ in result.organs.items()
+        if organ.in_view and not (is_ct and _lacks_air(name, organ))
+    }
     if not kept:
         raise detected.not_found(names)
     missing = tuple(name for name in names if name not in kept)
     return replace(result, organs=kept, not_found=missing, notices=result.notices + detected.causes(missing))
+
+
+def _lacks_air(name: str, organ: OrganResult) -> bool:
+    """In the detector's window, fat is nearly as dark as lung. In the scan it is not, unless that was clipped too."""
+    if name not in ORGANS or not ORGANS[name].holds_air:
+        return False
+    darkest = float(np.nanmin(organ.scan.array[::4, ::4, ::4]))
+    return organ.mean_intensity > max(_LUNG_BELOW_HU, darkest + _CLIPPED_HU)
 
 
 def segmentation_episode(
