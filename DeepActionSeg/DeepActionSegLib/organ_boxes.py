@@ -11,7 +11,7 @@ from deepaction.slicer_support.panel.widgets import Ui, Widget, connect_button
 from DeepActionSegLib import RESOURCES
 from DeepActionSegLib.logic import DeepActionSegLogic
 
-_MAX_COLUMNS = 4
+_MAX_COLUMNS = 3
 
 
 class OrganBoxes:

@@ -164,7 +164,7 @@ def found_organs(episodes: Sequence[Episode[ScanAgent]], asked: Sequence[ScanAge
 
 
 def _lacks_air(name: str, organ: OrganResult) -> bool:
-    """In the detector's window, fat is nearly as dark as lung. In the scan it is not, unless that was clipped too."""
+    """In the detector's window fat is nearly as dark as lung. In a scan that was not clipped, it is not."""
     if name not in ORGANS or not ORGANS[name].holds_air:
         return False
     darkest = float(np.nanmin(organ.scan.array[::4, ::4, ::4]))

@@ -127,6 +127,7 @@ class SegmentRecipe:
     preprocessing: Preprocessing = "window"
     agent_window: tuple[float, float] | None = None  # the agents', if it is not the detector's
     start_from: str | None = None  # a model whose networks are trained on, where they have the same shape
+    start_share: float = 0.0  # of that model's actors in the final ones, which are a weighted mean
     emphasis: dict[str, float] = field(default_factory=dict)  # organ, or pattern of patients' names -> how often
     seed: int = 0
     validation: tuple[str, ...] = ()
@@ -172,6 +173,7 @@ class SegmentRecipe:
                 all(any(-16 <= mm <= -4 for mm in level.network.profile_mm) for level in self.levels),
                 "`profile_mm` needs a sample from -16 to -4",
             ),
+            (0 <= self.start_share < 1, "`start_share` must be from 0 to below 1"),
             (0 <= detector.synthetic_mri <= 1, "`synthetic_mri` must be from 0 to 1"),
             (min([self.seed, *self.emphasis.values()]) >= 0, "`seed` and `emphasis` must not be negative"),
             (

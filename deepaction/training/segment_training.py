@@ -1,5 +1,6 @@
 """From a folder of labelled scans to a finished segmentation model, stage by stage."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -156,6 +157,18 @@ class SegmentTraining:
             run.stage(
                 f"{name} value", [depends_on, level.value], networks, optimisers, level.value.steps, losses, validate
             )
+        if self.earlier and recipe.start_share:
+            self._average_with(self.earlier)
+
+    @torch.no_grad()
+    def _average_with(self, earlier: Model) -> None:
+        """The mean of weights before and after further training forgets less of what the earlier model knew."""
+        for number in range(min(len(earlier.levels), len(self.model.levels))):
+            actor = self.model.level(number).actor
+            start = copy.deepcopy(actor)
+            copy_matching_weights(start, earlier.level(number).actor)
+            for weights, at_start in zip(actor.parameters(), start.parameters(), strict=True):
+                weights.lerp_(at_start, self.recipe.start_share)
 
     def train_detector(self) -> None:
         self.detector.train(self.detector_patients, self.calibration_patients, self._start_checksum())
