@@ -46,9 +46,14 @@ def laid_over(image: sitk.Image, scan: Volume) -> sitk.Image:
     return image
 
 
-def labelmap_of(masks: Mapping[int, Volume], scan: Volume) -> sitk.Image:
-    """A uint8 image on the scan's grid, with each of the disjoint masks at its value."""
-    image = laid_over(sitk.Image(scan.size.tolist(), sitk.sitkUInt8), scan)
+def blank_labelmap(scan: Volume) -> sitk.Image:
+    """A uint8 image of zeros on the scan's grid."""
+    return laid_over(sitk.Image(scan.size.tolist(), sitk.sitkUInt8), scan)
+
+
+def labelmap_of(masks: Mapping[int, Volume], scan: Volume, blank: sitk.Image | None = None) -> sitk.Image:
+    """A uint8 image on the scan's grid, with each of the disjoint masks at its value. It fills `blank` if given."""
+    image = blank_labelmap(scan) if blank is None else blank
     # SimpleITK offers read-only views alone, and going through an array of our own would hold the labelmap twice.
     address = sitk.GetArrayViewFromImage(image).ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
     labels = Volume(np.ctypeslib.as_array(address, scan.array.shape), scan.ijk_to_ras)

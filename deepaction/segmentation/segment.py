@@ -1,6 +1,7 @@
 """From a scan to its organs: `segment` in one call, or `segmentation_episode` to step through."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from deepaction.episode import Episode, OnProgress, Settings, ignore_progress
 from deepaction.errors import OrganNotFound
 from deepaction.files.images import ImageSource, read_volume
 from deepaction.files.output import PathLike
-from deepaction.geometry.masks import labelmap_of
+from deepaction.geometry.masks import blank_labelmap, labelmap_of
 from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
 from deepaction.organs import ORGANS, spoken, title_of
@@ -59,7 +60,10 @@ class Segmentation:
     @cached_property
     def labelmap(self) -> sitk.Image:
         """uint8, on the scan's own grid."""
-        return labelmap_of({organ.label: organ.mask for organ in self.organs.values()}, self.scan)
+        return self._filled(blank_labelmap(self.scan))
+
+    def _filled(self, blank: sitk.Image) -> sitk.Image:
+        return labelmap_of({organ.label: organ.mask for organ in self.organs.values()}, self.scan, blank)
 
     def report(self) -> dict[str, Any]:
         """Plain data for JSON. It holds nothing that names the patient, not even the file's name."""
@@ -127,8 +131,13 @@ def segment(
 
     episodes = run_each(agents, run)
     on_progress("Filling the surfaces…")
-    result = found_organs(episodes, agents)
-    return replace(result, notices=(*result.notices, *notices))
+    # Clearing a large labelmap takes as long as drawing the masks, and each needs only one core.
+    with ThreadPoolExecutor(1) as pool:
+        blank = pool.submit(blank_labelmap, volume)
+        result = found_organs(episodes, agents)
+    result = replace(result, notices=(*result.notices, *notices))
+    vars(result)["labelmap"] = result._filled(blank.result())  # where cached_property keeps it
+    return result
 
 
 def run_each(agents: Sequence[ScanAgent], run: Callable[[ScanAgent], Episode[ScanAgent]]) -> list[Episode[ScanAgent]]:
