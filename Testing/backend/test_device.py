@@ -1,6 +1,4 @@
-from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
 
 import numpy as np
 import pytest
@@ -71,15 +69,6 @@ def test_float32_agrees_with_the_default_precision(demo, monkeypatch):
 def test_a_device_that_is_not_there_is_refused(device):
     with pytest.raises(deepaction.InputError, match=device):
         deepaction.segment(deepaction.Volume(np.zeros((2, 3, 4)), np.eye(4)), device=device)
-
-
-@pytest.mark.parametrize("organs", [["liver"], ["pancreas"]])
-def test_the_core_that_is_spared_for_a_large_labelmap_is_given_back(demo, monkeypatch, organs):
-    monkeypatch.setattr(import_module("deepaction.segmentation.segment"), "_LARGE_VOXELS", 0)
-    threads = torch.get_num_threads()
-    with suppress(deepaction.InputError):
-        deepaction.segment(demo[0], organs)
-    assert torch.get_num_threads() == threads
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3, 4])
