@@ -25,8 +25,8 @@ def variants():
     coarse = full.levels[0]
     actor = replace(coarse.actor, steps=STEPS, learning_rate=0.002, weight_decay=0.1, demonstrated=0.03)
     level = replace(coarse, actor=actor, value=replace(coarse.value, steps=1))
-    short = replace(full, organs=("liver",), levels=(level,), start_from=None, train_on_validation=False)
-    short = replace(short, template_rounds=1, template_cases=8, detector=replace(full.detector, steps=1, held_out=()))
+    short = replace(full, detector=replace(full.detector, steps=1, held_out=()), template_rounds=1, template_cases=8)
+    short = replace(short, organs=("liver",), levels=(level,), start_from=None, train_on_validation=False)
     plain = replace(short.augmentation, gamma=0, bias_field=0, inversion=0, shuffled_tissues=0, synthetic_mri=0)
     yield "normalised and augmented", short
     yield "Laplacian of Gaussian", replace(short, preprocessing="laplacian", augmentation=plain)
