@@ -12,6 +12,7 @@ from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
 from deepaction.organs import CHECK_THIS, PARTIAL
 from deepaction.segmentation import measurements
+from deepaction.segmentation.measurements import Measurements
 from deepaction.segmentation.scan_agent import ScanAgent
 from deepaction.segmentation.uncertainty import Disagreement, Uncertainty, disagreement
 
@@ -95,6 +96,11 @@ class OrganResult:
     def mean_intensity(self) -> float:
         """The mean of the scan's values in the mask: Hounsfield units for a CT."""
         return measurements.mean_intensity(self.mask, self.scan)
+
+    @cached_property
+    def measurements(self) -> Measurements:
+        """The figures for a report: the volume with its 95 % range, the intensities and the craniocaudal length."""
+        return Measurements.of(self.mask, self.scan, self.expected_dice, self.flags)
 
 
 def final_mesh(episode: Episode[ScanAgent]) -> Mesh:

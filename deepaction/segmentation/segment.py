@@ -21,6 +21,7 @@ from deepaction.geometry.volume import Volume
 from deepaction.organs import ORGANS, spoken, title_of
 from deepaction.schema import build
 from deepaction.segmentation.detection import Detections
+from deepaction.segmentation.measurements import LiverToSpleen, intensity_unit, liver_to_spleen
 from deepaction.segmentation.model_choice import agents_for
 from deepaction.segmentation.organ_result import OrganResult, final_mesh
 from deepaction.segmentation.scan_agent import ScanAgent
@@ -62,6 +63,17 @@ class Segmentation:
         """uint8, on the scan's own grid."""
         return self._filled(blank_labelmap(self.scan))
 
+    @cached_property
+    def intensity_unit(self) -> str:
+        """HU for a CT in Hounsfield units, and otherwise empty."""
+        return intensity_unit(self.scan, self.modality)
+
+    @cached_property
+    def liver_to_spleen(self) -> LiverToSpleen | None:
+        """The attenuation of their parenchyma. None unless both are well in view in a CT in Hounsfield units."""
+        masks = {name: organ.mask for name, organ in self.organs.items()}
+        return liver_to_spleen(masks, self.scan, self.intensity_unit)
+
     def _filled(self, blank: sitk.Image) -> sitk.Image:
         return labelmap_of({organ.label: organ.mask for organ in self.organs.values()}, self.scan, blank)
 
@@ -70,11 +82,10 @@ class Segmentation:
         organs = {
             name: {
                 "label": organ.label,
-                "volume_ml": round(organ.volume_ml, 1),
+                **organ.measurements.report(),
                 "flags": organ.flags,
                 "expected_surface_error_mm": round(organ.expected_surface_error_mm, 2),
                 "expected_dice": round(organ.expected_dice, 1),
-                "mean_intensity": round(organ.mean_intensity, 1),
                 "end_reason": organ.end_reason,
                 "steps": [
                     {"action": step.action, "q_values": step.q_values, "moved_mm": float(step.moved_mm.mean())}
@@ -84,7 +95,14 @@ class Segmentation:
             for name, organ in self.organs.items()
         }
         about = {"model": self.model_name, "modality": self.modality, "device": self.device, "notices": self.notices}
-        return {**about, "organs": organs, "not_found": self.not_found, "detector": self.detections.report()}
+        return {
+            **about,
+            "intensity_unit": self.intensity_unit,
+            "organs": organs,
+            "liver_to_spleen": self.liver_to_spleen and self.liver_to_spleen.report(),
+            "not_found": self.not_found,
+            "detector": self.detections.report(),
+        }
 
 
 def segment(
