@@ -2,8 +2,9 @@
 
 import math
 
-import torch
-from torch import Tensor
+import numpy as np
+
+from deepaction.backend import Array, backend_of
 
 ACTIONS = ("translation", "scaling", "rotation", "non_rigid")
 
@@ -11,27 +12,28 @@ ACTIONS = ("translation", "scaling", "rotation", "non_rigid")
 TRANSLATION_MM, _LOG_SCALE, _ROTATION_RADIANS = 3.0, 0.02, math.radians(1.5)
 
 
-def limit_length(displacement: Tensor, beta: float | Tensor) -> Tensor:
+def limit_length(displacement: Array, beta: float | Array) -> Array:
     """Leave short (..., 3) vectors as they are, and bring long ones smoothly down to length β."""
-    return displacement * (1 + (displacement.square().sum(-1, keepdim=True) / beta**2).square()) ** -0.25
+    return displacement * (1 + ((displacement**2).sum(-1, keepdims=True) / beta**2) ** 2) ** -0.25
 
 
-def rigid_moves(points: Tensor, field: Tensor, beta: float | Tensor) -> Tensor:
+def rigid_moves(points: Array, field: Array, beta: float | Array) -> Array:
     """The translation, scaling and rotation that each come nearest to a displacement field (Eqs. 7-9).
 
     `points` and `field` are (..., N, 3); the result is (3, ..., N, 3). Scaling and rotation are about the centroid.
     """
-    arms = points - points.mean(-2, keepdim=True)
-    translation = limit_length(field.mean(-2, keepdim=True), beta * TRANSLATION_MM)
+    xp = backend_of(points)
+    arms = points - points.mean(-2, keepdims=True)
+    translation = limit_length(field.mean(-2, keepdims=True), beta * TRANSLATION_MM)
 
-    squares = arms.square().sum(-2, keepdim=True)
-    scale = limit_length((arms * field).sum(-2, keepdim=True) / squares, beta * _LOG_SCALE)
+    squares = (arms**2).sum(-2, keepdims=True)
+    scale = limit_length((arms * field).sum(-2, keepdims=True) / squares, beta * _LOG_SCALE)
 
-    inertia = squares.sum(-1, keepdim=True) * torch.eye(3, dtype=points.dtype, device=points.device) - arms.mT @ arms
-    torque = torch.linalg.cross(arms, field).sum(-2, keepdim=True)
-    axis = limit_length(torch.linalg.solve_ex(inertia, torque.mT).result.mT, beta * _ROTATION_RADIANS)
-    angle = (axis.square().sum(-1, keepdim=True) + 1e-12).sqrt()
-    axis = (axis / angle).expand_as(arms)
-    swing = torch.linalg.cross(axis, arms)
-    rotation = angle.sin() * swing + (1 - angle.cos()) * torch.linalg.cross(axis, swing)  # Rodrigues' formula
-    return torch.stack([translation.expand_as(arms), arms * scale.expm1(), rotation])
+    inertia = squares.sum(-1, keepdims=True) * xp.array(np.eye(3)) - arms.swapaxes(-1, -2) @ arms
+    torque = xp.cross(arms, field).sum(-2)
+    axis = limit_length(xp.linalg.solve(inertia, torque[..., None]).swapaxes(-1, -2), beta * _ROTATION_RADIANS)
+    angle = xp.sqrt((axis**2).sum(-1, keepdims=True) + 1e-12)
+    axis = axis / angle
+    swing = xp.cross(axis, arms)
+    rotation = xp.sin(angle) * swing + (1 - xp.cos(angle)) * xp.cross(axis, swing)  # Rodrigues' formula
+    return xp.stack([xp.broadcast_to(translation, arms.shape), arms * xp.expm1(scale), rotation])
