@@ -15,13 +15,14 @@ class Organ(NamedTuple):
     holds_air: bool = False
 
 
+# The liver and the spleen have Slicer's colours. Its kidneys and lungs look too much like the liver that they touch.
 ORGANS = {
     "liver": Organ(1, "Liver", (221, 130, 101), ("10200004", "Liver")),
     "spleen": Organ(2, "Spleen", (157, 108, 162), ("78961009", "Spleen")),
-    "right_kidney": Organ(3, "Right kidney", (185, 102, 83), ("64033007", "Kidney"), ("24028007", "Right")),
-    "left_kidney": Organ(4, "Left kidney", (185, 102, 83), ("64033007", "Kidney"), ("7771000", "Left")),
-    "right_lung": Organ(5, "Right lung", (197, 165, 145), ("39607008", "Lung"), ("24028007", "Right"), True),
-    "left_lung": Organ(6, "Left lung", (197, 165, 145), ("39607008", "Lung"), ("7771000", "Left"), True),
+    "right_kidney": Organ(3, "Right kidney", (70, 195, 205), ("64033007", "Kidney"), ("24028007", "Right")),
+    "left_kidney": Organ(4, "Left kidney", (95, 145, 245), ("64033007", "Kidney"), ("7771000", "Left")),
+    "right_lung": Organ(5, "Right lung", (225, 215, 140), ("39607008", "Lung"), ("24028007", "Right"), True),
+    "left_lung": Organ(6, "Left lung", (165, 200, 150), ("39607008", "Lung"), ("7771000", "Left"), True),
 }
 
 
