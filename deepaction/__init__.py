@@ -16,6 +16,7 @@ _HOMES = {
     "Settings": "deepaction.episode",
     "Volume": "deepaction.geometry.volume",
     "Warping": "deepaction.phantom.warp",
+    "correction_episode": "deepaction.segmentation.corrections.episodes",
     "register": "deepaction.registration.register",
     "registration_episode": "deepaction.registration.register",
     "sample_pair": "deepaction.registration.simulation.pair",

@@ -10,8 +10,11 @@ from numpy.typing import ArrayLike
 
 from deepaction.errors import InputError
 from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.volume import Volume
 
-PLACEMENT, CORRECTION = "placement", "correction"  # the two kinds of step that are not the agent's
+# The kinds of step that are not the agent's. A correction is a boundary point, or a landmark that was moved.
+PLACEMENT, CORRECTION, INCLUDE, EXCLUDE = "placement", "correction", "include", "exclude"
+PROMPTED = CORRECTION, INCLUDE, EXCLUDE
 Q_MIN, T_MAX = "q_min", "t_max"  # why an episode ends
 _SAME_POINT_MM = 1e-3  # files round positions
 
@@ -45,10 +48,28 @@ class Pin:
 
 @dataclass(frozen=True)
 class Prompt:
-    """A click that marks `position` (RAS mm) as part of the organ, or as not part of it."""
+    """A click, a stroke or a lasso that marks points (RAS mm) as part of the organ, or as not part of it."""
 
-    position: tuple[float, float, float]
+    position: tuple[float, float, float]  # the point that the actor is told of
     inside: bool
+    stroke: np.ndarray | None = field(default=None, compare=False)  # (N, 3) all points, if there are more
+
+    @classmethod
+    def of(cls, points: np.ndarray, inside: bool) -> "Prompt":
+        """From (N, 3) points."""
+        middle = points[np.linalg.norm(points - points.mean(axis=0), axis=1).argmin()]
+        return cls(tuple(middle.tolist()), inside, points if len(points) > 1 else None)
+
+    @property
+    def points(self) -> np.ndarray:
+        return np.array([self.position]) if self.stroke is None else self.stroke
+
+
+class Edit(NamedTuple):
+    """What one prompt changed in a segment."""
+
+    voxels: Volume  # 0 or 1, on a crop of the scan's grid
+    inside: bool  # whether they were added, or removed
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +118,8 @@ class Step:
     moved_mm: np.ndarray  # (N,) how far the action moved each point
     q_values: dict[str, float] = field(default_factory=dict)  # of every action on offer when this one was taken
     expected_error_mm: float | None = None  # the mean over the points of `state`; set by the next proposal
+    edit: Edit | None = None  # of a prompt on an organ
+    segment: Volume | None = None  # the voxels that were taken up in place of the mesh's
 
     @property
     def mesh(self) -> Mesh:
@@ -110,9 +133,12 @@ class ReplayEntry(NamedTuple):
     level: int
     position: Sequence[float] | None  # of a correction, in RAS mm
     vertex: int | None = None  # of a corrected landmark; on a surface the agent picks the vertex again
+    prompt: Prompt | None = None
 
     @classmethod
     def of(cls, step: Step) -> "ReplayEntry":
+        if step.action in (INCLUDE, EXCLUDE):
+            return cls(step.action, step.state.level, None, prompt=step.state.prompts[-1])
         if step.action != CORRECTION:
             return cls(step.action, step.state.level, None)
         pin = step.state.pins[-1]
@@ -163,6 +189,7 @@ class Episode(Generic[AgentT]):
         self.steps: list[Step] = []
         self.on_progress: OnProgress = ignore_progress
         self._proposed: tuple[Step, Settings, Proposal] | None = None
+        self._undone: list[tuple[Step, Step]] = []  # each with the step before it
 
     @property
     def state(self) -> State:
@@ -173,7 +200,7 @@ class Episode(Generic[AgentT]):
     @property
     def t(self) -> int:
         """The number of the agent's actions taken so far."""
-        return sum(step.action not in (PLACEMENT, CORRECTION) for step in self.steps)
+        return sum(step.action not in (PLACEMENT, *PROMPTED) for step in self.steps)
 
     @property
     def end_reason(self) -> str | None:
@@ -241,7 +268,17 @@ class Episode(Generic[AgentT]):
 
     def back(self) -> Step | None:
         """Undo the last step and return it. The placement stays."""
-        return self.steps.pop() if len(self.steps) > 1 else None
+        if len(self.steps) < 2:
+            return None
+        self._undone.append((self.steps[-2], self.steps[-1]))
+        return self.steps.pop()
+
+    def redo(self) -> Step | None:
+        """Restore the step that `back` undid, and return it. None if another was taken since."""
+        if not self._undone or self._undone[-1][0] is not self.steps[-1]:
+            return None
+        self.steps.append(self._undone.pop()[1])
+        return self.steps[-1]
 
     def pin(self, position: ArrayLike, vertex: int | None = None) -> Step:
         """Make the estimate pass through a point, from now on.
@@ -253,10 +290,7 @@ class Episode(Generic[AgentT]):
         Raises:
             InputError: There is no such vertex, or the agent refuses the position, as one outside the scan.
         """
-        if vertex is not None and not 0 <= vertex < len(self.state.points):
-            raise InputError(f"There is no vertex {vertex}: the estimate has {len(self.state.points)}.")
-        corrected = self.agent.correct(self.state, _position(position), vertex, self.settings.beta)
-        return self._record(CORRECTION, self.state, corrected)
+        return self._record(CORRECTION, self.state, self._pinned(position, vertex))
 
     def unpin(self, index: int, *more: int) -> None:
         """Undo the corrections with these numbers, counted from 0, and redo the other steps that followed."""
@@ -293,15 +327,24 @@ class Episode(Generic[AgentT]):
         """Take the logged steps again, from the present state."""
         for number, entry in enumerate(log, 1):
             self.on_progress(f"Redoing correction {number} of {len(log)}…")
-            if entry.position is not None:
-                self.pin(entry.position, entry.vertex)
-                continue
-            state = self.state
-            while state.level < entry.level:  # as logged, because a restored episode has lost its count of steps
-                state = self.agent.refine(state)
-            self.take(self.agent.propose(state, self.settings.beta), entry.action)
+            self._take_again(entry)
+
+    def _pinned(self, position: ArrayLike, vertex: int | None) -> State:
+        if vertex is not None and not 0 <= vertex < len(self.state.points):
+            raise InputError(f"There is no vertex {vertex}: the estimate has {len(self.state.points)}.")
+        return self.agent.correct(self.state, _position(position), vertex, self.settings.beta)
+
+    def _take_again(self, entry: ReplayEntry) -> None:
+        if entry.position is not None:
+            self.pin(entry.position, entry.vertex)
+            return
+        state = self.state
+        while state.level < entry.level:  # as logged, because a restored episode has lost its count of steps
+            state = self.agent.refine(state)
+        self.take(self.agent.propose(state, self.settings.beta), entry.action)
 
     def _record(self, action: str, before: State, after: State, proposal: Proposal | None = None) -> Step:
+        self._undone.clear()
         moved = np.linalg.norm(after.points - before.points, axis=1)
         self.steps.append(Step(action, after, moved, proposal.q_values if proposal else {}))
         return self.steps[-1]
@@ -314,7 +357,7 @@ def corrections_in(steps: Sequence[Step]) -> np.ndarray:
 
 def replay_log(steps: Sequence[Step]) -> tuple[State, list[ReplayEntry]]:
     """The state before the first correction, and the log with which `Episode.replay` gets from there to the end."""
-    first = next((n for n, step in enumerate(steps) if step.action == CORRECTION), len(steps))
+    first = next((n for n, step in enumerate(steps) if step.action in PROMPTED), len(steps))
     return steps[first - 1].state, [ReplayEntry.of(step) for step in steps[first:]]
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import SimpleITK as sitk
 
-from deepaction.episode import Episode, State
+from deepaction.episode import State
 from deepaction.errors import InputError
 from deepaction.files.images import ImageSource, read_volume
 from deepaction.files.output import PathLike
@@ -22,6 +22,7 @@ from deepaction.phantom.edge_match import SEARCH_LEVELS, VOXEL_MM, Edges
 from deepaction.phantom.phantom import PhantomLabels, PhantomOrgan, organs_of, read_phantom
 from deepaction.phantom.spline import Spline, jacobian_range, without_folds
 from deepaction.phantom.spline_fit import SplineFit, Stiffness, SurfacePair, fit_affine
+from deepaction.segmentation.corrections.episodes import ScanEpisode
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.model_choice import agents_for
 from deepaction.segmentation.organ_result import OrganResult
@@ -158,13 +159,13 @@ def warp(
     )
 
 
-def _episode_from(mesh: Mesh, agent: ScanAgent) -> Episode[ScanAgent]:
+def _episode_from(mesh: Mesh, agent: ScanAgent) -> ScanEpisode:
     """Run an episode from the phantom's organ, placed where the detector finds the patient's.
 
     An organ that is very unlike the patient's can mislead the agent. If an episode from the agent's own template
     ends with a clearly lower expected error, that one is taken. Both meshes have corresponding vertices.
     """
-    ours, usual = Episode(agent), Episode(agent)
+    ours, usual = ScanEpisode(agent), ScanEpisode(agent)
     centre = usual.place().state.points.mean(axis=0)
     arms = (mesh.vertices - mesh.vertices.mean(axis=0)) @ agent.detected.pose.linear.T
     ours.start_from(State((arms + centre).astype(np.float32), mesh.faces))

@@ -5,15 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from deepaction.episode import Episode, Settings, Step, corrections_in
+from deepaction.episode import Settings, Step
 from deepaction.geometry.masks import CUT_CM2, is_cut
 from deepaction.geometry.mesh import Mesh
-from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
 from deepaction.organs import CHECK_THIS, PARTIAL
 from deepaction.segmentation import measurements
+from deepaction.segmentation.corrections.episodes import ScanEpisode
 from deepaction.segmentation.measurements import Measurements
-from deepaction.segmentation.scan_agent import ScanAgent
 from deepaction.segmentation.uncertainty import Disagreement, Uncertainty, disagreement
 
 _MIN_IN_VIEW = 0.01  # of the mesh's volume
@@ -24,7 +23,7 @@ class OrganResult:
     """Positions are in RAS mm, and N is the number of the mesh's vertices."""
 
     label: int  # its value in the labelmap
-    mesh: Mesh  # closed; where the scan cuts the organ off, it goes on as a guess
+    mesh: Mesh  # the agent's; closed: where the scan cuts the organ off, it goes on as a guess
     seen: np.ndarray  # (N,) whether each vertex is on a boundary that the scan shows
     mask: Volume  # 0 or 1, on a crop of the scan's grid
     volume_ml: float  # of the voxels in the labelmap
@@ -40,18 +39,15 @@ class OrganResult:
     scan: Volume
 
     @classmethod
-    def of(cls, episode: Episode[ScanAgent], drawn: tuple[Mesh, Volume] | None = None) -> "OrganResult":
+    def of(cls, episode: ScanEpisode, mask: Volume | None = None) -> "OrganResult":
         """The result of an episode as it stands.
 
         Args:
             episode: It need not have ended.
-            drawn: Its `final_mesh` and mask, if these were made together with other organs'.
+            mask: In place of its own, if it shares the scan with other organs.
         """
         agent, last = episode.agent, episode.propose()
-        if drawn is None:
-            mesh = final_mesh(episode)
-            drawn = mesh, organ_masks([mesh], agent.scan)[0]
-        (mesh, mask), spec = drawn, agent.model.spec
+        mask, mesh, spec = mask or episode.mask, episode.mesh_of(episode.steps[-1]), agent.model.spec
         volume_ml, seen = measurements.volume_ml(mask), measurements.visible_vertices(mesh, agent.scan)
         on_padding = (agent.scan.mm_outside(mesh.vertices) < 0) & ~seen
         partial = is_cut(mask, agent.scan) or bool(mesh.vertex_areas @ on_padding > 100 * CUT_CM2)
@@ -82,6 +78,19 @@ class OrganResult:
         )
 
     @property
+    def corrected(self) -> bool:
+        """Whether the user has changed it, so that the mask may differ from the mesh."""
+        state = self.steps[-1].state
+        return bool(state.pins or state.prompts or self.steps[0].segment)
+
+    @cached_property
+    def surface(self) -> Mesh:
+        """What the labelmap shows: the mesh or, once corrected, the mask's smoothed boundary."""
+        from deepaction.geometry.mask_surface import surface_of_mask  # VTK is slow to import
+
+        return surface_of_mask(self.mask) if self.corrected else self.mesh
+
+    @property
     def in_view(self) -> bool:
         """False if the agent has followed the organ out of the scan altogether."""
         return self.volume_ml >= _MIN_IN_VIEW * self.mesh.volume_ml
@@ -89,7 +98,9 @@ class OrganResult:
     @property
     def least_certain(self) -> np.ndarray:
         """The (3,) RAS point of the surface, within the scan, where a correction is most likely needed."""
-        points = measurements.uncertain_points(self.mesh, self.expected_error_mm, self.seen, corrections_in(self.steps))
+        state = self.steps[-1].state
+        corrected = [*(pin.position for pin in state.pins), *(prompt.position for prompt in state.prompts)]
+        points = measurements.uncertain_points(self.mesh, self.expected_error_mm, self.seen, corrected)
         return next(points, self.mesh.vertices[0])
 
     @cached_property
@@ -101,8 +112,3 @@ class OrganResult:
     def measurements(self) -> Measurements:
         """The figures for a report: the volume with its 95 % range, the intensities and the craniocaudal length."""
         return Measurements.of(self.mask, self.scan, self.expected_dice, self.flags)
-
-
-def final_mesh(episode: Episode[ScanAgent]) -> Mesh:
-    """The episode's present surface, without folds or crossings."""
-    return episode.agent.clean_mesh(episode.propose().state)

@@ -11,19 +11,19 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
-from deepaction.episode import Episode, OnProgress, Settings, ignore_progress
+from deepaction.episode import OnProgress, Settings, ignore_progress
 from deepaction.errors import OrganNotFound
 from deepaction.files.images import ImageSource, read_volume
 from deepaction.files.output import PathLike
 from deepaction.geometry.masks import blank_labelmap, labelmap_of
-from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
 from deepaction.organs import ORGANS, spoken, title_of
 from deepaction.schema import build
+from deepaction.segmentation.corrections.episodes import ScanEpisode, shared_masks
 from deepaction.segmentation.detection import Detections
 from deepaction.segmentation.measurements import LiverToSpleen, intensity_unit, liver_to_spleen
 from deepaction.segmentation.model_choice import agents_for
-from deepaction.segmentation.organ_result import OrganResult, final_mesh
+from deepaction.segmentation.organ_result import OrganResult
 from deepaction.segmentation.scan_agent import ScanAgent
 
 _LUNG_BELOW_HU, _CLIPPED_HU = -200.0, 12.0
@@ -42,13 +42,12 @@ class Segmentation:
     detections: Detections  # what the detector made of the scan
 
     @classmethod
-    def from_episodes(cls, episodes: Sequence[Episode[ScanAgent]]) -> "Segmentation":
-        """The result of each episode on one scan, as it stands. No two organs share a voxel: see `organ_masks`."""
+    def from_episodes(cls, episodes: Sequence[ScanEpisode]) -> "Segmentation":
+        """The result of each episode on one scan, as it stands. No two organs share a voxel: see `shared_masks`."""
         agent = episodes[0].agent
         episodes = sorted(episodes, key=lambda one: one.agent.model.spec.label_of(one.agent.organ))
-        meshes = [final_mesh(episode) for episode in episodes]
-        drawn = zip(episodes, meshes, organ_masks(meshes, agent.scan), strict=True)
-        organs = {episode.agent.organ: OrganResult.of(episode, (mesh, mask)) for episode, mesh, mask in drawn}
+        drawn = zip(episodes, shared_masks(episodes), strict=True)
+        organs = {episode.agent.organ: OrganResult.of(episode, mask) for episode, mask in drawn}
         notices = agent.scan.notices + agent.detected.notices
         return cls(
             agent.scan, organs, (), agent.detected.modality, notices, str(agent.device), agent.detected.detections
@@ -139,7 +138,7 @@ def segment(
     on_progress("Looking for the organs…")
     agents, notices = agents_for(volume, organs, model, device, modality), []
 
-    def run(agent: ScanAgent) -> Episode[ScanAgent]:
+    def run(agent: ScanAgent) -> ScanEpisode:
         episode = _episode_of(agent, settings)
         episode.on_progress = lambda text: on_progress(f"{title_of(agent.organ)}: {text.lower()}")
         episode.run()
@@ -158,7 +157,7 @@ def segment(
     return result
 
 
-def run_each(agents: Sequence[ScanAgent], run: Callable[[ScanAgent], Episode[ScanAgent]]) -> list[Episode[ScanAgent]]:
+def run_each(agents: Sequence[ScanAgent], run: Callable[[ScanAgent], ScanEpisode]) -> list[ScanEpisode]:
     """The episodes that `run` returns for the organs that the detector finds. Raises OrganNotFound if there is none."""
     names, detected = [agent.organ for agent in agents], agents[0].detected
     detected.require_suitable(names)
@@ -171,7 +170,7 @@ def run_each(agents: Sequence[ScanAgent], run: Callable[[ScanAgent], Episode[Sca
     return episodes
 
 
-def found_organs(episodes: Sequence[Episode[ScanAgent]], asked: Sequence[ScanAgent]) -> Segmentation:
+def found_organs(episodes: Sequence[ScanEpisode], asked: Sequence[ScanAgent]) -> Segmentation:
     """The results that lie within the scan. The other organs that were `asked` for are listed as not found.
 
     Raises:
@@ -207,7 +206,7 @@ def segmentation_episode(
     modality: str | None = None,
     series: str | int | None = None,
     settings: Settings | Mapping[str, Any] | None = None,
-) -> Episode[ScanAgent]:
+) -> ScanEpisode:
     """An episode of one organ, to step through. The arguments are those of `segment`.
 
     The detector places the template at the first step, unless `Episode.place` was given a place before.
@@ -218,7 +217,7 @@ def segmentation_episode(
     return _episode_of(agents_for(read_volume(scan, series), [organ], model, device, modality)[0], settings)
 
 
-def _episode_of(agent: ScanAgent, settings: Settings | Mapping[str, Any] | None) -> Episode[ScanAgent]:
+def _episode_of(agent: ScanAgent, settings: Settings | Mapping[str, Any] | None) -> ScanEpisode:
     if isinstance(settings, Mapping):
         settings = build(Settings, {**asdict(agent.settings), **settings}, "the settings")
-    return Episode(agent, settings)
+    return ScanEpisode(agent, settings)

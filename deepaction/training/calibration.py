@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from deepaction.episode import Episode
 from deepaction.errors import DeepActionError
 from deepaction.geometry.metrics import score
 from deepaction.geometry.volume import Volume
+from deepaction.segmentation.corrections.episodes import ScanEpisode
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.model import Model
 from deepaction.segmentation.organ_result import OrganResult
@@ -59,7 +59,7 @@ def hard_results(
         cases = HardCases(patient, organ)
         for scan, label in (cases.at_random(rng) for _ in progress.over(range(count))):
             with suppress(DeepActionError):
-                episode = Episode(ScanAgent(model, organ, DetectedScan(model, scan)))
+                episode = ScanEpisode(ScanAgent(model, organ, DetectedScan(model, scan)))
                 episode.run()
                 if label.array.any():
                     yield OrganResult.of(episode), label

@@ -1,0 +1,1 @@
+"""Training the refiner, which turns a prompt into the voxels that it corrects."""
