@@ -7,6 +7,7 @@ from scipy import ndimage
 
 import deepaction
 from deepaction import Volume
+from deepaction.backend.on_torch import CPU
 from deepaction.backend.roi import Roi
 from deepaction.geometry.transform import affine
 from deepaction.segmentation.observation import LevelSpec
@@ -49,7 +50,10 @@ def test_slices_are_read_no_finer_than_the_level_asks_however_the_scan_is_stored
 
 def test_a_view_follows_a_mesh_that_leaves_its_block(demo):
     detected = deepaction.segmentation_episode(demo[0], device="cpu").agent.detected
-    view, whole = RoiCache(detected, detected.model.spec.window), detected.normaliser.extract(demo[0], SPEC.spacing_mm)
+    view, whole = (
+        RoiCache(detected, detected.model.spec.window),
+        detected.normaliser.extract(demo[0], SPEC.spacing_mm, None, CPU),
+    )
     for centre in (60, 20, 40), (-70, -30, -40), (0, 0, 900):
         points = torch.tensor(centre) + 3 * noise(40, 3)
         seen = view.sample(points, points.numpy(), SPEC)[0].numpy()

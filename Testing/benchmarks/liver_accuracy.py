@@ -11,7 +11,7 @@ import deepaction
 from benchmarks.patients import read, run_studies
 from deepaction import Volume
 from deepaction.actions import ACTIONS
-from deepaction.backend.roi import CPU
+from deepaction.backend.on_torch import CPU
 from deepaction.geometry.folds import crossing_faces, folded_faces
 from deepaction.geometry.metrics import border_points, dice, score
 from deepaction.segmentation.surface import topology

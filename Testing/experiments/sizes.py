@@ -28,8 +28,8 @@ def sizes(laboratory):
     ]
     models = {
         "`ct_liver`": shipped.model,
-        "Ours here": Model(ours().model_spec),
-        "The paper's": Model(the_papers().model_spec),
+        "Ours here": Model(ours().model_spec).initialise(),
+        "The paper's": Model(the_papers().model_spec).initialise(),
     }
     for name, model in models.items():
         agent, state = MeshAgent(model, "liver", RoiCache(shipped.detected, model.spec.window)), shipped.start(affine())

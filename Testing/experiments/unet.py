@@ -9,11 +9,11 @@ from monai.losses import DiceCELoss
 from monai.networks.nets import UNet
 from scipy import ndimage
 
-from deepaction.backend.roi import CPU, Roi
+from deepaction.backend.on_torch import CPU
+from deepaction.backend.roi import Roi
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
-from deepaction.segmentation.networks import fast_precision
 from deepaction.segmentation.observation import windowed
 from deepaction.training.augmentation.appearance import vary_organ, vary_scanner
 from deepaction.training.augmentation.distortion import random_linear, tensor
@@ -47,7 +47,7 @@ def unet_dice(laboratory, agent):
 
 
 def _image(patient):
-    return patient.normaliser.extract(patient.scan, VOXEL_MM)
+    return patient.normaliser.extract(patient.scan, VOXEL_MM, None, CPU)
 
 
 def _train(patients, window, minutes, rng):
@@ -69,7 +69,7 @@ def _train(patients, window, minutes, rng):
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, done / 0.02, (1 - done) / 0.8)
         images, labels = map(torch.stack, zip(*(example() for _ in range(BATCH)), strict=True))
         optimiser.zero_grad()
-        with fast_precision(CPU):
+        with torch.autocast("cpu", enabled=CPU.fast(images).dtype == torch.bfloat16):
             logits = unet(images)
         loss(logits.float(), labels).backward()
         torch.nn.utils.clip_grad_norm_(unet.parameters(), 2.0, foreach=True)

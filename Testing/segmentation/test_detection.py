@@ -12,7 +12,8 @@ from scipy.spatial.transform import Rotation
 
 import deepaction
 from deepaction import InputError, OrganNotFound, Volume
-from deepaction.backend.roi import CPU, Roi
+from deepaction.backend.on_torch import CPU
+from deepaction.backend.roi import Roi
 from deepaction.files.dataset import organ_mask
 from deepaction.files.model_file import read_model
 from deepaction.geometry.icosphere import icosphere
@@ -199,7 +200,7 @@ def test_a_block_is_resampled_as_it_is_sampled(degrees):
 
 
 def test_the_maps_fit_an_input_of_any_multiple_of_four():
-    output = Detector(DetectorSpec(width=8), 3)(torch.randn(2, 12, 20, 36, 2))
+    output = Detector(DetectorSpec(width=8), 3).initialise()(torch.randn(2, 12, 20, 36, 2))
     assert output.organs.shape == (2, 6, 10, 18, 3)
     assert output.to_centre.shape == (2, 3, 5, 9, 3) and output.axes.shape == (2, 2, 3, 5, 3, 3)
 
@@ -216,8 +217,8 @@ def test_a_model_of_format_1_finds_its_own_organ_and_keeps_its_label_value():
 def test_a_model_of_format_1_has_the_shipped_detector_find_the_organs_that_it_knows(demo, tmp_path):
     old, shipped = load_model(FORMAT_1, CPU), load_model("ct_liver", CPU)
     model = type(old)(replace(shipped.spec, located=("liver",), detector=None, locator=old.spec.locator))
-    weights = {name: x for name, x in shipped.state_dict().items() if not name.startswith("detector.")}
-    model.load_state_dict(weights | {name: x for name, x in old.state_dict().items() if name.startswith("locator.")})
+    weights = {name: x for name, x in shipped.arrays().items() if not name.startswith("detector.")}
+    model.load(weights | {name: x for name, x in old.arrays().items() if name.startswith("locator.")}, CPU)
     model.save(tmp_path / "liver.npz")
     ours, usual = (deepaction.segment(demo[0], model=name).organs["liver"] for name in (tmp_path / "liver.npz", None))
     assert np.array_equal(ours.mesh.vertices, usual.mesh.vertices)

@@ -6,8 +6,8 @@ from scipy.spatial.transform import Rotation
 
 from deepaction import Volume
 from deepaction.actions import limit_length, rigid_moves
+from deepaction.backend.on_torch import CPU
 from deepaction.backend.roi import Roi
-from deepaction.segmentation.networks import _NeighbourMean
 from deepaction.segmentation.observation import Clicks, LevelSpec, feature_count, observe
 from deepaction.segmentation.surface import topology
 
@@ -23,7 +23,7 @@ def vertices_of(mesh):
 @pytest.mark.parametrize("box", [None, np.array([[-9, -9, -9], [9, 9, 9]])])
 def test_samples_are_in_millimetres_whatever_the_grid(voxel_mm, box):
     grid = oblique_grid(3)
-    roi = Roi.extract(Volume(voxel_centres(grid) @ SLOPE, grid.ijk_to_ras), voxel_mm, WIDE, box)
+    roi = Roi.extract(Volume(voxel_centres(grid) @ SLOPE, grid.ijk_to_ras), voxel_mm, WIDE, box, CPU)
     points = np.random.default_rng(0).uniform(-8, 8, (50, 3))
     assert roi.sample(torch.tensor(points).float()).numpy() == pytest.approx(points @ SLOPE, abs=1e-3)
     assert roi.sample(torch.tensor([[0.0, 0, 400]])).isnan().all()
@@ -60,6 +60,13 @@ def test_each_rigid_action_recovers_a_move_of_its_kind():
 
 
 def test_the_neighbour_means_shortcut_gradient_is_the_true_one():
-    neighbours = topology(1, torch.device("cpu")).neighbours
+    neighbours = topology(1, CPU).neighbours
     features = torch.randn(42, 2, 3, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda x: _NeighbourMean.apply(x, neighbours), features)
+    assert torch.autograd.gradcheck(lambda x: CPU.neighbour_mean(x, neighbours, symmetric=True), features)
+
+
+def test_a_vertex_normal_is_the_sum_of_its_faces_normals():
+    mesh, vertices = topology(2, CPU), vertices_of(ellipsoid((30, 50, 70), subdivisions=2))
+    vertices += torch.randn(162, 3, generator=torch.Generator().manual_seed(0))
+    sums = torch.zeros(162, 3).index_add(0, mesh.faces.ravel(), mesh.face_normals(vertices).repeat_interleave(3, 0))
+    assert mesh.normals(vertices).numpy() == pytest.approx((sums / sums.norm(dim=1, keepdim=True)).numpy(), abs=1e-5)

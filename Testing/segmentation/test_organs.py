@@ -103,6 +103,6 @@ def test_the_laplacian_of_gaussian_keeps_edges_and_nothing_else():
     step = np.zeros((9, 11, 30), np.float32)
     step[..., 15:] = 100
     scan = Volume(step, np.diag([-1, -1, 1, 1]))
-    profile = filtered(Roi.extract(scan, 1, WINDOW), WINDOW, "laplacian").values[4, 5].numpy() - 75
+    profile = filtered(Roi.extract(scan, 1, WINDOW), WINDOW, "laplacian").values[4, 5] - 75
     assert profile[[2, 27]] == pytest.approx(0, abs=0.01)
     assert profile[12] == pytest.approx(-profile[17]) and profile[12] > 30

@@ -9,7 +9,7 @@ import torch
 from geometry.shapes import GRID, ellipsoid, on_grid
 from scipy.spatial.transform import Rotation
 
-from deepaction.backend.roi import CPU
+from deepaction.backend.on_torch import CPU
 from deepaction.episode import State
 from deepaction.geometry.rasterise import rasterise
 from deepaction.segmentation.networks import ActorOutput, Value
@@ -53,7 +53,7 @@ def test_eq_5_scores_each_action_by_its_own_move(sample):
     torch.manual_seed(0)
     batch = batch_with(sample, ball(40), ball(35) - ball(40))
     moves = torch.stack([batch.moves[3], batch.moves[3], -batch.moves[3], 0 * batch.moves[3]])
-    same, again, *others = Value()(Value.inputs(batch.observation, batch.output, moves))[0].tolist()
+    same, again, *others = Value().initialise()(Value.inputs(batch.observation, batch.output, moves))[0].tolist()
     assert same == again and same not in others
 
 
@@ -148,7 +148,7 @@ def test_eq_14_bounds_the_target():
 
 def test_eq_2_is_least_where_q_meets_its_target():
     torch.manual_seed(0)
-    value, taken = Value(), torch.rand(1, 10, 12)
+    value, taken = Value().initialise(), torch.rand(1, 10, 12)
     q = value(taken).detach()
 
     def loss(miss):

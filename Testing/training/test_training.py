@@ -15,14 +15,14 @@ from scipy import ndimage
 
 import deepaction
 from deepaction import InputError, Volume
-from deepaction.backend.roi import CPU
+from deepaction.backend.layers import halved
+from deepaction.backend.on_torch import CPU
 from deepaction.cli import main
 from deepaction.files.images import write_image
 from deepaction.files.model_file import read_model
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise
 from deepaction.schema import build
-from deepaction.segmentation.detector import halved
 from deepaction.segmentation.model import load_model
 from deepaction.segmentation.networks import Level
 from deepaction.segmentation.observation import feature_count
@@ -207,7 +207,7 @@ def test_a_shipped_model_carries_its_recipe_and_its_terms(name):
 
 def test_a_network_that_gains_prompts_acts_as_before_until_it_is_trained():
     spec = load_model("ct_liver", CPU).spec.levels[1]
-    earlier, network = (Level(replace(spec, prompts=prompts), 1) for prompts in (False, True))
+    earlier, network = (Level(replace(spec, prompts=prompts), 1).initialise() for prompts in (False, True))
     run.copy_matching_weights(network, earlier)
     features, organs = torch.randn(2562, 1, feature_count(network.spec)), torch.tensor([0])
     before = earlier.actor.trunk(features[..., : feature_count(earlier.spec)], organs)

@@ -33,7 +33,7 @@ def choose_backend(device: object = None) -> Backend:
         return NUMPY
     if isinstance(torch := _torch(), str):
         return _fallback(torch)
-    return (name == "auto" and torch.on_gpu()) or torch.on_cpu()
+    return (name == "auto" and torch.on_gpu()) or torch.CPU
 
 
 def require_torch(what: str) -> ModuleType:
@@ -59,7 +59,7 @@ def _torch() -> ModuleType | str:
     try:
         from deepaction.backend import on_torch
 
-        xp = on_torch.on_cpu()
+        xp = on_torch.CPU
         xp.numpy(xp.linear(xp.fast(xp.array([[1]])), xp.fast(xp.array([[1]])), None))  # it may not suit this numpy
     except MemoryError:
         raise

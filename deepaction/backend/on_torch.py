@@ -17,7 +17,7 @@ class TorchBackend(Backend):
     def __init__(self, device: torch.device) -> None:
         super().__init__(torch)
         self._device, self.device = device, str(device)
-        self.name = f"torch, on {'the CPU' if device.type == 'cpu' else torch.cuda.get_device_name(device)}"
+        self.name = f"torch, on {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'the CPU'}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return on_device, (self._device,)
@@ -34,7 +34,7 @@ class TorchBackend(Backend):
 
     def _converted(self, values: Any, in_numpy: type, dtype: torch.dtype) -> torch.Tensor:
         if not isinstance(values, torch.Tensor):
-            values = torch.from_numpy(np.require(values, in_numpy, "CW"))
+            values = torch.from_numpy(np.require(values, in_numpy, ["C", "W"]))
         return values.to(self._device, dtype)
 
     def numpy(self, x: Array) -> np.ndarray:
@@ -159,8 +159,7 @@ def on_device(device: torch.device) -> TorchBackend:
     return TorchBackend(device)
 
 
-def on_cpu() -> TorchBackend:
-    return on_device(torch.device("cpu"))
+CPU = on_device(torch.device("cpu"))
 
 
 def on_gpu(number: int | None = None) -> TorchBackend | None:

@@ -14,14 +14,18 @@ def sample(volumes: Sequence[Array], ijk: Array, beyond: Literal["border", "zero
 
     With "zeros" they fade out over the voxel after the last. With "nan" they end at the last voxel's outer face.
     """
-    xp, rows = backend_of(ijk), ijk.reshape(-1, 3).T
-    values = xp.trilinear(volumes, rows)
-    if beyond != "border":
-        middle = xp.array(np.array(volumes[0].shape[::-1])[:, None] / 2 - 0.5)
-        outside = xp.abs(rows - middle) - middle
-        if beyond == "zeros":
-            i, j, k = (1 - outside).clip(0, 1)
-            values = values * (i * j * k)
-        else:
-            values = xp.where(xp.amax(outside, 0) <= 0.5, values, np.nan)
-    return values.reshape(len(volumes), *ijk.shape[:-1])
+    xp, shape = backend_of(ijk), volumes[0].shape
+    values = xp.trilinear(volumes, ijk.reshape(-1, 3).T).reshape(len(volumes), *ijk.shape[:-1])
+    if beyond == "zeros":
+        i, j, k = (
+            ((n + 1) / 2 - xp.abs(ijk[..., axis] - (n - 1) / 2)).clip(0, 1) for axis, n in enumerate(shape[::-1])
+        )
+        return values * (i * j * k)
+    return xp.where(is_within(shape, ijk), values, np.nan) if beyond == "nan" else values
+
+
+def is_within(shape: Sequence[int], ijk: Array) -> Array:
+    """Whether (..., 3) voxel positions lie between the outer faces of a (K, J, I) volume."""
+    xp = backend_of(ijk)
+    i, j, k = (xp.abs(ijk[..., axis] - (n - 1) / 2) <= n / 2 for axis, n in enumerate(shape[::-1]))
+    return i & j & k

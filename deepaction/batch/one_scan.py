@@ -59,10 +59,9 @@ def _collecting_errors(errors: list[str]) -> Iterator[None]:
 
 
 def _check_options(plan: Plan) -> None:
-    from deepaction.backend.device import choose_device
     from deepaction.segmentation.model import load_model
 
-    replace(load_model(plan.model or CT_MODELS["liver"], choose_device(plan.device)).spec.settings, **plan.episode)
+    replace(load_model(plan.model or CT_MODELS["liver"], plan.device).spec.settings, **plan.episode)
 
 
 def _segment(plan: Plan, volume: Volume) -> "Segmentation":

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from deepaction.cli.options import Subparsers, add_device, import_torch_quickly, say
+from deepaction.cli.options import Subparsers, add_device, say
 from deepaction.cli.segment import draw, summary
 from deepaction.files.output import all_or_nothing
 
@@ -11,12 +11,11 @@ from deepaction.files.output import all_or_nothing
 def add_parser(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser("demo", help="segment a generated scan, and write the result and a picture")
     parser.add_argument("-o", "--output", type=Path, default=Path("deepaction-demo"), metavar="FOLDER")
-    add_device(parser)
+    add_device(parser, "numpy")
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
-    import_torch_quickly()
     from deepaction.files.images import write_image
     from deepaction.geometry.metrics import dice
     from deepaction.segmentation.demo_scan import demo_scan

@@ -13,13 +13,15 @@ from deepaction.organs import ORGANS
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
-def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+def add_device(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+    """A command for one scan has the `default` "numpy", as importing torch takes longer than it would save."""
+    choices, chosen = "numpy, cpu (with torch, if installed), cuda or cuda:N", default or "a GPU if there is one"
+    parser.add_argument("--device", default=default, help=f"{choices} (default: {chosen})")
 
 
-def add_model_and_device(parser: argparse.ArgumentParser) -> None:
+def add_model_and_device(parser: argparse.ArgumentParser, default_device: str | None = None) -> None:
     parser.add_argument("--model", metavar="FILE", help="a model of your own, or a shipped one's name")
-    add_device(parser)
+    add_device(parser, default_device)
 
 
 def add_series_and_modality(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,6 @@ from deepaction.cli.options import (
     add_series_and_modality,
     add_settings,
     given_settings,
-    import_torch_quickly,
     native_output_hidden,
     say,
 )
@@ -35,7 +34,7 @@ def add_parser(subparsers: Subparsers) -> None:
     parser.add_argument("--report", type=Path, metavar="FILE.json", help="volume, flags, and each step's Q-values")
     parser.add_argument("--picture", type=Path, metavar="FILE.png", help="three slices with the outline")
     add_series_and_modality(parser)
-    add_model_and_device(parser)
+    add_model_and_device(parser, "numpy")
     add_settings(parser)
     parser.set_defaults(run=run)
 
@@ -52,7 +51,6 @@ def run(options: argparse.Namespace) -> None:
         scan = read_volume(options.scan, options.series)
     export_ending(options.output, scan)
 
-    import_torch_quickly()
     result = _segment(scan, options)
     meshes = _mesh_paths(options.mesh, [*result.organs, *result.not_found])
     check_outputs([*outputs, *meshes.values()], inputs)  # a model of the user's own may have brought more organs

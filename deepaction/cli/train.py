@@ -31,10 +31,12 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _train(options: argparse.Namespace) -> None:
+    from deepaction.backend import require_torch
     from deepaction.schema import build
     from deepaction.training.recipe import load_recipe
 
     check_outputs([options.output], [options.recipe, *filter(None, [options.keep_agents])])
+    require_torch("Training")
     show_progress()
     recipe = load_recipe(options.recipe)
     if recipe.get("task") == "segment":

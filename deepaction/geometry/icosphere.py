@@ -39,6 +39,16 @@ class Icosphere:
         return pairs[np.argsort(pairs[:, 0], kind="stable"), 1].reshape(-1, 6)
 
     @cached_property
+    def rings(self) -> np.ndarray:
+        """(6, N) each vertex's neighbours, anticlockwise from outside. Of five, the first is also the last."""
+        count = len(self.vertices)
+        keys, following = self._half_edges @ (count, 1), self.faces[:, [2, 0, 1]].ravel()
+        order, rings = np.argsort(keys), [self.neighbours[:, 0]]
+        for _ in range(5):
+            rings.append(following[order[np.searchsorted(keys[order], count * np.arange(count) + rings[-1])]])
+        return np.array(rings)
+
+    @cached_property
     def mirror_images(self) -> np.ndarray:
         """(N,) the number of the vertex that has the opposite x."""
         ours, theirs = (np.lexsort((self.vertices * (sign, 1, 1)).round(9).T) for sign in (1, -1))

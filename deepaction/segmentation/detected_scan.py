@@ -100,7 +100,7 @@ class DetectedScan:
             notices.append(f"The scan's header seems to {self._misorientation}. The anatomy was segmented as it lies.")
         if self.pose.is_mirrored:
             notices.append("As in situs inversus, an organ named left or right is the one on that side of the patient.")
-        return tuple(notices)
+        return (*notices, *filter(None, [self.model.backend.notice]))
 
     def require_usable_values(self) -> None:
         """The checks that apply even if the user places the template."""
@@ -159,9 +159,9 @@ class DetectedScan:
     @cached_property
     def _format_1_detections(self) -> dict[str, OrganDetection]:
         assert self.model.locator is not None
-        scan, device = self.scan.transformed(self.pose.ras_to_patient), self.model.templates.device
+        scan = self.scan.transformed(self.pose.ras_to_patient)
         centres, probabilities = self.model.locator.search(
-            self.normaliser.extract(scan, self.model.locator.spec.voxel_mm, None, device)
+            self.normaliser.extract(scan, self.model.locator.spec.voxel_mm, None, self.model.backend)
         )
         found = map(OrganDetection, probabilities.tolist(), centres @ self.pose.linear.T)
         return dict(zip(self.model.spec.located, found, strict=True))

@@ -7,11 +7,10 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import ndimage, special
-from torch import Tensor
-from torch.nn import functional
 
+from deepaction.backend import Array
+from deepaction.backend.layers import halved
 from deepaction.backend.roi import Roi, Window
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
@@ -22,7 +21,6 @@ from deepaction.segmentation.detector import (
     DetectorOutput,
     body_weights,
     detector_input,
-    halved,
     pooled,
 )
 from deepaction.segmentation.pose import Pose
@@ -117,7 +115,7 @@ def _plausibility(detections: Detections) -> float:
 
 def body_box(roi: Roi, window: Window) -> np.ndarray:
     """The lowest and highest RAS corner of what is brighter than air, with a margin."""
-    values = roi.values[::2, ::2, ::2].cpu().numpy()
+    values = roi.backend.numpy(roi.values[::2, ::2, ::2])
     body = values > values.min() + 0.12 * (window[1] - window[0])
     body &= np.roll(body, 1, axis=1) & np.roll(body, -1, axis=1)  # leaves out the table, which is thin
     ends = []
@@ -129,21 +127,21 @@ def body_box(roi: Roi, window: Window) -> np.ndarray:
     return np.array([corners.min(axis=0), corners.max(axis=0)])
 
 
-@torch.inference_mode()
 def _detect_in_frame(
     detector: Detector, organs: Sequence[str], scan: Volume, normaliser: IntensityNormaliser, pose: Pose
 ) -> Detections:
     voxel_mm = detector.spec.voxel_mm
-    roi = normaliser.extract(scan.transformed(pose.ras_to_patient), voxel_mm, device=detector.stem.weight.device)
+    roi = normaliser.extract(scan.transformed(pose.ras_to_patient), voxel_mm, backend=detector.backend)
     low, high = body_box(roi, normaliser.window)
     size = np.minimum(CELL * np.ceil((high - low) / voxel_mm / CELL), _MAX_SIDE).astype(int)
     ijk_to_patient = affine(voxel_mm * np.eye(3), (low + high - (size - 1) * voxel_mm) / 2)
     image = detector_input(roi.resampled(ijk_to_patient, size), normaliser.window)[None]
-    return read_maps(detector, organs, image, detector(image), pose.patient_to_ras @ ijk_to_patient)
+    with detector.backend.no_grad():
+        return read_maps(detector, organs, image, detector(image), pose.patient_to_ras @ ijk_to_patient)
 
 
 def read_maps(
-    detector: Detector, organs: Sequence[str], image: Tensor, output: DetectorOutput, ijk_to_ras: np.ndarray
+    detector: Detector, organs: Sequence[str], image: Array, output: DetectorOutput, ijk_to_ras: np.ndarray
 ) -> Detections:
     """The detections in the detector's `output` for `image`, which is a batch of one.
 
@@ -151,18 +149,19 @@ def read_maps(
     """
     linear = ijk_to_ras[:3, :3] / detector.spec.voxel_mm
     zoom = float(np.linalg.norm(linear[:, 0]))
-    in_view = halved(image[..., 1:])
-    probabilities = output.organs.movedim(-1, 1).contiguous().sigmoid_()
+    xp, in_view = detector.backend, halved(image[..., 1:])
+    probabilities = xp.sigmoid(xp.contiguous(xp.moveaxis(output.organs, -1, 1)))
 
-    anatomy, body = halved(halved(probabilities.square().sum(1)[..., None] * in_view.square())), body_weights(image)
-    axes = pooled(output.axes, anatomy).view(3, 3).cpu().numpy().astype(float)
-    scale = float(pooled(output.log_scale, anatomy).exp())
-    modality = functional.softmax(pooled(output.modality, body).flatten(), 0).tolist()
-    stretched = float(pooled(output.stretched, body).sigmoid())
+    anatomy, body = halved(halved((probabilities**2).sum(1)[..., None] * in_view**2)), body_weights(image)
+    axes = xp.numpy(pooled(output.axes, anatomy)).reshape(3, 3).astype(float)
+    scale = xp.exp(pooled(output.log_scale, anatomy)).item()
+    modality = xp.softmax(pooled(output.modality, body).ravel(), 0).tolist()
+    stretched = xp.sigmoid(pooled(output.stretched, body)).item()
 
-    masks = probabilities[0].masked_fill_(in_view[0, ..., 0] < 0.5, torch.nan).cpu().numpy()
-    extents = torch.cat([output.to_centre, output.log_size[..., None], output.cut[..., None]], -1)[0].cpu().numpy()
-    mask_to_ras, shares = ijk_to_ras @ affine(2 * np.eye(3), np.full(3, 0.5)), in_view[0, ..., 0].cpu().numpy()
+    masks, shares = xp.numpy(probabilities[0]), xp.numpy(in_view[0, ..., 0])
+    np.copyto(masks, np.nan, where=shares < 0.5)
+    extents = xp.numpy(xp.concatenate([output.to_centre, output.log_size[..., None], output.cut[..., None]], -1)[0])
+    mask_to_ras = ijk_to_ras @ affine(2 * np.eye(3), np.full(3, 0.5))
     is_inner = inner_voxels(shares >= 0.5)
     detected = {
         name: _read_organ(

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepaction.backend.device import choose_device
 from deepaction.errors import InputError, OrganNotFound
 from deepaction.files.dataset import (
     LabelledScan,
@@ -53,7 +52,7 @@ def evaluate(
     Raises:
         InputError: The folder, its label names or the model cannot be used.
     """
-    spec = load_model(model, choose_device(device)).spec if model else None
+    spec = load_model(model, device).spec if model else None
     known = spec.organs if spec else (*ORGANS,)
     organs = organs or (known if model else ["liver"])
     for organ in organs:

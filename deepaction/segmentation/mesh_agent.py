@@ -6,10 +6,9 @@ from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from deepaction.actions import ACTIONS
+from deepaction.backend import Array, backend_of
 from deepaction.episode import Proposal, State
 from deepaction.geometry.folds import unfold, untangle
 from deepaction.geometry.icosphere import Icosphere, icosphere, subdivided
@@ -26,7 +25,7 @@ from deepaction.segmentation.surface import dot
 class ImageSampler(Protocol):
     """The image that the agent observes: a scan, or in training an augmented one."""
 
-    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
+    def sample(self, points: Array, around: np.ndarray, spec: LevelSpec) -> Array:
         """(channels, ...) values at (..., 3) `points`, which lie near the (N, 3) vertices `around`; NaN outside."""
 
 
@@ -36,7 +35,7 @@ class MeshAgent:
     def __init__(self, model: Model, organ: str, sampler: ImageSampler) -> None:
         require_known(organ, model.spec.organs)
         self.model, self.organ, self.sampler = model, organ, sampler
-        self.device, self.settings = model.templates.device, model.spec.settings
+        self.backend, self.device, self.settings = model.backend, model.backend.device, model.spec.settings
         self.handovers: Sequence[float] = [level.handover for level in model.spec.levels[:-1]]
 
     @property
@@ -49,8 +48,8 @@ class MeshAgent:
         return self.model.template(self.role)
 
     @cached_property
-    def _organ_on_device(self) -> Tensor:
-        return torch.tensor([self.model.spec.organs.index(self.role)], device=self.device)
+    def _organ_on_device(self) -> Array:
+        return self.backend.indices([self.model.spec.organs.index(self.role)])
 
     def sphere(self, level: int) -> Icosphere:
         return icosphere(self.model.spec.levels[level].subdivisions)
@@ -62,23 +61,27 @@ class MeshAgent:
 
     def observe(self, state: State) -> Observation:
         spec = self.model.spec.levels[state.level]
-        vertices = torch.tensor(state.points, dtype=torch.float32, device=self.device)
+        vertices = self.backend.array(state.points)
         prompts = ([one.position for one in state.prompts if one.inside == inside] for inside in (True, False))
-        clicks = Clicks(*map(vertices.new_tensor, ([pin.position for pin in state.pins], *prompts)))
+        clicks = Clicks(*map(self.backend.array, ([pin.position for pin in state.pins], *prompts)))
         sample = partial(self.sampler.sample, around=state.points, spec=spec)
         return observe(sample, vertices, clicks, spec, self.model.spec.sampled_window)
 
-    @torch.inference_mode()
     def _run_actor(self, state: State) -> tuple[Observation, ActorOutput]:
         observation = stack_observations([self.observe(state)])
-        return observation, self.model.level(state.level).actor(observation, self._organ_on_device)
+        with self.backend.no_grad():
+            return observation, self.model.levels[state.level].actor(observation, self._organ_on_device)
 
-    @torch.inference_mode()
-    def forward(self, state: State, beta: float) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, state: State, beta: float) -> tuple[Array, Array, Array]:
         """Moves, Q-values and expected errors, each as a batch of one and still on the device."""
-        level, (observation, output) = self.model.level(state.level), self._run_actor(state)
+        level, (observation, output) = self.model.levels[state.level], self._run_actor(state)
         moves = output.moves(observation.vertices, beta * level.spec.beta_share)
-        return moves, level.value(level.value.inputs(observation, output, moves)), present_error(observation, output)
+        with self.backend.no_grad():
+            return (
+                moves,
+                level.value(level.value.inputs(observation, output, moves)),
+                present_error(observation, output),
+            )
 
     def propose(self, state: State, beta: float) -> Proposal:
         return proposals([state], *self.forward(state, beta))[0]
@@ -87,7 +90,7 @@ class MeshAgent:
         """(N,) the error in mm that the coarsest level's actor expects at each vertex."""
         levels, sphere = self.model.spec.levels, self.sphere(0)
         coarse = replace(state, points=state.points[: len(sphere.vertices)], faces=sphere.faces, level=0)
-        errors = present_error(*self._run_actor(coarse))[0].cpu().numpy()
+        errors = self.backend.numpy(present_error(*self._run_actor(coarse))[0])
         return subdivided(errors[:, None], levels[0].subdivisions, levels[state.level].subdivisions)[:, 0]
 
     def move(self, state: State, displacement: np.ndarray) -> State:
@@ -115,17 +118,18 @@ class MeshAgent:
 
 
 def stack_observations(observations: Sequence[Observation]) -> Observation:
-    return Observation(*(torch.stack(x) if len(x) > 1 else x[0][None] for x in zip(*observations, strict=True)))
+    stack = backend_of(observations[0].vertices).stack
+    return Observation(*(stack(x) if len(x) > 1 else x[0][None] for x in zip(*observations, strict=True)))
 
 
-def present_error(observation: Observation, output: ActorOutput) -> Tensor:
+def present_error(observation: Observation, output: ActorOutput) -> Array:
     """(B, N) mm. The actor predicts the error after its step, so the step's own length is added."""
-    return output.expected_error.hypot(dot(output.step, observation.normals))
+    return backend_of(output.step).hypot(output.expected_error, dot(output.step, observation.normals))
 
 
-def proposals(states: Sequence[State], moves: Tensor, q_values: Tensor, errors: Tensor) -> list[Proposal]:
+def proposals(states: Sequence[State], moves: Array, q_values: Array, errors: Array) -> list[Proposal]:
     """Split a batch: `moves` is (4, B, N, 3), `q_values` (B, 4) and `errors` (B, N)."""
-    rows = zip(states, *(x.detach().cpu().numpy() for x in (moves.transpose(0, 1), q_values, errors)), strict=True)
+    rows = zip(states, *(backend_of(x).numpy(x) for x in (moves.swapaxes(0, 1), q_values, errors)), strict=True)
     return [
         Proposal(state, dict(zip(ACTIONS, move, strict=True)), dict(zip(ACTIONS, q.tolist(), strict=True)), error)
         for state, move, q, error in rows

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Self
 
-import torch
-from torch import Tensor, nn
+import numpy as np
 
-from deepaction.backend.weights import load_stored
+from deepaction.backend import Array, Backend, choose_backend
+from deepaction.backend.network import Network, Weight, load_network
 from deepaction.episode import Settings
 from deepaction.errors import InputError
 from deepaction.files.model_file import CT_MODELS, MULTI_MODAL_MODEL, model_path, write_model
@@ -60,46 +60,38 @@ class ModelSpec:
         return ("CT",) if self.preprocessing == "window" else ("CT", "MR")
 
 
-class Model(nn.Module):
+class Model(Network):
     """The weights and templates of one model file."""
 
-    templates: Tensor  # (organs, N, 3) on the coarsest level, centred on the origin
-
     def __init__(self, spec: ModelSpec) -> None:
-        super().__init__()
         self.spec = spec
         self.card: dict[str, Any] = {}
         vertex_count = len(icosphere(spec.levels[0].subdivisions).vertices)
-        self.register_buffer("templates", torch.zeros(len(spec.organs), vertex_count, 3))
+        # On the coarsest level, centred on the origin.
+        self.templates: Array = Weight((len(spec.organs), vertex_count, 3), learned=False)
         self.detector = Detector(spec.detector, len(spec.located)) if spec.detector else None
         self.locator = Locator(spec.locator, len(spec.located), spec.window) if spec.locator else None
-        self.levels = nn.ModuleList(Level(level, len(spec.organs)) for level in spec.levels)
-
-    def level(self, number: int) -> Level:
-        level = self.levels[number]
-        assert isinstance(level, Level)
-        return level
+        self.levels = [Level(level, len(spec.organs)) for level in spec.levels]
 
     def template(self, organ: str) -> Mesh:
         """The mean shape, centred on the origin."""
-        vertices = self.templates[self.spec.organs.index(organ)].cpu().numpy().copy()
+        vertices = self.backend.numpy(self.templates[self.spec.organs.index(organ)]).copy()
         return Mesh(vertices, icosphere(self.spec.levels[0].subdivisions).faces)
 
     def with_detector(self) -> "Model":
         """Itself or, for a model of format 1, the shipped one whose detector serves it."""
         shipped = CT_MODELS["liver"] if self.spec.preprocessing == "window" else MULTI_MODAL_MODEL
-        return load_model(shipped, self.templates.device) if self.detector is None else self
+        return load_model(shipped, self.backend) if self.detector is None else self
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+    def load(self, arrays: Mapping[str, np.ndarray], backend: Backend) -> Self:
         """Format 1 also holds an inspector, whose work the shipped detector does."""
-        kept = {name: weights for name, weights in state_dict.items() if not name.startswith("inspector.")}
-        return super().load_state_dict(kept, strict, assign)
+        return super().load({name: x for name, x in arrays.items() if not name.startswith("inspector.")}, backend)
 
     def save(self, path: PathLike) -> None:
-        arrays = {name: tensor.cpu().half().numpy() for name, tensor in self.state_dict().items()}
+        arrays = {name: array.astype(np.float16) for name, array in self.arrays().items()}
         write_model(path, "segment", {**asdict(self.spec), "card": self.card}, arrays)
 
 
-def load_model(path: PathLike, device: torch.device) -> Model:
+def load_model(path: PathLike, device: object = None) -> Model:
     """The model in a file, or the shipped one of that name. Raises InputError if it cannot be read."""
-    return load_stored(model_path(path), "segment", ModelSpec, Model, device)
+    return load_network(model_path(path), "segment", ModelSpec, Model, choose_backend(device))

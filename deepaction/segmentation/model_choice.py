@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from deepaction.backend.device import choose_device
+from deepaction.backend import choose_backend
 from deepaction.errors import InputError
 from deepaction.files.model_file import CT_MODELS, MULTI_MODAL_MODEL
 from deepaction.files.output import PathLike
@@ -24,7 +24,7 @@ def agents_for(
     Raises:
         InputError: The model cannot be read, or does not know an organ or the scan's modality.
     """
-    on = choose_device(device)
+    on = choose_backend(device)
     own = None if model is None else load_model(model, on)
     if organs is None:
         organs = own.spec.organs if own else ["liver"]

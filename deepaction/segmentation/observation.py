@@ -1,20 +1,18 @@
 """The observation o_t of a mesh: image samples around each vertex, and point features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
+from deepaction.backend import Array, Backend, backend_of
 from deepaction.backend.roi import Window
-from deepaction.segmentation.surface import dot, topology
+from deepaction.segmentation.surface import dot, normalised, topology
 
-Sampler = Callable[[Tensor], Tensor]  # (..., 3) RAS points -> values, NaN outside the scan
+Sampler = Callable[[Array], Array]  # (..., 3) RAS points -> values, NaN outside the scan
 
 COVERING_VERTICES = 642  # the first vertices of a nested mesh cover all of it
 _OUTSIDE = -2.0  # windowed values run from -1 to 1
@@ -60,19 +58,19 @@ class LevelSpec:
 class Observation(NamedTuple):
     """Shapes are for one mesh; a batch has one more axis in front."""
 
-    features: Tensor  # (N, feature_count)
-    vertices: Tensor  # (N, 3)
-    normals: Tensor  # (N, 3)
-    laplacian: Tensor  # (N, 3)
-    in_view: Tensor  # (N,) whether the vertex is inside the scan
+    features: Array  # (N, feature_count)
+    vertices: Array  # (N, 3)
+    normals: Array  # (N, 3)
+    laplacian: Array  # (N, 3)
+    in_view: Array  # (N,) whether the vertex is inside the scan
 
 
 class Clicks(NamedTuple):
     """The user's (P, 3) RAS points: on the boundary, in the organ, and not in it."""
 
-    pins: Tensor
-    included: Tensor
-    excluded: Tensor
+    pins: Array
+    included: Array
+    excluded: Array
 
 
 def feature_count(spec: LevelSpec) -> int:
@@ -80,17 +78,18 @@ def feature_count(spec: LevelSpec) -> int:
     return image + spec.darkest * spec.sample_count + _POINT_FEATURES + _PIN_FEATURES + spec.prompts * PROMPT_FEATURES
 
 
-def windowed(samples: Tensor, window: Window) -> Tensor:
+def windowed(samples: Array, window: Window) -> Array:
     """The window mapped to -1..1. NaN, which marks what lies outside the scan, becomes -2."""
-    return ((samples - sum(window) / 2) * (2 / (window[1] - window[0]))).nan_to_num_(_OUTSIDE)
+    return backend_of(samples).fill_nan_((samples - sum(window) / 2) * (2 / (window[1] - window[0])), _OUTSIDE)
 
 
-def offset_points(points: Tensor, pattern: Tensor) -> Tensor:
+def offset_points(points: Array, pattern: Array) -> Array:
     """(P, S, 3): each of (P, 3) points plus each of (3, S) offsets, laid out in memory as an ROI reads them fastest."""
-    return (points.T.contiguous()[:, :, None] + pattern[:, None]).permute(1, 2, 0)
+    xp = backend_of(points)
+    return xp.moveaxis(xp.contiguous(points.T)[:, :, None] + pattern[:, None], 0, -1)
 
 
-def observe(sample: Sampler, vertices: Tensor, clicks: Clicks, spec: LevelSpec, window: Window) -> Observation:
+def observe(sample: Sampler, vertices: Array, clicks: Clicks, spec: LevelSpec, window: Window) -> Observation:
     """The observation of one mesh.
 
     Args:
@@ -100,20 +99,16 @@ def observe(sample: Sampler, vertices: Tensor, clicks: Clicks, spec: LevelSpec, 
         spec: The level, which says where to sample.
         window: The range of the image's values.
     """
-    mesh = topology(spec.subdivisions, vertices.device)
+    xp = backend_of(vertices)
+    mesh = topology(spec.subdivisions, xp)
     normals, laplacian = mesh.normals(vertices), mesh.laplacian(vertices)
     samples, *darkest = sample(sample_positions(vertices, normals, spec))
 
     arms = vertices - vertices.mean(0)
-    radius = arms.square().sum(1).mean().sqrt()
+    radius = xp.sqrt(dot(arms, arms).mean()[None])
     bend = laplacian * (2.0**spec.subdivisions / radius * 4)  # alike on every level and for every organ
-    point_features = [
-        arms / radius,
-        normals,
-        bend,
-        dot(bend, normals)[:, None],
-        (radius / 80).log().expand(len(arms), 1),
-    ]
+    size = xp.broadcast_to(xp.log(radius / 80), (len(arms), 1))
+    point_features = [arms / radius, normals, bend, dot(bend, normals)[:, None], size]
 
     features = [
         *_image_features(samples, spec, window),
@@ -124,90 +119,111 @@ def observe(sample: Sampler, vertices: Tensor, clicks: Clicks, spec: LevelSpec, 
     for points in (clicks.included, clicks.excluded) if spec.prompts else ():
         features.append(_prompt_features(sample, vertices, normals, points, samples, spec, window))
     on_surface = min(range(len(spec.profile_mm)), key=lambda n: abs(spec.profile_mm[n]))
-    return Observation(torch.cat(features, dim=1), vertices, normals, laplacian, ~samples[:, on_surface].isnan())
+    return Observation(xp.concatenate(features, 1), vertices, normals, laplacian, ~xp.isnan(samples[:, on_surface]))
 
 
-def sample_positions(vertices: Tensor, normals: Tensor, spec: LevelSpec) -> Tensor:
+def sample_positions(vertices: Array, normals: Array, spec: LevelSpec) -> Array:
     """(N, sample_count, 3): where the image is read for each vertex."""
     # One tangent lies in the axial plane. It is undefined only where a normal points exactly up or down.
-    x, y, z = normals.unbind(1)
-    axial = functional.normalize(torch.stack([-y, x + 1e-6, torch.zeros_like(z)], dim=1), dim=1)
-    axes = torch.eye(3, dtype=vertices.dtype, device=vertices.device)[:, None].expand(3, len(vertices), 3)
-    frame = torch.stack([vertices.T, axial.T, torch.linalg.cross(normals, axial).T, normals.T], dim=2)
-    return (torch.cat([frame, axes], dim=2) @ _pattern(spec, vertices.device)).permute(1, 2, 0)
+    xp = backend_of(vertices)
+    x, y, z = normals.T
+    axial = normalised(xp.stack([-y, x + 1e-6, xp.zeros_like(z)]).T)
+    frame = xp.stack([vertices.T, axial.T, xp.cross(normals, axial).T, normals.T], 2)
+    in_frame, in_patient = _pattern(spec, xp)
+    positions = (frame.reshape(-1, 4) @ in_frame).reshape(3, len(vertices), -1)
+    positions += in_patient[:, None]
+    return xp.moveaxis(positions, 0, -1)
 
 
 @cache
-def _pattern(spec: LevelSpec, device: torch.device) -> Tensor:
-    """(7, samples): each sample as a sum of the vertex, its two tangents, its normal and the patient's three axes."""
+def _pattern(spec: LevelSpec, xp: Backend) -> tuple[Array, Array]:
+    """Each sample as a sum: (4, S) of the vertex, its tangents and its normal, and (3, S) of the patient's axes."""
     r = spec.ring_radius_mm
     in_frame = [(0.0, 0.0, height) for height in spec.profile_mm]
     in_frame += [(u, v, height) for height in spec.ring_mm for u, v in ((r, 0), (-r, 0), (0, r), (0, -r))]
     in_patient = [side * mm * axis for mm in spec.offsets_mm for side in (1, -1) for axis in np.eye(3)]
     columns = [(1, *offset, 0, 0, 0) for offset in in_frame] + [(1, 0, 0, 0, *offset) for offset in in_patient]
-    with torch.inference_mode(False):  # it is cached, and training may need it later
-        return torch.tensor(columns, dtype=torch.float32, device=device).T.contiguous()
+    rows = np.transpose(columns)
+    return xp.array(rows[:4]), xp.array(rows[4:])
 
 
-def _image_features(samples: Tensor, spec: LevelSpec, window: Window) -> list[Tensor]:
+def _image_features(samples: Array, spec: LevelSpec, window: Window) -> list[Array]:
+    xp = backend_of(samples)
     if spec.intensities == "z-score":
-        centred = samples - samples.nanmean()
-        return [(centred / (centred.square().nanmean().sqrt() + 1e-3)).nan_to_num_(0)]
+        centred = samples - _known_mean(samples.reshape(1, -1))
+        return [xp.fill_nan_(centred / (xp.sqrt(_known_mean(centred.reshape(1, -1) ** 2)) + 1e-3), 0)]
     # The organ's own brightness varies with contrast phase and fat, so each sample also enters relative to it.
     just_inside = _just_inside(samples, spec)
-    brightness = just_inside.nanmedian()
+    brightness = xp.median(just_inside)
     unit = (window[1] - window[0]) / 10
-    spread = ((just_inside - brightness).abs().nanmedian() / unit).nan_to_num(0)
-    contrast = (samples - brightness) / unit
-    alike = (1 + 6 * contrast.square()).reciprocal_().mul_(2).nan_to_num_(0) - 0.7
-    organ = torch.stack([windowed(brightness, window), spread])
-    return [windowed(samples, window), contrast.tanh().nan_to_num_(0), alike, organ.expand(len(samples), -1)]
+    spread = xp.fill_nan_(xp.median(xp.abs(just_inside - brightness)) / unit, 0)
+    contrast = (samples - brightness) * (1 / unit)
+    alike = xp.fill_nan_((1 / 3) / (contrast * contrast + 1 / 6), 0) - 0.7
+    organ = xp.broadcast_to(xp.concatenate([windowed(brightness, window), spread]), (len(samples), _ORGAN_FEATURES))
+    return [windowed(samples, window), xp.fill_nan_(xp.tanh(contrast), 0), alike, organ]
 
 
-def _roughness(above_darkest: Tensor, spec: LevelSpec, window: Window) -> Tensor:
+def _roughness(above_darkest: Array, spec: LevelSpec, window: Window) -> Array:
     """Relative to the organ's own, which takes the scan's noise out of it."""
-    roughness = (above_darkest + (window[1] - window[0]) / 50).log()
-    return (roughness - _just_inside(roughness, spec).nanmedian()).nan_to_num_(0)
+    xp = backend_of(above_darkest)
+    roughness = xp.log(above_darkest + (window[1] - window[0]) / 50)
+    return xp.fill_nan_(roughness - xp.median(_just_inside(roughness, spec)), 0)
 
 
-def _just_inside(samples: Tensor, spec: LevelSpec) -> Tensor:
-    return samples[:COVERING_VERTICES, _profile_between(spec, -16, -4, samples.device)]
+def _known_mean(rows: Array) -> Array:
+    """Of the values in each row that are not NaN; NaN if there are none."""
+    xp = backend_of(rows)
+    is_known = ~xp.isnan(rows)
+    counts = xp.array(is_known).sum(1)
+    return xp.where(is_known, rows, 0).sum(1) / xp.where(counts > 0, counts, np.nan)
+
+
+def _just_inside(samples: Array, spec: LevelSpec) -> Array:
+    """One row."""
+    return _profile_between(samples[:COVERING_VERTICES], spec, -16, -4).reshape(1, -1)
+
+
+def _profile_between(samples: Array, spec: LevelSpec, low_mm: float, high_mm: float) -> Array:
+    xp = backend_of(samples)
+    return xp.take(samples, _profile_numbers(spec, low_mm, high_mm, xp), 1)
 
 
 @cache
-def _profile_between(spec: LevelSpec, low_mm: float, high_mm: float, device: torch.device) -> Tensor:
-    numbers = [n for n, height in enumerate(spec.profile_mm) if low_mm <= height <= high_mm]
-    with torch.inference_mode(False):
-        return torch.tensor(numbers, dtype=torch.long, device=device)
+def _profile_numbers(spec: LevelSpec, low_mm: float, high_mm: float, xp: Backend) -> Array:
+    return xp.indices([n for n, height in enumerate(spec.profile_mm) if low_mm <= height <= high_mm])
 
 
-def _pin_features(vertices: Tensor, normals: Tensor, pins: Tensor) -> Tensor:
+def _nearest(points: Array, vertices: Array, widths_mm: Sequence[float]) -> tuple[Array, list[Array]]:
+    """For each vertex: the number of the nearest of the (P, 3) `points`, and how near it is at each width."""
+    xp, arms = backend_of(points), points - vertices[:, None]
+    squares = dot(arms, arms)
+    least = xp.amin(squares, 1)
+    # The floor keeps out denormal numbers, which slow a processor down.
+    return squares.argmin(1), [xp.exp((least * (-0.5 / mm**2)).clip(-30, 0)) for mm in widths_mm]
+
+
+def _pin_features(vertices: Array, normals: Array, pins: Array) -> Array:
     """How near the nearest of the (P, 3) `pins` is, at three scales, and how far along the normal it lies."""
+    xp = backend_of(vertices)
     if not len(pins):
-        return vertices.new_zeros(len(vertices), _PIN_FEATURES)
-    distance, nearest = (pins - vertices[:, None]).norm(dim=2).min(dim=1)
-    pinned, near, wide = (torch.exp(-0.5 * (distance / mm) ** 2) for mm in (3, 10, 25))
-    return 2 * torch.stack([pinned, near, wide, wide * dot(pins[nearest] - vertices, normals) / 10], dim=1)
+        return xp.zeros((len(vertices), _PIN_FEATURES))
+    nearest, (pinned, near, wide) = _nearest(pins, vertices, (3, 10, 25))
+    return 2 * xp.stack([pinned, near, wide, wide * dot(pins[nearest] - vertices, normals) / 10], 1)
 
 
 def _prompt_features(
-    sample: Sampler, vertices: Tensor, normals: Tensor, points: Tensor, samples: Tensor, spec: LevelSpec, window: Window
-) -> Tensor:
+    sample: Sampler, vertices: Array, normals: Array, points: Array, samples: Array, spec: LevelSpec, window: Window
+) -> Array:
     """Where the nearest of the (P, 3) `points` lies, and how alike its tissue and that on each side of a vertex are."""
+    xp = backend_of(vertices)
     if not len(points):
-        return vertices.new_zeros(len(vertices), PROMPT_FEATURES // 2)
-    distance, nearest = torch.cdist(vertices, points).min(dim=1)
-    near, middle, wide = (torch.exp(-0.5 * (distance / mm) ** 2) for mm in (7, 18, 45))
-    height = dot(points[nearest] - vertices, normals)
-    clicked = sample(offset_points(points, 2 * spec.voxel_mm * _cube(points.device)))[0].nanmean(1)[nearest]
-    unit, outer = (window[1] - window[0]) / 10, samples[:, _profile_between(spec, 4, 16, samples.device)]
-    inner = samples[:, _profile_between(spec, -16, -4, samples.device)]
-    alike = [(1 + 4 * ((x - clicked[:, None]) / unit).square()).reciprocal().mean(1) * 2 - 1 for x in (inner, outer)]
-    contrast = ((clicked - _just_inside(samples, spec).nanmedian()) / unit).tanh()
-    spread = [wide * x for x in ((height / 25).tanh(), contrast, *alike)]
-    return 2 * torch.stack([near, middle, wide, middle * (height / 4).tanh(), *spread], dim=1).nan_to_num_(0)
-
-
-def _cube(device: torch.device) -> Tensor:
-    """(3, 8) the corners of a unit cube around the origin."""
-    return torch.tensor([*product((-0.5, 0.5), repeat=3)], device=device).T
+        return xp.zeros((len(vertices), PROMPT_FEATURES // 2))
+    nearest, (near, middle, wide) = _nearest(points, vertices, (7, 18, 45))
+    height, unit = dot(points[nearest] - vertices, normals), (window[1] - window[0]) / 10
+    cube = xp.array([*product((-spec.voxel_mm, spec.voxel_mm), repeat=3)]).T
+    clicked = _known_mean(sample(offset_points(points, cube))[0])[nearest]
+    sides = _profile_between(samples, spec, -16, -4), _profile_between(samples, spec, 4, 16)
+    alike = [(1 / (1 + 4 * ((side - clicked[:, None]) / unit) ** 2)).mean(1) * 2 - 1 for side in sides]
+    contrast = xp.tanh((clicked - xp.median(_just_inside(samples, spec))) / unit)
+    spread = [wide * x for x in (xp.tanh(height / 25), contrast, *alike)]
+    return 2 * xp.fill_nan_(xp.stack([near, middle, wide, middle * xp.tanh(height / 4), *spread], 1), 0)

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from deepaction.backend.roi import CPU, Roi, Window
+from deepaction.backend import NUMPY, Array, Backend, backend_of
+from deepaction.backend.roi import Roi, Window
 from deepaction.geometry.volume import TISSUE_HU, Volume
 
 Preprocessing = Literal["window", "normalised", "laplacian"]
@@ -36,9 +35,9 @@ class IntensityNormaliser:
         return cls.fitted(Roi.extract(scan, _OVERVIEW_MM, (-_HUGE, _HUGE), taps=1).values, window)
 
     @classmethod
-    def fitted(cls, values: Tensor, window: Window) -> "IntensityNormaliser":
+    def fitted(cls, values: Array, window: Window) -> "IntensityNormaliser":
         """Finds the two levels among `values`, by one rule for every modality."""
-        known = values.numpy().ravel()
+        known = backend_of(values).numpy(values).ravel()
         known = known[np.abs(known) < _HUGE / 2]
         if np.count_nonzero(known > _PADDING_BELOW) > 0.03 * len(known):  # else all values are that low
             known = known[known > _PADDING_BELOW]
@@ -51,21 +50,24 @@ class IntensityNormaliser:
         return cls(window, dark, tissue if tissue > 0 else 1.0)
 
     def extract(
-        self, scan: Volume, voxel_mm: float | np.ndarray, box: np.ndarray | None = None, device: torch.device = CPU
+        self, scan: Volume, voxel_mm: float | np.ndarray, box: np.ndarray | None = None, backend: Backend = NUMPY
     ) -> Roi:
         if self.tissue is None:
-            return Roi.extract(scan, voxel_mm, self.window, box, device)
+            return Roi.extract(scan, voxel_mm, self.window, box, backend)
         brightest = self.dark + self.tissue * math.exp(1 / TISSUE_SHARE - 1)
-        roi = Roi.extract(scan, voxel_mm, (self.dark, brightest), box, device)
+        roi = Roi.extract(scan, voxel_mm, (self.dark, brightest), box, backend)
         return replace(roi, values=self.apply(roi.values))
 
-    def apply(self, values: Tensor) -> Tensor:
+    def apply(self, values: Array) -> Array:
         """Linear up to the tissue level and logarithmic above it, as fluid in an MRI can be five times as bright."""
         floor, ceiling = self.window
         if self.tissue is not None:
             ratio = (values - self.dark) / self.tissue
-            values = ratio.clamp_min(1).log_().add_(ratio.clamp_(max=1)).mul_(TISSUE_SHARE * (ceiling - floor)) + floor
-        return values.clamp(floor, ceiling)
+            values = backend_of(values).log(ratio.clip(1, None))
+            values += ratio.clip(None, 1)
+            values *= TISSUE_SHARE * (ceiling - floor)
+            values += floor
+        return values.clip(floor, ceiling)
 
 
 def filtered(roi: Roi, window: Window, preprocessing: Preprocessing) -> Roi:
@@ -75,7 +77,7 @@ def filtered(roi: Roi, window: Window, preprocessing: Preprocessing) -> Roi:
     from scipy import ndimage  # slow to import
 
     sigmas = _LOG_SIGMA_MM / roi.spacing[::-1]
-    smooth = ndimage.gaussian_filter(roi.values.cpu().numpy(), sigmas, mode="nearest", truncate=2.5)
+    smooth = ndimage.gaussian_filter(roi.backend.numpy(roi.values), sigmas, mode="nearest", truncate=2.5)
     bends = sum(ndimage.correlate1d(smooth, s**2 * np.array([1, -2, 1]), axis) for axis, s in enumerate(sigmas))
-    values = roi.values.new_tensor(_LOG_GAIN * bends + sum(window) / 2)
-    return replace(roi, values=values.clamp_(*window))
+    values = roi.backend.array(_LOG_GAIN * bends + sum(window) / 2)
+    return replace(roi, values=values.clip(*window))

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from torch import Tensor
 
+from deepaction.backend import Array
 from deepaction.backend.roi import Roi, Window
 from deepaction.episode import Pin, Proposal, State
 from deepaction.errors import InputError
@@ -103,7 +103,7 @@ class RoiCache:
         self._detected, self._window = detected, window
         self._kept: dict[LevelSpec, tuple[np.ndarray, Roi]] = {}
 
-    def sample(self, points: Tensor, around: np.ndarray, spec: LevelSpec) -> Tensor:
+    def sample(self, points: Array, around: np.ndarray, spec: LevelSpec) -> Array:
         """`points` lie within the level's reach of the vertices `around`."""
         needed, kept = self._box(around, _MIN_MARGIN * spec.reach_mm), self._kept.get(spec)
         if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
@@ -127,7 +127,7 @@ class RoiCache:
 
         def extract(part: np.ndarray | None) -> Roi:
             roi = replace(detected.normaliser, window=self._window).extract(
-                self._scan, spec.spacing_mm, part, model.templates.device
+                self._scan, spec.spacing_mm, part, model.backend
             )
             return filtered(roi, self._window, model.spec.preprocessing)
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deepaction.backend.on_torch import CPU
 from deepaction.backend.roi import Roi
 from deepaction.geometry.volume import Volume
 from deepaction.segmentation.preprocessing import IntensityNormaliser
@@ -54,7 +55,7 @@ class Patient:
         """The organ's bounding box with a margin, at about `voxel_mm`, as the normaliser gives its values."""
         truth = self.truths[organ]
         box = np.array([truth.surface.amin(0) - margin_mm, truth.surface.amax(0) + margin_mm])
-        roi = self.normaliser.extract(self.scan, voxel_mm, box)
+        roi = self.normaliser.extract(self.scan, voxel_mm, box, CPU)
         neighbours, size = torch.zeros(roi.values.shape, dtype=torch.uint8), np.array(roi.values.shape[::-1])
         for number, mask in enumerate((mask for name, mask in self.masks.items() if name != organ), 1):
             shares = Roi(torch.from_numpy(mask.array).float(), mask.ijk_to_ras).resampled(roi.ijk_to_ras, size)

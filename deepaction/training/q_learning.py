@@ -1,6 +1,5 @@
 """Training the value network by double DQN, and the actor slowly along its gradient (Algorithm 2)."""
 
-import copy
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -36,14 +35,14 @@ def q_learning(
 ) -> Iterator[Tensor]:
     """Yields one loss for each entry of `progress`: of a replayed batch and, at times, of the actor too."""
     recipe = generator.recipe.levels[generator.level]
-    training, value, device = recipe.value, model.level(generator.level).value, model.templates.device
+    training, value, device = recipe.value, model.levels[generator.level].value, model.templates.device
     pool = RolloutPool(model, generator, rng, POOL_PER_BATCH * generator.training.batch)
     replay: deque[Experience] = deque(maxlen=_REPLAY_SIZE)
     last_action: dict[Rollout, tuple[Tensor, Tensor]] = {}
 
     for step in range(len(progress)):
         if step % training.target_every == 0:
-            target = copy.deepcopy(value).requires_grad_(False)
+            target = Value().load({name: x.copy() for name, x in value.arrays().items()}, model.backend)
         trains_actor = bool(training.actor_every) and step % training.actor_every == training.actor_every - 1
         rollouts = pool.pick(generator.training.batch)
         with torch.set_grad_enabled(trains_actor):

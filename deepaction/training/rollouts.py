@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepaction.backend.roi import CPU
 from deepaction.episode import Episode, Prompt, Proposal, State
 from deepaction.segmentation.correction import drag
 from deepaction.segmentation.mesh_agent import MeshAgent, present_error, proposals, stack_observations
@@ -98,7 +97,7 @@ class RolloutPool:
 
     def __init__(self, model: Model, generator: SampleGenerator, rng: np.random.Generator, pool_size: int = 0) -> None:
         self.model, self.generator, self.rng = model, generator, rng
-        self.level = model.level(generator.level)
+        self.level = model.levels[generator.level]
         self.training = generator.training
         self._pool: list[Rollout | None] = [None] * pool_size
         self._scans: list[AugmentedScan] = []  # one entry for each episode that is still to use it
@@ -138,9 +137,9 @@ class RolloutPool:
         states = states or [rollout.episode.state for rollout in rollouts]
         agents = [rollout.episode.agent for rollout in rollouts]
         observation = stack_observations([agent.observe(state) for agent, state in zip(agents, states, strict=True)])
-        organs = torch.tensor([agent.model.spec.organs.index(agent.organ) for agent in agents], device=agents[0].device)
-        output = ActorOutput(*(part.to(CPU) for part in self.level.actor(observation, organs)))
-        observation = Observation(*(part.to(CPU) for part in observation))
+        organs = self.model.backend.indices([self.model.spec.organs.index(agent.organ) for agent in agents])
+        output = ActorOutput(*(part.cpu() for part in self.level.actor(observation, organs)))
+        observation = Observation(*(part.cpu() for part in observation))
         beta = (
             tensor([rollout.episode.settings.beta for rollout in rollouts]).view(-1, 1, 1) * self.level.spec.beta_share
         )

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from deepaction.backend.network import Network
 from deepaction.errors import InputError
 from deepaction.files.output import whole_file
 from deepaction.segmentation.observation import PROMPT_FEATURES
@@ -48,7 +49,7 @@ class Run:
         self,
         name: str,
         depends_on: object,
-        network: nn.Module,
+        network: Network,
         optimisers: Sequence[torch.optim.Optimizer],
         steps: int,
         losses: Losses,
@@ -91,7 +92,7 @@ class Run:
 
 
 def optimisers_for(
-    network: nn.Module, rate: float, decay: float = 0.05, faster: nn.Module | None = None
+    network: Network, rate: float, decay: float = 0.05, faster: Network | None = None
 ) -> list[torch.optim.Optimizer]:
     """Muon for the hidden layers' matrices, and AdamW for the rest. The layer `faster` gets ten times its rate."""
     if not hasattr(torch.optim, "Muon"):
@@ -111,7 +112,7 @@ def optimisers_for(
     ]
 
 
-def copy_matching_weights(network: nn.Module, earlier: nn.Module) -> None:
+def copy_matching_weights(network: Network, earlier: Network) -> None:
     """Copy the weights that have the same name and shape. Weights of prompts, if they are new, start at zero."""
     own, theirs = network.state_dict(), earlier.state_dict()
     for name in own.keys() & theirs.keys():
@@ -129,7 +130,7 @@ def _groups(optimisers: Sequence[torch.optim.Optimizer]) -> list[dict[str, Any]]
     return [group for optimiser in optimisers for group in optimiser.param_groups]
 
 
-def _descend(loss: Tensor, network: nn.Module, optimisers: Sequence[torch.optim.Optimizer], name: str) -> float:
+def _descend(loss: Tensor, network: Network, optimisers: Sequence[torch.optim.Optimizer], name: str) -> float:
     network.zero_grad()
     loss.backward()
     processes.average_gradients(network.parameters())

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepaction.backend.roi import CPU, Roi
+from deepaction.backend.on_torch import CPU
+from deepaction.backend.roi import Roi
 from deepaction.episode import Prompt, State
 from deepaction.geometry.icosphere import icosphere, subdivided
 from deepaction.segmentation.observation import LevelSpec

@@ -11,8 +11,7 @@ import numpy as np
 import torch
 
 from deepaction import __version__
-from deepaction.backend.device import choose_device
-from deepaction.backend.roi import CPU
+from deepaction.backend.on_torch import CPU
 from deepaction.errors import InputError
 from deepaction.files.output import PathLike
 from deepaction.organs import spoken
@@ -79,7 +78,7 @@ class SegmentTraining:
             others = [organ for organ in self.earlier.with_detector().spec.located if organ not in recipe.labels]
             recipe = replace(recipe, labels=recipe.labels | dict.fromkeys(others, ()))
         self.recipe, self.run, self.kept = recipe, run, kept
-        self.model = Model(recipe.model_spec).to(choose_device(device))
+        self.model = Model(recipe.model_spec).initialise(device)
         if kept:
             self._keep_agents(kept)
         self.detector = DetectorTraining(recipe, self.model, self.earlier, run)
@@ -131,11 +130,11 @@ class SegmentTraining:
         coarser_results: list[torch.Tensor] = []
         schedule = []
         for number, level in enumerate(recipe.levels):
-            name, networks = f"level {number + 1}", model.level(number)
+            name, networks = f"level {number + 1}", model.levels[number]
             run.rng(name)
-            networks.load_state_dict(Level(level.network, len(recipe.organs)).state_dict())
+            networks.load_state_dict(Level(level.network, len(recipe.organs)).initialise().state_dict())
             if self.earlier and number < len(self.earlier.levels):
-                copy_matching_weights(networks, self.earlier.level(number))
+                copy_matching_weights(networks, self.earlier.levels[number])
             generator = SampleGenerator(recipe, number, self.patients, self.shapes)
             generator.coarser_results = coarser_results
             schedule.append(level.actor.episode_steps)
@@ -164,9 +163,9 @@ class SegmentTraining:
     def _average_with(self, earlier: Model) -> None:
         """The mean of weights before and after further training forgets less of what the earlier model knew."""
         for number in range(min(len(earlier.levels), len(self.model.levels))):
-            actor = self.model.level(number).actor
+            actor = self.model.levels[number].actor
             start = copy.deepcopy(actor)
-            copy_matching_weights(start, earlier.level(number).actor)
+            copy_matching_weights(start, earlier.levels[number].actor)
             for weights, at_start in zip(actor.parameters(), start.parameters(), strict=True):
                 weights.lerp_(at_start, self.recipe.start_share)
 
@@ -181,7 +180,8 @@ class SegmentTraining:
         ours, theirs = ((x.organs, x.levels, x.sampled_window, x.preprocessing) for x in (self.model.spec, kept.spec))
         if ours != theirs:
             raise InputError("The agents to keep differ from the recipe in `organs`, `window` or a `network` table.")
-        self.model.levels.load_state_dict(kept.levels.state_dict())
+        for level, kept_level in zip(self.model.levels, kept.levels, strict=True):
+            level.load_state_dict(kept_level.state_dict())
         self.model.templates.copy_(kept.templates)
         self.model.spec = replace(self.model.spec, fixed_labels=kept.spec.fixed_labels)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepaction.backend.roi import CPU
+from deepaction.backend.on_torch import CPU
 from deepaction.geometry.icosphere import icosphere
 from deepaction.segmentation.surface import topology
 from deepaction.training.distances import gaps, irregularity

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepaction.backend.roi import CPU, Roi
+from deepaction.backend.on_torch import CPU
+from deepaction.backend.roi import Roi
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.segmentation.surface import length, topology
 from deepaction.training.augmentation.distortion import tensor

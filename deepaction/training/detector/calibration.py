@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from scipy import optimize
 
+from deepaction.backend.layers import halved
 from deepaction.geometry.transform import affine
 from deepaction.segmentation.detection import read_maps
-from deepaction.segmentation.detector import Detector, halved
+from deepaction.segmentation.detector import Detector
 from deepaction.training.detector.losses import SHAPES, loss_terms
 from deepaction.training.detector.samples import DetectorSampleGenerator
 from deepaction.training.progress import Progress

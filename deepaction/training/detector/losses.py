@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepaction.segmentation.detector import Detector, DetectorOutput, body_weights, halved, pooled
+from deepaction.backend.layers import halved
+from deepaction.segmentation.detector import Detector, DetectorOutput, body_weights, pooled
 from deepaction.training.detector.samples import DetectorSampleGenerator, Sample, Shape
 
 # Each step has a batch of whole scans and one of slabs, whose shapes in voxels are drawn from these.

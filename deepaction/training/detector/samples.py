@@ -8,11 +8,12 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from deepaction.backend.layers import halved
 from deepaction.backend.roi import Roi
 from deepaction.geometry.transform import transform_points
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.detection import inner_voxels
-from deepaction.segmentation.detector import CELL, MODALITIES, detector_input, halved
+from deepaction.segmentation.detector import CELL, MODALITIES, detector_input
 from deepaction.segmentation.model import Model
 from deepaction.segmentation.preprocessing import IntensityNormaliser
 from deepaction.training.augmentation.distortion import tensor

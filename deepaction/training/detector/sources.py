@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
+from deepaction.backend.on_torch import CPU
 from deepaction.backend.roi import Roi, Window
 from deepaction.geometry.masks import is_cut
 from deepaction.geometry.transform import affine, transform_points
@@ -59,8 +60,8 @@ class Source:
             normaliser = IntensityNormaliser.of(patient.scan, window, "normalised")
             low, high = normaliser.dark, normaliser.dark + (normaliser.tissue or 1) / TISSUE_SHARE
             window = low, low + _BRIGHTEST * (normaliser.tissue or 1)
-        whole = Roi.extract(patient.scan, 0.9 * voxel_mm, window)
-        image = Roi.extract(patient.scan, 0.9 * voxel_mm, window, body_box(whole, (low, high)))
+        whole = Roi.extract(patient.scan, 0.9 * voxel_mm, window, None, CPU)
+        image = Roi.extract(patient.scan, 0.9 * voxel_mm, window, body_box(whole, (low, high)), CPU)
         image = Roi((image.values - low) / (high - low), image.ijk_to_ras)
         found = {name: _detected_organ(one, image) for name, one in detected.items() if one.is_found}
         found |= {name: _labelled_organ(mask, patient.scan, image) for name, mask in patient.masks.items()}

@@ -38,7 +38,7 @@ class DetectorTraining:
         """Trains on `patients`, and calibrates on `validation`. `start_checksum` stands for the earlier model."""
         recipe, detector, training = self.recipe, self.detector, self.recipe.detector
         self.run.rng(_STAGE)
-        detector.load_state_dict(Detector(detector.spec, len(recipe.labels)).state_dict())
+        detector.load_state_dict(Detector(detector.spec, len(recipe.labels)).initialise().state_dict())
         if self.earlier:
             self._start_from(self.earlier)
         if training.steps:
