@@ -52,7 +52,7 @@ class DeepActionSeg(ScriptedLoadableModule):
         super().__init__(parent)
         parent.title = "DeepActionSeg"
         parent.categories = ["Segmentation"]
-        parent.dependencies = ["Colors", "Markups", "SampleData", "Segmentations", "Sequences", "Transforms"]
+        parent.dependencies = ["Colors", "Markups", "SampleData", "Segmentations", "Sequences", "Tables", "Transforms"]
         parent.contributors = ["DeepAction developers"]
         parent.helpText = (
             "<p>Segments organs such as the liver in CT or MRI with one click. A learned agent moves a template "

@@ -43,11 +43,11 @@ class SegmentEditorEffect(AbstractScriptedSegmentEditorEffect):
 
             self._options = EffectOptions(self.scriptedEffect)
             self.scriptedEffect.addOptionsWidget(self._options.widget)
-        self._options.show()  # the module may have changed the organs or the model
+        self._options.enter()
 
     def deactivate(self) -> None:
         if self._options is not None:
-            self._options.commands.cancel()
+            self._options.leave()
 
     def createCursor(self, _view: Any) -> Any:
         return qt.QCursor(qt.Qt.ArrowCursor)  # clicks in the views do nothing here

@@ -45,6 +45,11 @@ def places(segmentation: Node, scan: ScanNode) -> list[list[float]]:
     return points_between(points, scan.node, segmentation).round(3).tolist()
 
 
+def stamp(segmentation: Node, scan: ScanNode) -> dict[str, object]:
+    """The fields of a record that say which image it is of, and where that lay."""
+    return {"scan": scan.fingerprint, "frame": scan.frame, "places": places(segmentation, scan)}
+
+
 def is_misaligned(result: OrganSegment, scan: ScanNode) -> bool:
     """Whether one of the two was transformed without the other since the result was written."""
     return not np.allclose(result.record["places"], places(result.node, scan), atol=_SAME_MM, rtol=0)

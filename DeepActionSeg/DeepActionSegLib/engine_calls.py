@@ -12,9 +12,11 @@ from deepaction.geometry.volume import Volume
 from deepaction.organs import spoken
 
 
-def open_episode(scan: Volume, organ: str, model: str | None, steps: Sequence[Step], device: str) -> Episode:
+def open_episode(
+    scan: Volume, organ: str, model: str | None, modality: str | None, steps: Sequence[Step], device: str
+) -> Episode:
     """An episode that can continue these steps. Raises InputError if they have another model's meshes."""
-    episode = deepaction.segmentation_episode(scan, organ, model=model, device=device)
+    episode = deepaction.segmentation_episode(scan, organ, model=model, device=device, modality=modality)
     _require_same_meshes(episode, (step.state for step in steps))
     return episode
 

@@ -6,14 +6,21 @@ from collections.abc import Iterable
 import numpy as np
 import slicer
 import vtk
-from scipy import ndimage
+from vtk.util.numpy_support import vtk_to_numpy
 
 from deepaction.errors import InputError
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume, content_box
 from deepaction.segmentation import measurements
-from deepaction.slicer_support.nodes import Node, contents_of, oriented_image, points_between
+from deepaction.slicer_support.nodes import (
+    Node,
+    contents_of,
+    oriented_image,
+    points_between,
+    transform_between,
+    transformed,
+)
 from deepaction.slicer_support.scan import ScanNode
 
 _GEOMETRY = "Reference image geometry"
@@ -58,16 +65,62 @@ def grid_around(segmentation: Node, surfaces: Iterable[Mesh]) -> Volume:
     return Volume(np.broadcast_to(np.uint8(0), (high - low + 2).astype(int)[::-1]), grid @ affine(offset=low))
 
 
-def resampled(mask: Volume, grid: Volume) -> Volume:
-    """A mask on a crop of `grid`. It needs resampling only if the user has changed the segmentation's geometry."""
-    if _aligned(mask.ijk_to_ras, grid):
+def on_scan(mask: Volume, segmentation: Node, scan: ScanNode) -> Volume | None:
+    """A segment's mask on a crop of the scan's grid. None if the scan holds none of it."""
+    between = segmentation.GetParentTransformNode(), scan.node.GetParentTransformNode()
+    return resampled(mask, scan.volume.ijk_to_ras, *between, size=scan.volume.size)
+
+
+def resampled(
+    mask: Volume,
+    grid: np.ndarray,
+    source: Node | None = None,
+    target: Node | None = None,
+    size: np.ndarray | None = None,
+) -> Volume | None:
+    """A mask on a crop of another grid; itself if it is one already. None if nothing is left of it.
+
+    Args:
+        mask: In the coordinates below the transform node `source`.
+        grid: An IJK-to-RAS matrix, in the coordinates below the transform node `target`.
+        source: None is the world.
+        target: None is the world.
+        size: The grid's, if it has an end.
+    """
+    transform = transform_between(source, target)
+    lattice = np.stack(np.meshgrid(*(np.linspace(-0.5, n - 0.5, 9) for n in mask.size)), axis=-1).reshape(-1, 3)
+    reach = transform_points(np.linalg.inv(grid), transformed(transform_points(mask.ijk_to_ras, lattice), transform))
+    start, stop = np.floor(reach.min(axis=0) + 0.6).astype(int), np.ceil(reach.max(axis=0) + 0.4).astype(int)
+    if source is target and _aligned(grid, mask) and (size is None or (start.min() >= 0 and (stop <= size).all())):
         return mask
-    corners = transform_points(grid.ras_to_ijk, mask.corners)
-    start = np.clip(np.floor(corners.min(axis=0)), 0, grid.size - 2).astype(int)
-    box = grid.crop(start, np.clip(np.ceil(corners.max(axis=0)) + 1, start + 2, grid.size).astype(int))
-    box_to_mask = (mask.ras_to_ijk @ box.ijk_to_ras)[np.ix_(*[(2, 1, 0, 3)] * 2)]
-    voxels = ndimage.affine_transform(mask.array, box_to_mask, 0, box.array.shape, order=0, mode="grid-constant")
-    return Volume(voxels, box.ijk_to_ras)
+    start, stop = start - 2, stop + 2  # a transform may bulge between the lattice's points
+    if size is not None:
+        start, stop = np.maximum(start, 0), np.minimum(stop, size)
+    if (stop <= start).any():
+        return None
+    if np.prod(stop - start, dtype=float) > _MAX_VOXELS:
+        raise InputError("The segmentation's voxels are too small for this scan. Use a new segmentation.")
+    target_to_mask = vtk.vtkGeneralTransform()
+    target_to_mask.Concatenate(mask.ras_to_ijk.ravel())
+    target_to_mask.Concatenate(transform_between(target, source))
+    target_to_mask.Concatenate(grid.ravel())
+    reslice = vtk.vtkImageReslice()
+    reslice.SetInputData(oriented_image(mask.array, np.eye(4)))
+    reslice.SetResliceTransform(target_to_mask)
+    reslice.SetOutputOrigin(0, 0, 0)
+    reslice.SetOutputSpacing(1, 1, 1)
+    reslice.SetOutputExtent(np.column_stack([start, stop - 1]).ravel().tolist())
+    reslice.Update()
+    voxels = vtk_to_numpy(reslice.GetOutput().GetPointData().GetScalars()).reshape((stop - start)[::-1])
+    return _cropped(voxels.view(bool), grid @ affine(offset=start))
+
+
+def in_world(mask: Volume, node: Node) -> Volume:
+    """The mask under the linear part of the node's transforms, as they are at its middle."""
+    middle = mask.corners.mean(axis=0)
+    there, *beside = points_between(middle + np.eye(4, 3, -1), node)
+    linear = (beside - there).T
+    return mask.transformed(affine(linear, there - linear @ middle))
 
 
 def image_of(mask: Volume, segmentation: Node) -> vtk.vtkImageData:
@@ -107,16 +160,6 @@ def volume_ml(mask: Volume, segmentation: Node) -> float:
         here, *beside = (points_between(points + offset, segmentation) for offset in (np.zeros(3), *np.eye(3)))
         stretch = float(np.abs(np.linalg.det(np.stack(beside, axis=1) - here[:, None])).mean())
     return measurements.volume_ml(mask) * stretch
-
-
-def mean_intensity(mask: Volume, segmentation: Node, scan: ScanNode) -> float:
-    """The mean of the scan's values in a segment: of all voxels on the scan's grid, and of a sample on another."""
-    volume = scan.volume
-    if _same_grid(segmentation, mask.ijk_to_ras, scan):
-        return measurements.mean_intensity(mask, volume)
-    points = points_between(_voxel_centres(mask, 100_000), segmentation, scan.node)
-    indices = np.rint(transform_points(volume.ras_to_ijk, points[volume.mm_outside(points) < 0])).astype(int)
-    return measurements.finite_mean(volume.array[tuple(indices.T[::-1])])
 
 
 def _voxel_centres(mask: Volume, about: int) -> np.ndarray:

@@ -20,8 +20,9 @@ from deepaction.slicer_support.runner import EpisodeSource
 from deepaction.slicer_support.scan import ScanNode
 from deepaction.slicer_support.stepping_logic import SteppingLogic
 from deepaction.slicer_support.torch_setup import load_torch
-from DeepActionSegLib import alignment, engine_calls, old_scenes, segment_writer
+from DeepActionSegLib import alignment, engine_calls, labelmaps, old_scenes, segment_writer
 from DeepActionSegLib.episodes import OrganEpisode, OrganEpisodes
+from DeepActionSegLib.modality import choose_modality, chosen_modality
 from DeepActionSegLib.organ_segment import OrganSegment, segmentation_holding
 from DeepActionSegLib.segment_writer import AskAboutEdits, Edits
 
@@ -65,11 +66,44 @@ class DeepActionSegLogic(SteppingLogic):
         segment_writer.require_labelmap(node)
         if node is not self.output:
             self.parameters.set_reference("Output", node)
+            self.parameters.set("Segment", None)
             for organ, result in self.results.items():
                 if self.episodes[organ].end_reason:
                     self.episodes.remove(organ)
                 elif self.episodes[organ]:
                     self.episodes[organ].set_points(result.corrections)
+
+    @property
+    def modality(self) -> str | None:
+        """ "CT" or "MR" to treat this volume as that; None to detect it. Changing it ends all episodes."""
+        return chosen_modality(self.volume)
+
+    @modality.setter
+    def modality(self, modality: str | None) -> None:
+        before = self.modality
+        choose_modality(ScanNode.shown_by(self.volume).node, modality)
+        if self.modality != before:
+            self.discard_episode()  # another modality has another model
+
+    def take_up(
+        self, volume: Node, segmentation: Node, expected: Mapping[str, tuple[float, float]] | None = None
+    ) -> None:
+        """Make a volume and any segmentation the ones that are measured and corrected.
+
+        Args:
+            volume: A scalar volume node.
+            segmentation: A segmentation node, on any grid and under any transform.
+            expected: For the organs whose voxels are as a batch wrote them, the Dice and the mean surface error in mm
+                that the agent expected.
+        """
+        self.volume, self.output = volume, segmentation
+        organs, segments = self.organ_segments, self.segments
+        for organ, (dice, error_mm) in (expected or {}).items():
+            if segment := organs.get(organ):
+                about = alignment.stamp(segmentation, self.scan)
+                segment.update_record(**about, dice=dice, error=error_mm, checksum=labelmaps.checksum(segment.mask))
+        if segments and not self.chosen_segment:
+            self.work_on(segments[0])
 
     @property
     def known_organs(self) -> list[str]:
@@ -95,7 +129,7 @@ class DeepActionSegLogic(SteppingLogic):
         for organ in organs:
             require_known(organ, self.known_organs)
         self.parameters.set("Organs", organs)
-        if organs and self.organ not in organs and not (self.history or self.result):
+        if organs and self.organ not in organs and not (self.history or self.chosen_segment):
             self.organ = self.organs[0]
 
     @property
@@ -107,9 +141,26 @@ class DeepActionSegLogic(SteppingLogic):
     @organ.setter
     def organ(self, organ: str) -> None:
         require_known(organ, self.known_organs)
+        self.parameters.set("Segment", None)
         if organ != self.organ:
             stop_placing(self.points)
             self.parameters.set("Organ", organ)
+
+    def work_on(self, choice: OrganSegment | str) -> None:
+        """Choose what is corrected: one of `segments`, or an organ by its name."""
+        if isinstance(choice, str):
+            self.organ = choice
+        elif (organ := choice.organ) and organ in self.known_organs and self.organ_segments.get(organ) == choice:
+            self.organ = organ
+        else:
+            self.parameters.set("Segment", choice.segment_id)
+
+    @property
+    def chosen_segment(self) -> OrganSegment | None:
+        """The one that is corrected: as given to `work_on`, or else that of `organ`."""
+        chosen = self.parameters.get("Segment")
+        by_id = (each for each in self.segments if each.segment_id == chosen) if chosen else iter(())
+        return next(by_id, None) or self.organ_segments.get(self.organ)
 
     # Results
 
@@ -119,8 +170,23 @@ class DeepActionSegLogic(SteppingLogic):
         return self.episodes.scan or ScanNode.shown_by(self.volume)
 
     @property
+    def segments(self) -> list[OrganSegment]:
+        """The output's segments, whoever made them, but for those that belong to another frame of the volume."""
+        try:
+            frame = self.scan.frame
+        except InputError:
+            return []
+        return [each for each in OrganSegment.every(self.output) if each.record.get("frame", frame) == frame]
+
+    @property
+    def organ_segments(self) -> dict[str, OrganSegment]:
+        """`results`, and for the other organs the first segment from elsewhere that holds them."""
+        others = (each for each in reversed(self.segments) if "organ" not in each.record)
+        return {organ: each for each in others if (organ := each.organ)} | self.results
+
+    @property
     def results(self) -> dict[str, OrganSegment]:
-        """The output's segments for this image, by organ."""
+        """The output's segments that the agent made here for this image, by organ."""
         try:
             return OrganSegment.of_scan(self.output, self.scan)
         except InputError:  # there is no image, so there is no result for it
@@ -170,7 +236,8 @@ class DeepActionSegLogic(SteppingLogic):
 
     def run_engine(self, scan: ScanNode, corrections: Mapping[str, np.ndarray]) -> "deepaction.Segmentation":
         """`deepaction.segment` in the background, for the organs that `corrections` names. It changes no node."""
-        volume, options = scan.volume, {"model": self.settings.model_path, "settings": self.settings.changed}
+        volume, modality = scan.volume, chosen_modality(scan.node)
+        options = {"model": self.settings.model_path, "modality": modality, "settings": self.settings.changed}
         self.runner.release()
         with self.while_inputs_stay():
             load_torch()  # before `deepaction.segment` is looked up, which imports it
@@ -195,8 +262,7 @@ class DeepActionSegLogic(SteppingLogic):
             if episode.points is None:
                 episode.set_points(episode.corrections)
             episode.remove_refused_points(corrections[organ])
-        if self.organ not in found.organs:
-            self.organ = next(iter(found.organs))
+        self.organ = self.organ if self.organ in found.organs else next(iter(found.organs))
 
     def _write(self, scan: ScanNode, found: "deepaction.Segmentation") -> None:
         self.output = self.output or segment_writer.new_segmentation(scan)
@@ -339,7 +405,9 @@ class DeepActionSegLogic(SteppingLogic):
     def _source_on(self, scan: ScanNode, steps: Sequence[Step] = ()) -> EpisodeSource:
         volume, organ, model = scan.volume, self.organ, self.settings.model_path
         key = scan.fingerprint, scan.node.GetImageData().GetMTime(), volume.modality, organ, self.settings.model_file
-        return EpisodeSource((*key, model), partial(engine_calls.open_episode, volume, organ, model, steps))
+        return EpisodeSource(
+            (*key, model, self.modality), partial(engine_calls.open_episode, volume, organ, model, self.modality, steps)
+        )
 
     def _begin(self, scan: ScanNode, end_reason: str | None, function: Callable[..., Episode], *arguments: Any) -> None:
         """Record the steps that `function(episode, *arguments)` gives a new episode."""

@@ -1,7 +1,8 @@
-"""A segment that DeepAction has written, and what is recorded of it."""
+"""A segment, and what DeepAction has recorded of it."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,40 +10,49 @@ import slicer
 
 from deepaction.episode import ReplayEntry, State, Step, replay_log
 from deepaction.errors import InputError
+from deepaction.files.segments import terminology
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.volume import Volume
-from deepaction.organs import flag_suffix
+from deepaction.organs import CHECK_THIS, ORGANS, PARTIAL, flag_suffix
+from deepaction.segmentation.measurements import Measurements, craniocaudal_mm, volume_range_ml
 from deepaction.slicer_support.nodes import LABELMAP, Node
 from deepaction.slicer_support.scan import ScanNode
 from DeepActionSegLib import labelmaps, records
 
 EARLIER = "earlier result"  # the flag of a segment whose organ a later run did not find
+_SUFFIX = re.compile(rf" \((({PARTIAL}|{CHECK_THIS}|{EARLIER})(, )?)+\)$")
+_BY_CODES = {tuple(terminology(organ).split("~")[2:4]): name for name, organ in ORGANS.items()}  # type and side
 
 
 @dataclass(frozen=True)
-class Measurements:
-    """A segment's figures. The volume is in the world, so a parent transform may change it."""
+class SegmentFigures(Measurements):
+    """The volume and the length are in the world, so a parent transform may change them."""
 
     name: str  # without its flags
-    volume_ml: float
-    mean_intensity: float
     flags: tuple[str, ...]
     edited: bool  # by hand, since DeepAction wrote it
-    expected_surface_error_mm: float | None  # unknown once it is edited
+    expected_surface_error_mm: float | None  # unknown once it is edited, like the volume's range
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        return self.flags + ("edited",) * self.edited
 
 
 @dataclass(frozen=True)
 class OrganSegment:
-    """One organ's segment in a segmentation node."""
+    """One segment of a segmentation node: a result, which the agent made here, or any other."""
 
     node: Node
     segment_id: str
 
     @classmethod
     def all_in(cls, node: Node) -> list["OrganSegment"]:
-        """Leaves out duplicates, which belong to the user: they have their original's record, but another ID."""
-        segments = (cls(node, segment_id) for segment_id in node.GetSegmentation().GetSegmentIDs())
-        return [each for each in segments if each.record.get("segment") == each.segment_id]
+        """The results."""
+        return [each for each in cls.every(node) if "organ" in each.record]
+
+    @classmethod
+    def every(cls, node: Node | None) -> list["OrganSegment"]:
+        return [cls(node, segment_id) for segment_id in node.GetSegmentation().GetSegmentIDs()] if node else []
 
     @classmethod
     def of_scan(cls, node: Node | None, scan: ScanNode) -> dict[str, "OrganSegment"]:
@@ -71,15 +81,24 @@ class OrganSegment:
 
     @property
     def record(self) -> Mapping[str, Any]:
-        """What was stored with the segment: see docs/slicer-testing.md."""
-        return records.read(self.node, self.segment)
+        """What was stored with the segment: see docs/slicer-testing.md. A duplicate does not get its original's."""
+        record = records.read(self.node, self.segment)
+        return record if record.get("segment") == self.segment_id else {}
+
+    @property
+    def organ(self) -> str | None:
+        """As recorded or, for a segment from elsewhere, by its ID, its terminology or its name."""
+        codes = tuple(self.segment.GetTerminology().split("~")[2:4])
+        words = sorted(re.findall(r"[^\W_]+", self.plain_name.lower()))
+        named = (name for name in ORGANS if name == self.segment_id or sorted(name.split("_")) == words)
+        return self.record.get("organ") or _BY_CODES.get(codes) or next(named, None)
 
     def update_record(self, **values: Any) -> None:
         """Flags also go into the segment's name, and so wherever it is exported."""
         if "flags" in values:
             values["suffix"] = flag_suffix(values["flags"])
             self.segment.SetName(self.plain_name + values["suffix"])
-        records.write(self.node, self.segment, {**self.record, **values})
+        records.write(self.node, self.segment, {**self.record, "segment": self.segment_id, **values})
 
     @property
     def replay_log(self) -> tuple[State, list[ReplayEntry]]:
@@ -105,7 +124,13 @@ class OrganSegment:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return tuple(self.record.get("flags", ()))
+        """As recorded or, for a segment from a file, as its name has them."""
+        return tuple(self.record.get("flags", filter(None, self._suffix.strip(" ()").split(", "))))
+
+    @property
+    def _suffix(self) -> str:
+        found = _SUFFIX.search(self.segment.GetName())
+        return self.record.get("suffix", found[0] if found else "")
 
     @property
     def is_earlier(self) -> bool:
@@ -113,7 +138,7 @@ class OrganSegment:
 
     @property
     def plain_name(self) -> str:
-        return self.segment.GetName().replace(self.record.get("suffix", ""), "")
+        return self.segment.GetName().replace(self._suffix, "")
 
     @property
     def corrections(self) -> np.ndarray:
@@ -133,17 +158,32 @@ class OrganSegment:
     def mask(self) -> Volume | None:
         return labelmaps.read_mask(self.labelmap, self.segment.GetLabelValue())
 
+    def mask_on(self, scan: ScanNode) -> Volume | None:
+        """The voxels on a crop of the scan's grid, through any transforms. None if the scan holds none of them."""
+        mask = self.mask
+        return mask and labelmaps.on_scan(mask, self.node, scan)
+
     def differs_from_written(self, mask: Volume | None) -> bool:
         return mask is not None and labelmaps.checksum(mask) != self.record.get("checksum")
 
-    def measure(self, scan: ScanNode) -> Measurements:
+    def measure(self, scan: ScanNode) -> SegmentFigures:
         """The figures of the voxels as they are now, on the image `scan`."""
-        mask, name, flags = self.mask, self.plain_name, self.flags
-        if mask is None:
-            return Measurements(name, 0, np.nan, flags, True, None)
-        volume, mean = labelmaps.volume_ml(mask, self.node), labelmaps.mean_intensity(mask, self.node, scan)
-        edited = self.differs_from_written(mask)
-        return Measurements(name, volume, mean, flags, edited, None if edited else self.record.get("error"))
+        mask, record, flags = self.mask, self.record, self.flags
+        edited = "checksum" in record and labelmaps.checksum(mask) != record["checksum"]
+        expected = record if mask and not edited and record.get("scan") == scan.fingerprint else {}
+        on_scan = mask and labelmaps.on_scan(mask, self.node, scan)
+        figures = Measurements.of(on_scan, scan.volume) if on_scan else Measurements(0, None, np.nan, np.nan, 0)
+        if mask and (mask is not on_scan or self.node.GetParentTransformNode()):
+            length_mm = craniocaudal_mm(labelmaps.in_world(mask, self.node))
+            figures = replace(figures, volume_ml=labelmaps.volume_ml(mask, self.node), craniocaudal_mm=length_mm)
+        figures = replace(figures, volume_range_ml=volume_range_ml(figures.volume_ml, expected.get("dice"), flags))
+        return SegmentFigures(
+            **vars(figures),
+            name=self.plain_name,
+            flags=flags,
+            edited=edited,
+            expected_surface_error_mm=expected.get("error"),
+        )
 
 
 def replay_fields(steps: Sequence[Step]) -> dict[str, Any]:

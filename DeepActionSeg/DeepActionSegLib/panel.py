@@ -8,19 +8,20 @@ import slicer
 import vtk
 
 from deepaction.errors import InputError
-from deepaction.organs import title_of
 from deepaction.slicer_support import markups, views
 from deepaction.slicer_support.nodes import Events, Node, points_between
 from deepaction.slicer_support.panel.module_panel import ModulePanel
 from deepaction.slicer_support.panel.settings_controls import SettingsControls
-from deepaction.slicer_support.panel.widgets import connect_selector, select_quietly
+from deepaction.slicer_support.panel.widgets import connect_selector, select_quietly, set_text
 from DeepActionSegLib import RESOURCES, alignment
 from DeepActionSegLib.correction_controls import CorrectionControls
 from DeepActionSegLib.logic import DeepActionSegLogic
+from DeepActionSegLib.modality import MODALITIES
 from DeepActionSegLib.organ_boxes import OrganBoxes
 from DeepActionSegLib.placement_controls import PlacementControls
 from DeepActionSegLib.q_value_controls import QValueControls
-from DeepActionSegLib.result_display import ResultDisplay, ask_about_edits
+from DeepActionSegLib.result_controls import ResultControls
+from DeepActionSegLib.result_display import ResultDisplay, ask_about_edits, details, expected_error, made_with
 from DeepActionSegLib.uncertainty_controls import UncertaintyControls
 
 
@@ -29,14 +30,16 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         super().__init__(logic, RESOURCES / "UI" / "DeepActionSeg.ui")
         ui, commands = self.ui, self.commands
         logic.ask_about_edits = ask_about_edits
-        self._listed_organs: list[str] = []  # under "Work on"
+        commands.locked.append(ui.table_frame)
         # Label and colour volumes are listed too, so that choosing one says why it cannot be used.
         connect_selector(ui.volume_selector, self._choose_volume)
         connect_selector(ui.output_selector, self._choose_output)
-        ui.organ_box.connect("activated(int)", lambda index: commands.run(partial(self._work_on, index)))
+        ui.modality_box.addItems(list(MODALITIES.values()))
+        ui.modality_box.connect("activated(int)", self._choose_modality)
         self._organs = OrganBoxes(ui, logic, commands, self._segment)
+        self._table = ResultControls(ui, logic, commands, self._hide_steps)
         self._result = ResultDisplay(logic)
-        self._uncertainty = UncertaintyControls(ui, logic, commands, self._start_correcting)
+        self._uncertainty = UncertaintyControls(ui, logic, commands, self.start_correcting)
         self._corrections = CorrectionControls(ui, logic, commands)
         self._placement = PlacementControls(ui, logic, commands)
         self.stepping = QValueControls(ui.stepping_frame, logic, commands)
@@ -65,13 +68,7 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         vertices = np.concatenate([mesh.vertices for mesh, _ in surfaces])
         views.centre_cameras(points_between(vertices, self.logic.volume))
 
-    def _work_on(self, index: int) -> None:
-        self._hide_steps()
-        self.logic.organ = self._listed_organs[index]
-        if self.logic.history:
-            views.centre_slices(self.logic.world_points())
-
-    def _start_correcting(self) -> None:
+    def start_correcting(self) -> None:
         self.ui.watch_section.collapsed, self.ui.correct_section.collapsed = True, False
         self._corrections.start_adding()
 
@@ -86,7 +83,13 @@ class Panel(ModulePanel[DeepActionSegLogic]):
             self.logic.volume = node
 
     def _choose_output(self, node: Node | None) -> None:
-        self.commands.run(partial(setattr, self.logic, "output", node))
+        if node is not None and self.logic.volume is not None:
+            self.commands.run(partial(self.logic.take_up, self.logic.volume, node))
+        else:
+            self.commands.run(partial(setattr, self.logic, "output", node))
+
+    def _choose_modality(self, index: int) -> None:
+        self.commands.run(partial(setattr, self.logic, "modality", list(MODALITIES)[index]))
 
     def _select_shown_volume(self, opening: bool = False) -> None:
         """Select the volume in the slice views. Showing an older volume, to compare, does not end an episode."""
@@ -124,31 +127,28 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         ui, logic, results = self.ui, self.logic, self.logic.results
         select_quietly(ui.volume_selector, logic.volume)
         select_quietly(ui.output_selector, logic.output)
-        ui.correct_frame.enabled = ui.watch_frame.enabled = logic.volume is not None
+        chosen = logic.chosen_segment
+        ui.correct_frame.enabled = ui.modality_box.enabled = logic.volume is not None
+        ui.watch_frame.enabled = is_organ = logic.volume is not None and chosen == logic.organ_segments.get(logic.organ)
+        ui.modality_box.currentText = MODALITIES.get(logic.modality, "")
         self._organs.show(can_segment=logic.volume is not None)
-        self._show_organ_choice(list(results))
-        self.show_texts(*self._result.texts(results))
+        report = self._table.show()
+        self.show_texts(expected_error(report, chosen), details(report), self._result.warning(results))
+        set_text(ui.made_with_label, made_with(results.get(logic.organ)))
         self._corrections.show()
         self._settings.show()
-        if ui.watch_section.collapsed:
-            self._hide_steps()
-        else:
+        if stepping := (is_organ or logic.volume is None) and not ui.watch_section.collapsed:
             self._placement.show()
             self.stepping.show()
-        watching = not ui.watch_section.collapsed and bool(logic.history)
-        known = {organ: result for organ, result in results.items() if self._result.has_uncertainty(result)}
+        else:
+            self._hide_steps()
+        watching = stepping and bool(logic.history)
+        known = {
+            organ: each
+            for organ, each in results.items()
+            if report and report.figures[each].expected_surface_error_mm is not None
+        }
         self._result.hide_covering_segments(results, watching, coloured=self._uncertainty.show(known, watching))
-
-    def _show_organ_choice(self, with_results: list[str]) -> None:
-        logic, box = self.logic, self.ui.organ_box
-        wanted = {logic.organ, *logic.organs, *with_results}
-        organs = [organ for organ in logic.known_organs if organ in wanted]
-        if organs != self._listed_organs:
-            self._listed_organs = organs
-            box.clear()
-            box.addItems([title_of(organ) for organ in organs])
-        box.currentIndex = organs.index(logic.organ)
-        self.ui.work_on_frame.visible = len(organs) > 1
 
     def _hide(self) -> None:
         self._hide_steps()

@@ -16,8 +16,9 @@ from DeepActionSegLib.logic import DeepActionSegLogic
 
 class QValueControls(SteppingControls):
     START_HINT = "Place the template, or press Step."
-    Q_MIN_REASON = "no Q reaches Q_min"
+    Q_MIN_REASON = "no gain reached Q_min"
     AXIS = "Q (mm)"
+    TABLE_CAPTION = "Steps taken, each with the Q-values that it was chosen by:"
     VALUES_TIP = "Q is the gain in mm that the agent expects from each action. The one taken is marked."
 
     def __init__(self, frame: Widget, logic: DeepActionSegLogic, commands: CommandRunner) -> None:
@@ -36,14 +37,17 @@ class QValueControls(SteppingControls):
         steps, position = self._logic.history.steps, self._logic.history.position
         proposal = self._computed[1] if self._computed and self._computed[0] == self._logic.step_key else None
         self._offer(proposal)
-        if proposal and self._previewed:
-            preview = f"Preview: {action_title(self._previewed).lower()} (Q in mm)"
-            self._overlay.show(preview, proposal.q_values, self._previewed)
-        elif proposal and not position:
-            self._overlay.show("First action (Q in mm)", proposal.q_values, proposal.best)
+        step, takes_over = steps[position], bool(proposal and proposal.state.level > steps[position].state.level)
+        self.ui.next_label.text = (
+            f"Next step ({position + 1}){', where the fine mesh takes over' * takes_over}. "
+            "★ has the highest Q; click an action to preview it."
+        )
+        if proposal and (self._previewed or not position):
+            heading = f"Next step ({position + 1}): Q in mm"
+            self._overlay.show(heading, proposal.q_values, self._previewed or proposal.best)
         else:
-            step = steps[position]
-            self._overlay.show(f"Step {position} (Q in mm)" if step.q_values else title, step.q_values, step.action)
+            heading = f"Last step ({position}): Q in mm" if step.q_values else title
+            self._overlay.show(heading, step.q_values, step.action)
         return [step.q_values for step in steps]
 
     def _clear_views(self) -> None:

@@ -1,57 +1,40 @@
 """What the module and the Segment Editor effect say about results, and when the views hide them."""
 
-import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 
 import slicer
 import vtk
 
-from deepaction.organs import CHECK_THIS, PARTIAL, title_of
+from deepaction.organs import CHECK_THIS, PARTIAL, spoken
 from deepaction.slicer_support.hiding import HiddenSegments
-from deepaction.slicer_support.nodes import Events
+from deepaction.slicer_support.nodes import Events, Node
 from deepaction.slicer_support.panel.widgets import ask
-from deepaction.slicer_support.scan import ScanNode
 from DeepActionSegLib import alignment
 from DeepActionSegLib.logic import DeepActionSegLogic
-from DeepActionSegLib.organ_segment import EARLIER, Measurements, OrganSegment
+from DeepActionSegLib.organ_segment import EARLIER, OrganSegment
+from DeepActionSegLib.report import Report
 from DeepActionSegLib.segment_writer import Edits
 
 _FLAG_MEANINGS = {
-    PARTIAL: "Partial: the organ goes on beyond the scan, and the volume is of the part inside.",
+    PARTIAL: "Partial: the organ goes on beyond the scan, and the figures are of the part inside.",
     CHECK_THIS: "Check this: the agent is unsure of the result. Go through the slices before you use it.",
     EARLIER: "Earlier result: the last run did not find this organ. Delete the segment if the organ is not there.",
 }
 _MISALIGNED = "The volume or the segmentation has been transformed without the other. Check that they still match."
 _OUTDATED = (
     "The volume has changed since it was segmented, as when a transform is hardened. The earlier segment is kept, "
-    "but can no longer be corrected here. Segmenting again adds a new one."
+    "and segmenting again adds a new one."
 )
 
 
 class ResultDisplay:
     def __init__(self, logic: DeepActionSegLogic) -> None:
         self._logic, self._hidden = logic, HiddenSegments()
-        # Measuring reads every voxel, so it is done only after a change.
-        self._measured: dict[OrganSegment, tuple[Hashable, Measurements]] = {}
 
     def events(self) -> Events:
-        kind = slicer.vtkSegmentation
-        for event in kind.SourceRepresentationModified, kind.SegmentModified, kind.SegmentRemoved, kind.SegmentAdded:
-            yield self._logic.output, event
+        yield from segment_events(self._logic.output)
         if self._logic.volume is not None:
             yield self._logic.scan.browser, vtk.vtkCommand.ModifiedEvent
-
-    def texts(self, results: Mapping[str, OrganSegment]) -> tuple[str, str, str]:
-        """The headlines, the details and a warning."""
-        logic = self._logic
-        self._measured = {result: self._measure(result) for result in results.values()}
-        measured, not_found = {result: kept[1] for result, kept in self._measured.items()}, logic.not_found
-        texts = describe(measured, not_found, logic.scan) if measured or not_found else ("", "")
-        return *texts, self._remark(results)
-
-    def has_uncertainty(self, result: OrganSegment) -> bool:
-        """False once the segment is edited by hand. `result` is one of those last given to `texts`."""
-        return self._measured[result][1].expected_surface_error_mm is not None
 
     def hide_covering_segments(
         self, results: Mapping[str, OrganSegment], watching: bool, coloured: list[OrganSegment]
@@ -66,7 +49,7 @@ class ResultDisplay:
     def hide(self) -> None:
         self._hidden.set()
 
-    def _remark(self, results: Mapping[str, OrganSegment]) -> str:
+    def warning(self, results: Mapping[str, OrganSegment]) -> str:
         logic = self._logic
         if any(alignment.is_misaligned(result, logic.scan) for result in results.values()):
             return _MISALIGNED
@@ -76,27 +59,41 @@ class ResultDisplay:
             return _OUTDATED
         return ""
 
-    def _measure(self, result: OrganSegment) -> tuple[Hashable, Measurements]:
-        parents = (node.GetParentTransformNode() for node in (result.node, self._logic.volume) if node)
-        state = result.state, tuple(parent and (parent, parent.GetTransformToWorldMTime()) for parent in parents)
-        kept = self._measured.get(result)
-        return kept if kept and kept[0] == state else (state, result.measure(self._logic.scan))
+
+def segment_events(node: Node | None) -> Events:
+    """The events for a change of a segmentation's segments, their voxels or their surfaces."""
+    kind = slicer.vtkSegmentation
+    for event in kind.SourceRepresentationModified, kind.SegmentModified, kind.SegmentRemoved, kind.SegmentAdded:
+        yield node, event
+    yield node, kind.ContainedRepresentationNamesModified
 
 
-def describe(results: Mapping[OrganSegment, Measurements], not_found: Sequence[str], scan: ScanNode) -> tuple[str, str]:
-    """A headline for each organ, and the details."""
-    headlines = [*map(_headline, results.values()), *(f"{title_of(organ)}: not found" for organ in not_found)]
-    flags = dict.fromkeys(flag for measured in results.values() for flag in measured.flags)
-    records = [result.record for result in results]
-    models = dict.fromkeys(record["model"] for record in records if "model" in record)
-    modalities = dict.fromkeys(record["modality"].replace("MR", "MRI") for record in records if "modality" in record)
-    details = (
-        _intensities(list(results.values()), scan),
-        f"Scan: {' or '.join(modalities)}. Model: {' + '.join(models)}" if models else "",
-        *(_FLAG_MEANINGS.get(flag, "") for flag in flags),
-        *dict.fromkeys(notice for record in records for notice in record.get("notices", ())),
+def expected_error(report: Report | None, segment: OrganSegment | None) -> str:
+    """A sentence on one segment's expected error, if that is known."""
+    figures = report.figures.get(segment) if report and segment else None
+    if figures is None or figures.expected_surface_error_mm is None:
+        return ""
+    return (
+        f"{figures.name}: the outline is expected to be off by {figures.expected_surface_error_mm:.1f} mm on average. "
+        "Single places can be off by much more."
     )
-    return "\n".join(headlines), "\n".join(filter(None, details))
+
+
+def details(report: Report | None) -> str:
+    """What the results' flags mean, and what was assumed about the scan."""
+    figures = report.figures if report else {}
+    meanings = (_FLAG_MEANINGS.get(flag, "") for each in figures.values() for flag in each.flags)
+    notices = (notice for segment in figures for notice in segment.record.get("notices", ()))
+    return "\n".join(filter(None, dict.fromkeys((*meanings, *notices))))
+
+
+def made_with(result: OrganSegment | None) -> str:
+    """A sentence on the modality and the model that a result was made with."""
+    record = result.record if result else {}
+    if not {"model", "modality"} <= record.keys():
+        return ""
+    kind = "a CT" if record["modality"] == "CT" else "an MRI"
+    return f"The scan was taken for {kind}, and the model “{record['model']}” segmented the {spoken(record['organ'])}."
 
 
 def ask_about_edits(name: str) -> Edits:
@@ -104,20 +101,3 @@ def ask_about_edits(name: str) -> Edits:
     explanation = "Keep both puts the new result in a new segment. Replace discards your edits."
     answer = ask(question, explanation, "Keep both", "Replace", second_discards=True)
     return Edits.KEEP if answer == "Keep both" else Edits.REPLACE
-
-
-def _headline(measured: Measurements) -> str:
-    error = measured.expected_surface_error_mm
-    remarks = ", ".join(measured.flags + ("edited by hand",) * measured.edited)
-    surface = "" if error is None else f", surface ±{error:.1f} mm"
-    return f"{measured.name}: {measured.volume_ml:.0f} ml{surface}" + (f" ({remarks})" if remarks else "")
-
-
-def _intensities(measured: Sequence[Measurements], scan: ScanNode) -> str:
-    """In the order of the headlines."""
-    if all(math.isnan(each.mean_intensity) for each in measured):
-        return ""
-    units = scan.node.GetVoxelValueUnits()
-    unit = " HU" if units is not None and units.GetCodeValue() == "[hnsf'U]" else ""
-    means = ("none" if math.isnan(each.mean_intensity) else f"{each.mean_intensity:.0f}{unit}" for each in measured)
-    return f"Mean intensity: {', '.join(means)}"

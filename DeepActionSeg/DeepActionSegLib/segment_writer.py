@@ -14,6 +14,7 @@ import vtk
 
 from deepaction.errors import InputError
 from deepaction.files.segments import segments_of, terminology
+from deepaction.geometry.mask_surface import surface_of_mask
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
@@ -46,6 +47,7 @@ def new_segmentation(scan: ScanNode) -> Node:
     file_beside(node, scan.node)
     alignment.link(node, scan.node)
     node.GetDisplayNode().SetOpacity2DFill(0.3)  # faint enough to judge the boundary through it
+    node.GetDisplayNode().SetSliceIntersectionThickness(2)
     return node
 
 
@@ -119,6 +121,17 @@ def write_organs(
     return {organ: targets[organ] for organ in found.organs}
 
 
+def show_in_3d(node: Node, shown: bool) -> None:
+    """Make or drop the segments' surfaces, as the Segment Editor's button of that name does."""
+    if not shown:
+        node.RemoveClosedSurfaceRepresentation()
+    elif (surfaces := _missing_surfaces(node, but=[])) is not None:
+        with slicer.util.NodeModify(node):
+            _set_surfaces(node, surfaces)
+        node.CreateDefaultDisplayNodes()
+        node.GetDisplayNode().Visibility3DOn()
+
+
 def mark_as_earlier(
     node: Node | None, scan: ScanNode, organs: Container[str], before_change: Callable[[], None] = lambda: None
 ) -> None:
@@ -155,7 +168,7 @@ def _changed_masks(
         return {organ: (result.mask, surfaces[organ]) for organ, result in results.items()}
 
     grid = scan.volume if on_scan else labelmaps.grid_around(node, surfaces.values())
-    taken = [labelmaps.resampled(mask, grid) for mask in fixed]
+    taken = [*filter(None, (labelmaps.resampled(mask, grid.ijk_to_ras, size=grid.size) for mask in fixed))]
     masks: dict[str, Volume] = {}
     for group in current, earlier:
         organs = [organ for _, organ in sorted((label, organ) for organ, (label, _) in group.items())]
@@ -175,6 +188,7 @@ def _record_of(result: "OrganResult") -> dict[str, Any]:
         "format": FORMAT_VERSIONS["DeepActionSeg"],
         "label": result.label,
         "model": result.model_name,
+        "dice": result.expected_dice,
         "error": result.expected_surface_error_mm,
         "flags": result.flags,
         "surface": records.pack(np.column_stack([result.mesh.vertices, result.expected_error_mm])),
@@ -216,14 +230,17 @@ def _new_segment(node: Node, scan: ScanNode, organ: Organ, spare_id: str | None)
 def _missing_surfaces(node: Node, but: list[OrganSegment]) -> dict[str, vtk.vtkPolyData] | None:
     """Slicer shows all segments in 3D or none, so the others need surfaces too. None if the user cancels."""
     segmentation, surfaces = node.GetSegmentation(), {}
-    progress = Progress("Making the other segments' surfaces for the 3D view…")
+    progress = Progress("Making the segments' surfaces for the 3D view…")
     for segment_id in segmentation.GetSegmentIDs():
         segment = segmentation.GetSegment(segment_id)
         if segment and not segment.GetRepresentation(SURFACE) and OrganSegment(node, segment_id) not in but:
             surfaces[segment_id] = vtk.vtkPolyData()
-            if OrganSegment(node, segment_id).mask is not None:
-                logic = slicer.modules.segmentations.logic()
-                logic.GetSegmentClosedSurfaceRepresentation(node, segment_id, surfaces[segment_id], False)
+            if (mask := OrganSegment(node, segment_id).mask) is not None:
+                if OrganSegment(node, segment_id).organ:  # Slicer's own conversion takes seconds for a liver
+                    surfaces[segment_id] = surface_of(surface_of_mask(mask))
+                else:
+                    logic = slicer.modules.segmentations.logic()
+                    logic.GetSegmentClosedSurfaceRepresentation(node, segment_id, surfaces[segment_id], False)
                 try:
                     background.process_events(progress)
                 except Cancelled:
@@ -241,9 +258,14 @@ def _replace(node: Node, images: Mapping[OrganSegment, vtk.vtkImageData], surfac
             segmentation.SeparateSegmentLabelmap(target.segment_id)
         target.segment.SetLabelValue(1)
         target.segment.AddRepresentation(LABELMAP, image)
-    for segment_id, surface in (kept | surfaces).items():
-        if surface and (segment := segmentation.GetSegment(segment_id)):
-            segment.AddRepresentation(SURFACE, surface)
     node.StorableModified()
     segmentation.InvokeEvent(segmentation.SourceRepresentationModified)
+    _set_surfaces(node, kept | surfaces)
+
+
+def _set_surfaces(node: Node, surfaces: Mapping[str, vtk.vtkPolyData]) -> None:
+    segmentation = node.GetSegmentation()
+    for segment_id, surface in surfaces.items():
+        if surface and (segment := segmentation.GetSegment(segment_id)):
+            segment.AddRepresentation(SURFACE, surface)
     segmentation.InvokeEvent(segmentation.ContainedRepresentationNamesModified)

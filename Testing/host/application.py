@@ -23,6 +23,7 @@ LOGICS = {
     "Segmentations": "vtkSlicerSegmentationsModuleLogic",
     "Sequences": "vtkSlicerSequencesLogic",
     "SubjectHierarchy": "vtkSlicerSubjectHierarchyModuleLogic",
+    "Tables": "vtkSlicerTablesLogic",
     "Transforms": "vtkSlicerTransformLogic",
     "Volumes": "vtkSlicerVolumesLogic",
 }
@@ -65,6 +66,20 @@ def maintain_hierarchy(scene):
     scene.AddObserver(scene.EndImportEvent, lambda *_: resolve(scene))
 
 
+class MainWindow(QtWidgets.QWidget):
+    """It is its own module selector, which only notes the module that is asked for."""
+
+    selected_module = None
+
+    def moduleSelector(self):
+        return self
+
+    def selectModule(self, name):
+        self.selected_module = name
+        if name == "SegmentEditor":
+            slicer.modules.SegmentEditorWidget = types.SimpleNamespace(editor=widgets.SegmentEditorWidget())
+
+
 class Application:
     def __init__(self, display_server):
         self.display_server = display_server
@@ -78,13 +93,13 @@ class Application:
         self.qt._layout = views.LayoutManager()
         self.views = self.qt._layout._views
         self.panel = QtWidgets.QScrollArea(widgetResizable=True, minimumWidth=470, frameShape=0)
-        self.window = QtWidgets.QWidget(objectName="qSlicerMainWindow")
+        self.window = MainWindow(objectName="qSlicerMainWindow")
         row = QtWidgets.QHBoxLayout(self.window)
         row.setContentsMargins(0, 0, 0, 0)
         row.addWidget(self.panel)
         row.addWidget(self.qt._layout)
         self.window.show()
-        self.modules = {}
+        self.modules, self._effect = {}, None
 
     def _make_scene(self):
         scene = slicer.mrmlScene = slicer.vtkMRMLScene()
@@ -176,6 +191,11 @@ class Application:
         self._effect.self().activate()
         self.panel.setWidget(native(self._effect)._options)
         return self._effect.self()
+
+    def close_effect(self):
+        if self._effect is not None:
+            self._effect.self().deactivate()
+        self._effect = None
 
     @contextmanager
     def watching_for_problems(self):

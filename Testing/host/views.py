@@ -122,7 +122,10 @@ class ThreeDView(View):
 
 
 class LayoutManager(QtWidgets.QWidget):
-    """The four-up layout."""
+    """The four-up layout. Another one is noted, and not shown."""
+
+    layout = QtCore.pyqtProperty(int, lambda self: self._layout)
+    _layout = slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView
 
     threeDViewCount = QtCore.pyqtProperty(int, lambda self: 1)
 
@@ -135,6 +138,9 @@ class LayoutManager(QtWidgets.QWidget):
         for index, view in enumerate(self._views.values()):
             grid.addWidget(view, *divmod(index, 2))
             view.forceRender()
+
+    def setLayout(self, layout):
+        self._layout = layout
 
     def threeDWidget(self, _index):
         return self._views["3D"]

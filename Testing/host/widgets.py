@@ -133,6 +133,18 @@ class qSlicerScriptedLoadableModuleWidget(QtWidgets.QWidget):
         QtWidgets.QVBoxLayout(self)
 
 
+class SegmentEditorWidget:
+    """qMRMLSegmentEditorWidget's choice of nodes, on the Segment Editor's real logic."""
+
+    def __init__(self):
+        self.logic = slicer.vtkSlicerSegmentEditorLogic()
+        self.logic.SetMRMLScene(slicer.mrmlScene)
+        self.logic.SetSegmentEditorNode(slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentEditorNode"))
+        self.setSegmentationNode = self.logic.SetSegmentationNode
+        self.setSourceVolumeNode = self.logic.SetSourceVolumeNode
+        self.setCurrentSegmentID = self.logic.SetCurrentSegmentID
+
+
 class SequencesToolBar:
     """`browser` is the one that it shows, and None while it is hidden."""
 

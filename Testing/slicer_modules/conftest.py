@@ -19,6 +19,7 @@ def application(started_application):
 
     with started_application.watching_for_problems() as problems:
         yield started_application
+        started_application.close_effect()
         slicer.mrmlScene.Clear()
     assert not problems, "\n".join(problems[:5])
 

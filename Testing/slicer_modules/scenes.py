@@ -148,6 +148,17 @@ def gap_mm(logic, point):
     return abs(distance.EvaluateFunction(*point))
 
 
+def rows(user):
+    """The table of figures, as {name: {heading: text}}. Empty while it is hidden."""
+    user.settle()
+    columns = user.reads_table("Organs") if user.find("Organs").isVisible() else {"Organ": []}
+    names = [cell.partition("\n") for cell in columns.pop("Organ")]
+    return {
+        name: {"Flags": flags.replace("\n", ", ")} | {heading: cells[row] for heading, cells in columns.items()}
+        for row, (name, _, flags) in enumerate(names)
+    }
+
+
 def census():
     """How many nodes of each class the scene holds, the singletons aside."""
     return Counter(node.GetClassName() for node in slicer.mrmlScene.GetNodes() if not node.GetSingletonTag())

@@ -43,7 +43,7 @@ def test_hardening_the_volume_leaves_the_segment_on_it_and_is_explained(user, mo
     volume.SetAndObserveTransformNodeID(scenes.turn_and_stretch().GetID())
     user.settle()
     volume.HardenTransform()
-    assert "hardened" in user.reads("Remark") and user.reads("Result") == ""
+    assert "hardened" in user.reads("Remark") and not module.logic.results
     assert scenes.dice(scenes.voxels(node, volume), before) > 0.999
 
 

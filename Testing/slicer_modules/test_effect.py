@@ -26,12 +26,12 @@ def test_the_effect_adds_the_liver_and_undo_takes_it_back(open_effect, volume, d
     user.click("Segment liver")
     assert scenes.census() == before
     assert editor.GetCurrentSegmentID() == scenes.segment_id(node, "Liver")
-    assert user.reads("Result").startswith(f"Liver: {engine_result.volume_ml:.0f} ml")
+    assert scenes.rows(user)["Liver"]["Volume ml"] == f"{engine_result.volume_ml:.0f}"
     assert np.array_equal(scenes.voxels(node, volume), liver)
     assert np.array_equal(scenes.voxels(node, volume, "Tumour"), tumour)
 
     editor.Undo()
-    assert scenes.names(node) == ["Tumour"]
+    assert scenes.names(node) == ["Tumour"] and not scenes.rows(user)
     editor.Redo()
     assert np.array_equal(scenes.voxels(node, volume), liver)
 

@@ -13,12 +13,11 @@ from deepaction.segmentation import segment as engine
 
 
 def test_one_click_shows_the_liver_and_its_volume(user, module, volume, engine_result):
-    assert not any(user.find(name).isVisible() for name in ("Step", "Add points", "beta", "Output"))
+    assert not any(user.find(name).isVisible() for name in ("Step", "Add points", "beta", "Organs"))
     assert "Research use only" in user.reads("Notice")
     before = {view: user.look(view).copy() for view in ("Red", "3D")}
     user.click("Segment liver")
-    assert user.reads("Result").startswith(f"Liver: {scenes.statistics_ml(module.logic.output):.0f} ml")
-    assert user.reads("Details").startswith(f"Mean intensity: {engine_result.mean_intensity:.0f}")
+    assert scenes.rows(user)["Liver"]["Volume ml"] == f"{scenes.statistics_ml(module.logic.output):.0f}"
     assert user.reads("Device").startswith(("Device: CPU", "Device: GPU ("))
     for view in "Red", "Green", "Yellow", "3D":
         red, _, blue = np.moveaxis(user.look(view)[155:275, 160:280].astype(int), 2, 0)
@@ -30,7 +29,7 @@ def test_the_panel_takes_up_the_volume_being_shown(user, module, volume, demo):
     user.click("Segment liver")
     loaded = scenes.add_volume(demo, "Loaded")
     user.settle()
-    assert module.logic.volume is loaded and user.reads("Result") == ""
+    assert module.logic.volume is loaded and not scenes.rows(user)
 
     user.click("Segment liver")
     slicer.util.setSliceViewerLayers(background=volume)  # a look at the earlier scan
@@ -42,12 +41,11 @@ def test_the_panel_takes_up_the_volume_being_shown(user, module, volume, demo):
     module.exit()
     slicer.util.setSliceViewerLayers(background=volume)
     module.enter()
-    assert user.reads("Result").startswith("Liver:") and module.logic.volume is volume
+    assert "Liver" in scenes.rows(user) and module.logic.volume is volume
 
 
 def test_the_result_can_go_into_an_existing_segmentation(user, module, volume):
     node = scenes.add_segmentation(volume)
-    user.click("Advanced")
     user.choose("Output", "Mine")
     user.click("Segment liver")
     assert scenes.names(node) == ["Liver"]
@@ -65,20 +63,11 @@ def test_the_user_is_asked_before_painted_edits_are_lost(user, module, volume, a
     node = module.logic.output
     scenes.paint(node, "Liver", volume)
     painted = scenes.voxels(node, volume)
-    assert user.reads("Result").startswith(f"Liver: {scenes.statistics_ml(node):.0f} ml")
-    assert "edited by hand" in user.reads("Result")
     with user.answering(answer) as asked:
         user.click("Segment liver")
     assert len(asked) == 1
     assert scenes.names(node) == names
     assert np.array_equal(scenes.voxels(node, volume), painted) == kept
-
-
-def test_a_segments_name_stays_text(user, module):
-    user.click("Segment liver")
-    module.logic.result.segment.SetName("<h1>Mine</h1>")
-    assert user.reads("Result").startswith("<h1>Mine</h1>")
-    assert user.find("Result").textFormat() == 0
 
 
 def test_a_scan_that_cannot_be_segmented_gets_one_message(user, module, demo):
@@ -93,7 +82,6 @@ def test_a_volume_without_an_image_gets_a_message(user, module, volume):
     slicer.mrmlScene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", "Empty")
     scenes.add_segmentation(volume)
     user.choose("Volume", "Empty")
-    user.click("Advanced")
     user.choose("Output", "Mine")
     with user.answering("OK") as messages:
         user.click("Segment liver")
@@ -150,7 +138,7 @@ def test_long_work_shows_progress_and_can_be_cancelled(user, module, slow_engine
     assert scenes.census() == before
     slow_engine.set()
     user.click("Segment liver")
-    assert user.reads("Result").startswith("Liver:")
+    assert "Liver" in scenes.rows(user)
 
 
 @pytest.mark.parametrize("closing", [True, False])
@@ -177,7 +165,7 @@ def test_when_the_gpu_fails_the_cpu_goes_on_and_the_panel_says_so(user, module, 
     monkeypatch.setattr(engine, "agents_for", fail_on_gpu)
     user.click("Segment liver")
     assert user.reads("Device") == "Device: CPU, because the GPU failed: CUDA out of memory"
-    assert user.reads("Result").startswith("Liver:")
+    assert "Liver" in scenes.rows(user)
 
 
 def test_the_demo_scan_is_in_sample_data(user, module, demo):
@@ -188,7 +176,7 @@ def test_the_demo_scan_is_in_sample_data(user, module, demo):
     source.download(source)
     user.click("Segment liver")
     assert np.array_equal(slicer.util.arrayFromVolume(module.logic.volume), demo.array)
-    assert user.reads("Details").splitlines()[0].endswith(" HU")
+    assert "Mean HU" in scenes.rows(user)["Liver"]
 
 
 def test_a_script_gets_the_demo_scan_from_sample_data(application, demo):

@@ -35,6 +35,10 @@ def masks(logic):
     return {organ: scenes.voxels(logic.output, logic.volume, ORGANS[organ].title) for organ in logic.results}
 
 
+def flags(user):
+    return {name: row["Flags"] for name, row in scenes.rows(user).items()}
+
+
 def set_quantity(volume, code):
     """As the DICOM import does."""
     quantity = slicer.vtkCodedEntry()
@@ -64,12 +68,10 @@ def test_ticked_organs_are_the_engines_and_share_one_detection(user, module, dem
     user.click("Segment 4 organs")
 
     assert len(made) == 1 and scenes.names(module.logic.output) == TITLES
-    for (name, organ), line in zip(four.organs.items(), user.reads("Result").splitlines(), strict=True):
+    for name, organ in four.organs.items():
         found = scenes.voxels(module.logic.output, module.logic.volume, ORGANS[name].title)
         assert np.array_equal(found, scenes.on_grid(organ.mask, demo))
-        error = organ.expected_surface_error_mm
-        assert line.startswith(f"{ORGANS[name].title}: {organ.volume_ml:.0f} ml, surface ±{error:.1f} mm")
-    assert f"Scan: CT. Model: {four.model_name}" in user.reads("Details")
+    assert list(scenes.rows(user)) == TITLES and "taken for a CT" in user.reads("Made with")
     assert "Kidney~SCT^7771000^Left" in module.logic.results["left_kidney"].segment.GetTerminology()
 
 
@@ -88,9 +90,9 @@ def test_each_organ_keeps_its_steps_and_corrections_also_in_a_saved_scene(user, 
     for name in "Watch and step", "Reset", "Step":
         user.click(name)
     user.choose("Organ", "Liver")
-    headlines = user.reads("Result")
+    table = scenes.rows(user)
     scenes.save_and_reopen(tmp_path)
-    assert user.reads("Result") == headlines and logic.organs == ["liver", "spleen", "left_kidney"]
+    assert scenes.rows(user) == table and logic.organs == ["liver", "spleen", "left_kidney"]
     assert user.reads("Points") == "0 points"
 
     user.choose("Organ", "Left kidney")
@@ -166,7 +168,7 @@ def test_an_edited_mask_on_another_grid_is_resampled_to_the_organs_grid(applicat
     grid = deepaction.Volume(np.zeros((4, 6, 8), np.uint8), np.eye(4))
     coarse = np.diag([2.0, 2, 2, 1])
     coarse[:3, 3] = 4.5, 0.5, 0.5
-    mask = scenes.on_grid(resampled(deepaction.Volume(np.ones((2, 3, 2), np.uint8), coarse), grid), grid)
+    mask = scenes.on_grid(resampled(deepaction.Volume(np.ones((2, 3, 2), np.uint8), coarse), np.eye(4)), grid)
     assert mask[..., 4:].all() and not mask[..., :4].any()
 
 
@@ -175,36 +177,37 @@ def test_a_missing_organ_is_reported_and_its_earlier_segment_flagged(user, modul
     remove_organ.append("liver")
     logic.segment(organs=["liver", "spleen"])
     assert scenes.names(logic.output) == ["Spleen"] and (logic.not_found, logic.organ) == (["liver"], "spleen")
-    assert user.reads("Result").splitlines()[1] == "Liver: not found"
+    assert flags(user) == {"Spleen": "", "Liver": "not found"}
 
     remove_organ[:] = ["spleen"]
     user.click("Segment 2 organs")
-    _, earlier, missing = user.reads("Result").splitlines()
-    assert "earlier result" in earlier and missing == "Spleen: not found"
+    assert user.reads_table("Organs")["Organ"] == ["Spleen\nearlier result", "Liver", "Spleen\nnot found"]
     assert logic.results["spleen"].segment.GetName().endswith("earlier result)")
 
     remove_organ.append("liver")
     with user.answering("OK") as messages:
         user.click("Segment 2 organs")
-    assert messages == ["No liver or spleen found in the scan."] and user.reads("Result").count("earlier") == 2
+    assert messages == ["No liver or spleen found in the scan."]
+    assert "".join(user.reads_table("Organs")["Organ"]).count("earlier result") == 2
 
     remove_organ.clear()
     user.click("Segment 2 organs")
-    assert "earlier" not in user.reads("Result") + logic.result.segment.GetName() and logic.not_found == []
+    assert flags(user) == {"Liver": "", "Spleen": ""} and "earlier" not in logic.result.segment.GetName()
+    assert logic.not_found == []
 
 
 def test_an_mri_gets_the_multi_modal_model_and_its_settings(user, module):
     mri = demo_scan(modality="MR")[0]
     volume, expected = scenes.add_volume(mri, "MRI"), deepaction.segment(mri)
     user.click("Segment liver")
-    assert f"Model: {expected.model_name}" in user.reads("Details")
+    assert f"“{expected.model_name}”" in user.reads("Made with")
     found = scenes.voxels(module.logic.output, volume)
     assert np.array_equal(found, scenes.on_grid(expected.organs["liver"].mask, mri))
     assert module.logic.settings.current == expected.organs["liver"].model_settings
 
     set_quantity(volume, "110852")
     user.click("Segment liver")
-    assert "Scan: MRI." in user.reads("Details")
+    assert "an MRI" in user.reads("Made with")
 
 
 @pytest.mark.parametrize(("code", "modality"), [("112031", "CT"), ("110852", "MR"), ("126400", "PT"), ("1", None)])
@@ -242,7 +245,7 @@ def test_the_effect_takes_several_organs_and_one_undo(application, volume, demo,
     remove_organ.append("left_kidney")
     for name in "Spleen", "Left kidney", "Segment 3 organs":
         user.click(name)
-    assert scenes.names(node) == ["Liver", "Spleen"] and "Left kidney: not found" in user.reads("Result")
+    assert scenes.names(node) == ["Liver", "Spleen"] and flags(user)["Left kidney"] == "not found"
     assert np.array_equal(scenes.voxels(node, volume, "Spleen"), scenes.on_grid(four.organs["spleen"].mask, demo))
     editor.Undo()
     assert scenes.names(node) == ["Segment_1"]

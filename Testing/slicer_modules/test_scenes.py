@@ -29,10 +29,10 @@ def test_settings_history_and_corrections_survive_an_mrb(user, module, volume, e
     user.click("Watch and step")
     user.click_row("Steps", 2)
     user.click("Rotation")
-    steps, headline, ending = logic.history.steps, user.reads("Result"), user.reads("Ending")
+    steps, headline, ending = logic.history.steps, scenes.rows(user), user.reads("Ending")
 
     scenes.save_and_reopen(tmp_path)
-    assert (user.reads("Result"), user.reads("Ending")) == (headline, ending)
+    assert (scenes.rows(user), user.reads("Ending")) == (headline, ending)
     assert (
         logic.settings.current.beta == 6.5
         and logic.history.position == 2
@@ -112,7 +112,7 @@ def test_the_panel_works_at_once_after_reload(user, application, module):
     reloaded = application.reload_module(module)
     try:
         user.click("Segment liver")
-        assert user.reads("Result").startswith("Liver: ")
+        assert "Liver" in scenes.rows(user)
     finally:
         reloaded.cleanup()
 
@@ -150,7 +150,7 @@ def test_a_scene_of_format_1_still_opens(user, module):
     user.click("Watch and step")
     logic = module.logic
     assert [step.action == "correction" for step in logic.history.steps] == [False, False, False, True]
-    assert user.reads("Result").startswith("Liver: ") and "edited" not in user.reads("Result")
+    assert "edited" not in scenes.rows(user)["Liver"]["Flags"]
     assert (logic.settings.current.t_max, logic.history.end_reason, user.reads("Points")) == (2, "t_max", "1 point")
     user.click("Segment liver")
     assert scenes.names(logic.output) == ["Liver"] and len(logic.history.steps[-1].state.pins) == 1
@@ -206,7 +206,7 @@ def test_deleting_the_result_or_the_points_is_taken_calmly(user, module, engine_
     assert logic.history.steps[-1].state.pins == ()
     mine = scenes.add_segmentation(logic.volume)
     slicer.mrmlScene.RemoveNode(logic.output)
-    assert user.reads("Result") == ""
+    assert not scenes.rows(user)
     user.click("Segment liver")
     assert logic.output not in (None, mine)
 
@@ -234,7 +234,7 @@ def test_closing_the_scene_mid_episode_leaves_no_node_and_frees_the_scan(user, a
 
     scenes.add_volume(demo)
     user.click("Segment liver")
-    assert user.reads("Result").startswith("Liver:")
+    assert "Liver" in scenes.rows(user)
 
 
 def test_a_closed_module_observes_nothing(application, volume):

@@ -64,6 +64,22 @@ def test_a_step_shows_its_mesh_and_q_values(user, application, logic):
     assert not overlay_texts(application) and step_mesh() is None
 
 
+def test_the_last_steps_q_values_the_next_ones_and_the_fine_mesh_are_named(user, application, logic):
+    user.click("Segment liver")
+    steps = logic.history.steps
+    fine = [step.state.level for step in steps].index(1)
+    user.click_row("Steps", fine - 1)
+    assert f"Last step ({fine - 1}): Q in mm" in overlay_texts(application) and "fine" not in user.reads("Position")
+    assert user.reads("Next").startswith(f"Next step ({fine}), where the fine mesh takes over.")
+    assert user.reads("Rotation").endswith(f"Q {steps[fine].q_values['rotation']:z.2f}")
+    user.click("Rotation")
+    assert f"Next step ({fine}): Q in mm" in overlay_texts(application)
+    user.click("Step")
+    assert "on the fine mesh" in user.reads("Position") and "takes over" not in user.reads("Next")
+    headings = [user.find("Steps").verticalHeaderItem(row).text() for row in (fine - 1, fine)]
+    assert headings == [f"{fine - 1}", f"{fine} fine"]
+
+
 def test_the_timeline_table_and_sequence_browser_move_together(user, logic):
     user.click("Segment liver")
     history, count = logic.history, len(logic.history)

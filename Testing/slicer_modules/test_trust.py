@@ -42,7 +42,7 @@ def test_the_uncertainty_colours_the_result_while_it_is_the_agents(user, module,
     assert colours() is None and scenes.census()["vtkMRMLColorTableNode"] == before["vtkMRMLColorTableNode"]
     module.enter()
     scenes.paint(logic.output, "Liver", logic.volume)
-    assert "±" not in user.reads("Result") and colours() is None
+    assert user.reads("Result") == "" and colours() is None
     assert scenes.seen(user, logic.result)
 
 
@@ -70,13 +70,13 @@ def test_flags_come_and_go_in_a_name_that_the_user_has_changed(user, module, mon
     user.click("Segment liver")
     segment = module.logic.result.segment
     assert segment.GetName() == "Liver (partial, check this)" and "Check this: " in user.reads("Details")
-    assert user.reads("Result").endswith(" mm (partial, check this)")
+    assert scenes.rows(user)["Liver"]["Flags"] == "partial, check this"
     segment.SetName("Graft (left) (partial, check this) day 7")
     for name in "Graft (left) day 7 (partial)", "Graft (left) day 7":
         flags.pop()
         user.click("Segment liver")
         assert segment.GetName() == name
-    assert user.reads("Result").endswith(" mm")
+    assert scenes.rows(user)["Graft (left) day 7"]["Flags"] == ""
 
 
 def test_the_engines_notices_are_shown_and_saved(user, module, monkeypatch, tmp_path):

@@ -157,6 +157,7 @@ def parenchyma(mask: Volume, scan: Volume) -> tuple[Volume, Volume]:
 
     Returns a 0/1 mask and the scan's values, both on every n-th voxel of the mask's crop.
     """
+    mask = mask.cropped_to_content() if mask.array.any() else mask  # so that any crop of it gives the same samples
     shown, shown_values = overlap(mask, scan)
     if min(shown.shape) < 2:
         return (Volume(np.zeros((2, 2, 2), np.uint8), mask.ijk_to_ras),) * 2

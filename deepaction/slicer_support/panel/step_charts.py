@@ -51,7 +51,8 @@ class StepTable(Table):
     def _fill(self, steps: list[Step], values: Values) -> None:
         names = _value_names(values)
         self.set_shape(["Action", *map(action_title, names)], len(steps))
-        self.widget.setVerticalHeaderLabels([str(row) for row in range(self.widget.rowCount)])
+        fine = {n for n, step in enumerate(steps) if step.state.level}
+        self.widget.setVerticalHeaderLabels([f"{row}{' fine' * (row in fine)}" for row in range(self.widget.rowCount)])
         for row, step in enumerate(steps):
             if names != self._names or self._steps[row : row + 1] != [step]:
                 self.set_cell(row, 0, action_title(step.action))
@@ -124,6 +125,11 @@ class StepPlot:
         painter.drawText(qt.QPointF(4, 14), self._axis)
         use_pen(ink, 1, qt.Qt.DashLine)
         painter.drawLine(at(0, q_min), at(last, q_min))
+        if first_fine := next((n for n, step in enumerate(steps) if step.state.level), 0):
+            top = at(first_fine - 0.5, high)
+            painter.drawText(qt.QPointF(min(top.x() + 4, width - 64), top.y() + 10), "Fine mesh")
+            use_pen(ink, 1, qt.Qt.DotLine)
+            painter.drawLine(top, at(first_fine - 0.5, low))
 
         for action, key_x in keys.items():
             colour = qt.QColor(*action_colour(action))

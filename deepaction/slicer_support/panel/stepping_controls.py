@@ -36,6 +36,7 @@ class SteppingControls:
     START_HINT: ClassVar[str]  # shown while there is no episode
     Q_MIN_REASON: ClassVar[str]  # why the agent ended the episode by itself
     AXIS: ClassVar[str]  # the plot's
+    TABLE_CAPTION: ClassVar[str] = ""
     VALUES_TIP: ClassVar[str]  # explains the table and the plot
 
     def __init__(self, frame: Widget, logic: SteppingLogic, commands: CommandRunner) -> None:
@@ -54,6 +55,7 @@ class SteppingControls:
         connect_button(ui.run_button, commands.slot(logic.run_to_end), "MediaSkipForward", "Alt+End")
         connect_button(ui.stop_button, commands.slot(logic.stop_here), "MediaStop")
         ui.timeline_slider.connect("valueChanged(int)", self._go_to)
+        set_text(ui.steps_caption, self.TABLE_CAPTION)
         ui.steps_table.toolTip = ui.plot_label.toolTip = self.VALUES_TIP
         self._table, self._plot = StepTable(ui.steps_table, self._go_to), StepPlot(ui.plot_label, self.AXIS)
 
@@ -101,7 +103,10 @@ class SteppingControls:
             return
         step = steps[position]
         title = f"Step {position} of {len(steps) - 1}: {action_title(step.action).lower()}"
-        ui.position_label.text = f"{title}, moved up to {step.moved_mm.max():.1f} mm" if position else title
+        fine = " on the fine mesh" * bool(step.state.level)
+        ui.position_label.text = (
+            f"{title}{fine}, moved up to {step.moved_mm.max():.1f} mm." if position else f"{title}."
+        )
         step_display.show_step(logic.parameters, history)
         if history.browser is not self._in_toolbar:  # once, so that the user can close the toolbar or choose another
             self._in_toolbar = history.browser
@@ -125,9 +130,11 @@ class SteppingControls:
             return ""
         if history.end_reason == RESUMED:
             return "Restored from the result. The steps that led to it are not kept."
-        reason = {Q_MIN: self.Q_MIN_REASON, T_MAX: "t_max is reached", STOPPED: "you stopped it"}[history.end_reason]
+        reason = {Q_MIN: self.Q_MIN_REASON, T_MAX: "t_max allows no more", STOPPED: "you stopped it"}[
+            history.end_reason
+        ]
         count = sum(step.action not in (PLACEMENT, CORRECTION) for step in history.steps)
-        return f"Ended after {count} action{'s' * (count != 1)}: {reason}."
+        return f"It ended after {count} action{'s' * (count != 1)}, as {reason}."
 
     def _q_min(self) -> float:
         try:

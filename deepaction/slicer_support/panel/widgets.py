@@ -1,6 +1,6 @@
 """Loading .ui files, and helpers for the widgets in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -99,8 +99,8 @@ def ask(question: str, explanation: str, first: str, second: str, *, second_disc
 class Table:
     """Fills a read-only QTableWidget."""
 
-    def __init__(self, table: Widget, lines: int) -> None:
-        """`lines` is its height, with the headings."""
+    def __init__(self, table: Widget, lines: int = 1) -> None:
+        """`lines` is its height, with the headings, until `fit` is called."""
         self.widget = table
         table.horizontalHeader().setSectionResizeMode(qt.QHeaderView.Stretch)
         table.horizontalHeader().highlightSections = False
@@ -119,6 +119,29 @@ class Table:
             table.setRowHidden(row, row >= rows)
         for column in range(table.columnCount):
             table.setColumnHidden(column, column >= len(headings))
+
+    def fit(self) -> None:
+        """Show every row. The first column gets the width that the others leave."""
+        table, header = self.widget, self.widget.horizontalHeader()
+        for column in range(1, table.columnCount):
+            header.setSectionResizeMode(column, qt.QHeaderView.ResizeToContents)
+        height = header.sizeHint.height() + 2 * table.frameWidth
+        for row in range(table.rowCount):
+            if not table.isRowHidden(row):
+                lines = 1 + max(text.count("\n") for (at, _), (text, _) in self._contents.items() if at == row)
+                table.setRowHeight(row, lines * table.fontMetrics().height() + 7)
+                height += table.rowHeight(row)
+        table.setFixedHeight(height)
+
+    def set_name(self, row: int, text: str, colour: Sequence[float] | None) -> None:
+        """The first cell of a row, with a square of an RGB colour between 0 and 1."""
+        self.set_cell(row, 0, text)
+        square = qt.QPixmap(12, 12)
+        square.fill(qt.QColor.fromRgbF(*colour) if colour else qt.QColor(0, 0, 0, 0))
+        icon = qt.QIcon(square)
+        icon.addPixmap(square, qt.QIcon.Selected)  # or the selected row's would be tinted
+        self._cells[row, 0].setIcon(icon)
+        self._cells[row, 0].setTextAlignment(qt.Qt.AlignLeft | qt.Qt.AlignVCenter)
 
     def set_cell(self, row: int, column: int, text: str, tint: tuple[int, int, int] | None = None) -> None:
         if (row, column) not in self._cells:
