@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-import torch
 from data_folder import DATA
 
 import deepaction
 from benchmarks.choosing import parse_with_studies
+from deepaction.backend import NUMPY
 from deepaction.files.resect import find_pairs
 from deepaction.geometry.transform import transform_points
 from deepaction.registration.model import load_shift_model
@@ -147,7 +147,7 @@ def niftyreg(mri, ultrasound):
         mask, matrix, result = (Path(folder, name) for name in ("mask.nii", "matrix.txt", "result.nii"))
         sitk.WriteImage(sitk.ReadImage(ultrasound) > 0, mask)
         files = ["-ref", ultrasound, "-flo", mri, "-rmask", mask, "-aff", matrix, "-res", result]
-        settings = ["-rigOnly", "-nac", "-ln", "3", "-lp", "2", "-omp", str(torch.get_num_threads())]
+        settings = ["-rigOnly", "-nac", "-ln", "3", "-lp", "2", "-omp", str(NUMPY.threads)]
         subprocess.run(["reg_aladin", *files, *settings], check=True, capture_output=True)
         return np.linalg.inv(np.loadtxt(matrix))
 
@@ -159,8 +159,9 @@ def figures(values):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path)
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--pairs", type=int, default=12, help="simulated pairs of each kind")
     options = parse_with_studies(parser, accuracy, halves, offsets, refusals, simulated, peer)
     for study in options.studies:
         print(f"\n{study.__name__}: {study.__doc__}", flush=True)
-        study(load_shift_model(options.model, torch.device("cpu")), options)
+        study(load_shift_model(options.model, options.device), options)

@@ -1,18 +1,17 @@
 import numpy as np
-import torch
 
 from deepaction.registration.actor import Modes, Votes
 
 POINTS = np.random.default_rng(0).uniform(-25, 25, (150, 3))
-MODES = Modes(POINTS, torch.device("cpu"))
+MODES = Modes(POINTS)
 
 
 def fitted(offsets, precision, weights=None):
     """The displacement that the modes make of votes for these offsets."""
-    precision = torch.diag(torch.tensor(precision)).expand(len(POINTS), 3, 3)
-    offsets = torch.tensor(np.broadcast_to(offsets, POINTS.shape), dtype=torch.float32)
+    precision = np.tile(np.diag(precision), (len(POINTS), 1, 1))
+    offsets = np.broadcast_to(offsets, POINTS.shape)
     votes = Votes(precision, (precision @ offsets[..., None])[..., 0])
-    return (MODES.own @ votes.fit(MODES, weights)[0]).numpy()
+    return MODES.own @ votes.fit(MODES, weights)[0]
 
 
 def test_votes_for_a_rigid_move_give_that_move():
@@ -33,4 +32,4 @@ def test_weak_and_noisy_votes_are_smoothed_away():
 def test_a_vote_of_weight_zero_is_left_out():
     kept = np.arange(len(POINTS)) % 2 == 0
     offsets = np.where(kept[:, None], (2, -1, 3), (-9, 9, -9))
-    np.testing.assert_allclose(fitted(offsets, [1.0] * 3, torch.tensor(kept).float()).mean(0), (2, -1, 3), atol=0.05)
+    np.testing.assert_allclose(fitted(offsets, [1.0] * 3, kept).mean(0), (2, -1, 3), atol=0.05)

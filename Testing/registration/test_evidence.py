@@ -2,20 +2,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 import deepaction
 from deepaction import Volume
 from deepaction.files.resect import find_pairs
 from deepaction.geometry.transform import affine, transform_points
-from deepaction.registration.actor import Votes
+from deepaction.registration.actor import Actor, Votes
 from deepaction.registration.evidence import RATER_MM, Evidence, mean_error_mm
 from deepaction.registration.model import load_shift_model
 from deepaction.training.registration.altered_sweeps import halved
 from deepaction.training.registration.evaluation import leaving_out, score_folder, score_pair
 from deepaction.training.registration.sources import read_pair
-
-CPU = torch.device("cpu")
 
 
 def with_shift_of(mm, pair, registration):
@@ -41,7 +38,7 @@ def test_a_shift_a_little_above_its_error_is_shrunk_and_a_large_one_is_not(pair,
 
 def test_the_error_grows_when_the_kinds_of_score_disagree(pair, pair_agent):
     learned, fine = pair_agent.match.sources
-    apart = replace(pair_agent.match, sources=torch.stack([learned.roll(1, 3), fine.roll(-1, 3)]))
+    apart = replace(pair_agent.match, sources=np.stack([np.roll(learned, 1, 3), np.roll(fine, -1, 3)]))
     errors = [
         each.expected_error_mm(pair.mri_points) for each in (pair_agent.evidence, Evidence.of(pair_agent.model, apart))
     ]
@@ -65,7 +62,7 @@ def test_the_errors_of_the_real_runs_are_honest(real_data):
 
 def test_half_a_sweep_does_no_harm_to_a_brain_that_has_hardly_shifted(real_data):
     files = find_pairs(real_data / "brain" / "pairs")[-1]
-    pair, model = read_pair(files), leaving_out(load_shift_model(None, CPU), files.patient)
+    pair, model = read_pair(files), leaving_out(load_shift_model(None, "cpu"), files.patient)
     scores = [score_pair(replace(pair, ultrasound=half), model) for half in halved(pair.ultrasound)]
     assert max(score.after - score.before for score in scores) < 0.3 and not all(score.refusal for score in scores)
 
@@ -73,9 +70,9 @@ def test_half_a_sweep_does_no_harm_to_a_brain_that_has_hardly_shifted(real_data)
 def test_the_error_grows_when_parts_of_the_sweep_disagree(pair_agent, monkeypatch):
     def spread_mm(disagreement_mm):
         points = pair_agent.match.placed
-        offsets = torch.tensor(np.sign(points - points.mean(0)) * disagreement_mm, dtype=torch.float32)
-        votes = Votes(torch.eye(3).expand(len(points), 3, 3), offsets)
-        monkeypatch.setattr(pair_agent.model.actor, "forward", lambda *observation: votes)
+        offsets = np.sign(points - points.mean(0)) * disagreement_mm
+        votes = Votes(np.tile(np.eye(3), (len(points), 1, 1)), offsets)
+        monkeypatch.setattr(Actor, "__call__", lambda *observation: votes)
         return Evidence.of(pair_agent.model, pair_agent.match).spread_mm(pair_agent.match.anchors).mean()
 
     assert spread_mm(3) > 2 * spread_mm(0)

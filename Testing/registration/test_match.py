@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import torch
 
 import deepaction
 from deepaction import InputError, NoMatch, Volume
@@ -76,23 +75,23 @@ def test_a_constant_background_is_no_data_despite_a_stray_voxel(background, stra
     array = np.full((20, 20, 20), background, np.float32)
     array[5:15, 5:15, 5:15] = np.random.default_rng(0).uniform(20, 200, (10, 10, 10))
     array[0, 0, 0] = stray
-    resampled = ResampledImage.of(Volume(array, np.eye(4)), torch.device("cpu"))
+    resampled = ResampledImage.of(Volume(array, np.eye(4)))
     assert resampled.holds(np.array([[2.0, 2, 2], [10, 10, 10]])).tolist() == [False, True]
 
 
 def test_the_observation_is_the_block_of_scores_around_each_point(pair_agent):
     def scores(mm):  # a cubic interpolates a quadratic exactly
-        return mm @ torch.tensor([1.0, -2, 4]) + 0.1 * mm[..., 0] * mm[..., 0]
+        return mm @ [1.0, -2, 4] + 0.1 * mm[..., 0] * mm[..., 0]
 
-    tables = scores(2 * block_offsets(5)).view(1, 11, 11, 11).repeat(2, 1, 1, 1)
-    offsets = torch.tensor([[0.0, 0, 0], [0.7, -1.5, 1.1]])
+    tables = scores(2 * block_offsets(5)).reshape(1, 11, 11, 11).repeat(2, 0)
+    offsets = np.array([[0.0, 0, 0], [0.7, -1.5, 1.1]])
     observed = replace(pair_agent.match, tables=tables).observe(offsets)
     np.testing.assert_allclose(observed, scores(offsets[:, None] + 2 * block_offsets(3)), atol=1e-3)
 
 
 def test_both_kinds_of_score_are_highest_where_the_points_belong(pair, pair_agent):
     match = pair_agent.match
-    truth = torch.tensor(pair.shift.to_ultrasound(match.anchors) - match.placed, dtype=torch.float32)
+    truth = pair.shift.to_ultrasound(match.anchors) - match.placed
     for tables in match.sources:
         at_truth, at_opposite = (replace(match, tables=tables).observe(one).mean(0) for one in (truth, -truth))
         centre = len(at_truth) // 2

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import deepaction
 from deepaction import Settings
@@ -11,11 +10,9 @@ from deepaction.files.model_file import DEFAULT_REGISTRATION_MODEL
 from deepaction.registration.model import ShiftCalibration, load_shift_model
 from deepaction.training.recipe import load_recipe
 
-CPU = torch.device("cpu")
-
 
 def test_the_shipped_model_is_small_and_was_made_by_the_shipped_recipe():
-    card, recipe = load_shift_model(None, CPU).card, load_recipe("brain_shift")
+    card, recipe = load_shift_model(None, "cpu").card, load_recipe("brain_shift")
     assert DEFAULT_REGISTRATION_MODEL.stat().st_size < 6e6
     assert {key: card["recipe"][key] for key in recipe} == recipe
     assert card["real_patients"] == [] and list(card["error_scale_without"]) == ["case02", "case23", "case24"]
@@ -35,15 +32,15 @@ def test_a_model_of_format_1_gives_the_errors_of_real_patients(pair, registratio
 
 def test_a_file_that_version_0_1_wrote_opens_whole_and_is_saved_again(tmp_path):
     path = Path(__file__).with_name("format_1.npz")  # untrained, and two channels wide
-    load_shift_model(path, CPU).save(tmp_path / "again.npz")
-    for model in load_shift_model(path, CPU), load_shift_model(tmp_path / "again.npz", CPU):
+    load_shift_model(path, "cpu").save(tmp_path / "again.npz")
+    for model in load_shift_model(path, "cpu"), load_shift_model(tmp_path / "again.npz", "cpu"):
         assert model.spec.calibration == ShiftCalibration(5.07, 0.005, 0.72, real_error_scale=2.0)
         assert (model.spec.settings, model.card) == (Settings(0.8, 0.03, 9), {"name": "Untrained"})
         with np.load(path) as stored:
-            assert all(np.array_equal(stored[name], weights) for name, weights in model.state_dict().items())
+            assert all(np.array_equal(stored[name], weights) for name, weights in model.arrays().items())
 
 
 def test_a_shipped_model_may_be_given_by_its_name():
-    assert load_shift_model("brain_shift", CPU) is load_shift_model(None, CPU)
+    assert load_shift_model("brain_shift", "cpu") is load_shift_model(None, "cpu")
     with pytest.raises(deepaction.InputError, match="made to segment"):
-        load_shift_model("ct_liver", CPU)
+        load_shift_model("ct_liver", "cpu")

@@ -1,7 +1,8 @@
 """The primitives in numpy, which Slicer bundles."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -9,8 +10,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from deepaction.backend.primitives import Array, Backend
+from deepaction.backend.winograd import winograd_convolution
 
 _PATCH_VALUES = 1 << 18  # of a convolution, copied at a time: few enough to stay in the processor's cache
+_WINOGRAD_CHANNELS = 8  # with fewer, its transforms cost more than they save
+_MOST_THREADS = 4  # more would only wait for Python's global lock
 
 
 class NumpyBackend(Backend):
@@ -25,6 +29,12 @@ class NumpyBackend(Backend):
     def threads(self) -> int:
         limit = os.environ.get("OMP_NUM_THREADS", "")  # which numpy's matrix products obey too
         return max(int(limit), 1) if limit.isdecimal() else os.cpu_count() or 1
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        if self.threads == 1:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(min(self.threads, _MOST_THREADS)) as pool:
+            return list(pool.map(function, items))
 
     def array(self, values: Any) -> Array:
         return np.asarray(values, np.float32)
@@ -91,11 +101,14 @@ class NumpyBackend(Backend):
             out += bias
         return out.reshape(*x.shape[:-1], len(weight))
 
-    def convolution(self, x: Array, weight: Array, bias: Array, side: int, stride: int) -> Array:
+    def convolution(self, x: Array, weight: Array, bias: Array, side: int, stride: int, padded: bool = True) -> Array:
         if side == stride == 1:
             return self.linear(x, weight, bias)
-        padded = self.pad(x, [(0, 0)] + [((side - stride) // 2,) * 2] * 3)
-        patches = np.moveaxis(sliding_window_view(padded, (side,) * 3, (1, 2, 3)), 4, -1)
+        padding = (side - stride) // 2 * padded
+        if (side, stride) == (3, 1) and x.shape[-1] >= _WINOGRAD_CHANNELS:
+            return winograd_convolution(x, weight, bias, padding)
+        x = self.pad(x, [(0, 0)] + [(padding, padding)] * 3)
+        patches = np.moveaxis(sliding_window_view(x, (side,) * 3, (1, 2, 3)), 4, -1)
         patches = patches[:, ::stride, ::stride, ::stride]
         out = np.empty((*patches.shape[:4], len(weight)), x.dtype)
         slices = max(1, _PATCH_VALUES // patches[0, 0].size)

@@ -1,7 +1,7 @@
 """The primitives in torch, which is faster, runs on a GPU, and differentiates them for training."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -25,6 +25,9 @@ class TorchBackend(Backend):
     @property
     def threads(self) -> int:
         return torch.get_num_threads()
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return [function(item) for item in items]
 
     def array(self, values: Any) -> Array:
         return self._converted(values, np.float32, torch.float32)
@@ -93,8 +96,8 @@ class TorchBackend(Backend):
     def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
         return functional.linear(x, weight, bias)
 
-    def convolution(self, x: Array, weight: Array, bias: Array, side: int, stride: int) -> Array:
-        x, padding = x.movedim(-1, 1), (side - stride) // 2
+    def convolution(self, x: Array, weight: Array, bias: Array, side: int, stride: int, padded: bool = True) -> Array:
+        x, padding = x.movedim(-1, 1), (side - stride) // 2 * padded
         kernel = weight.view(len(weight), side, side, side, -1).movedim(-1, 1)
         if not (x.is_cpu and torch.backends.mkldnn.is_available()):
             return torch.conv3d(x, kernel, bias, stride, padding).movedim(1, -1)

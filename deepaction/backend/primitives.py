@@ -7,7 +7,7 @@ array into float64, so constants are Python floats.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -66,6 +66,10 @@ class Backend(ABC):
     @abstractmethod
     def threads(self) -> int:
         """How many threads may share a job."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """The function's result for each item. Threads share the items, unless the library has its own."""
 
     # Conversions
 
@@ -147,8 +151,8 @@ class Backend(ABC):
         """(..., before) -> (..., after), by an (after, before) `weight`."""
 
     @abstractmethod
-    def convolution(self, x: Array, weight: Array, bias: Array, side: int, stride: int) -> Array:
-        """(B, K, J, I, before) -> (B, K / stride, J / stride, I / stride, after), padded with zeros.
+    def convolution(self, x: Array, weight: Array, bias: Array, side: int, stride: int, padded: bool = True) -> Array:
+        """(B, K, J, I, before) -> (B, K / stride, J / stride, I / stride, after), if `padded` with zeros.
 
         `weight` is (after, side³ x before), with its columns in the order k, j, i, channel.
         """

@@ -1,7 +1,6 @@
 """What several sub-commands share."""
 
 import argparse
-import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -63,17 +62,6 @@ def say(*lines: str) -> None:
     """Print, replacing the characters that the console cannot encode."""
     encoding = sys.stdout.encoding or "utf-8"
     print("\n".join(lines).encode(encoding, "replace").decode(encoding))
-
-
-def import_torch_quickly() -> None:
-    """Torch creates so many objects that garbage collection slows its import and the exit. So exempt them."""
-    if "torch" not in sys.modules:
-        gc.disable()
-        try:
-            import torch  # noqa: F401
-        finally:
-            gc.freeze()
-            gc.enable()
 
 
 @contextmanager

@@ -9,7 +9,6 @@ from deepaction.cli.options import (
     add_model_and_device,
     add_settings,
     given_settings,
-    import_torch_quickly,
     native_output_hidden,
     say,
 )
@@ -48,7 +47,7 @@ def add_parser(subparsers: Subparsers) -> None:
     )
     parser.add_argument("--transform", type=Path, metavar="FILE", help="the whole correction: .h5, .nrrd or .mha")
     parser.add_argument("--rigid", type=Path, metavar="FILE", help="its best rigid fit: .tfm, .h5, .txt or .mat")
-    add_model_and_device(parser)
+    add_model_and_device(parser, "numpy")
     add_settings(parser)
     parser.set_defaults(run=run)
 
@@ -76,7 +75,6 @@ def run(options: argparse.Namespace) -> None:
     with native_output_hidden():
         mris, ultrasound = list(map(read_volume, options.mri, series)), _read_sweep(options)
 
-    import_torch_quickly()
     from deepaction.registration.register import register
 
     points, labels = (landmarks.points, landmarks.labels) if landmarks else (None, [])
@@ -92,6 +90,7 @@ def run(options: argparse.Namespace) -> None:
 
     scans = {f"MRI {n}" if len(mris) > 1 else "MRI": mri for n, mri in enumerate(mris, 1)} | {"Ultrasound": ultrasound}
     notices = [f"{name}: {notice}" for name, scan in scans.items() for notice in scan.notices]
+    notices += result.notices
     with native_output_hidden(), all_or_nothing():
         for path in filter(None, (options.warped, image_output)):
             write_image(warped := result.warped_mri(), path)

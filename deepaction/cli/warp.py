@@ -9,7 +9,6 @@ from deepaction.cli.options import (
     Subparsers,
     add_model_and_device,
     add_series_and_modality,
-    import_torch_quickly,
     native_output_hidden,
     say,
 )
@@ -34,7 +33,7 @@ def add_parser(subparsers: Subparsers) -> None:
         "--transform", type=Path, metavar="FILE", help="from the scan to the phantom: .h5, .tfm or .txt"
     )
     add_series_and_modality(parser)
-    add_model_and_device(parser)
+    add_model_and_device(parser, "numpy")
     parser.set_defaults(run=run)
 
 
@@ -60,7 +59,6 @@ def run(options: argparse.Namespace) -> None:
     with native_output_hidden():
         phantom, scan = read_phantom_file(options.phantom), read_volume(options.scan, options.series)
 
-    import_torch_quickly()
     from deepaction.phantom.warp import warp
 
     result = warp(phantom, scan, labels, model=options.model, device=options.device, modality=options.modality)

@@ -104,7 +104,7 @@ def warp(
         scan: The patient's scan, likewise.
         labels: The phantom's value, or values, for each organ that is to guide the warp, such as {"liver": 6}.
         model: A segmentation model's file, or a shipped one's name. By default it is chosen for the scan.
-        device: "cpu", "cuda" or "cuda:N". The default is the GPU if there is one.
+        device: "numpy", "cpu", "cuda" or "cuda:N". The default is torch's GPU, else its CPU, else numpy.
         modality: "CT" or "MR", instead of detecting it.
         series: Which DICOM series or 4D volume of the scan, by its number from 1 or its UID.
         on_progress: Called with a short text at each stage.
@@ -186,7 +186,7 @@ def _edges_around(pairs: list[SurfacePair], detected: DetectedScan) -> Edges:
     vertices, margin = np.concatenate([pair.mesh.vertices for pair in pairs]), Stiffness().margin_mm
     box = np.array([vertices.min(axis=0) - margin, vertices.max(axis=0) + margin])
     roi = detected.normaliser.extract(detected.scan, VOXEL_MM / 2, box)
-    return Edges(Volume(roi.values.numpy(), roi.ijk_to_ras), detected.normaliser.window)
+    return Edges(Volume(roi.values, roi.ijk_to_ras), detected.normaliser.window)
 
 
 def _warped_organ(found: OrganResult, organ: PhantomOrgan, warped: Volume) -> WarpedOrgan:

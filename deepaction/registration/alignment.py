@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
-import torch
 
 from deepaction.errors import NoMatch
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
-from deepaction.registration.descriptors import DESCRIPTOR_MM, DescriptorNetworks, FeatureMap
-from deepaction.registration.resampling import ResampledImage
+from deepaction.registration.descriptor_network import DescriptorNetworks
+from deepaction.registration.descriptors import DESCRIPTOR_MM, FeatureMap
+from deepaction.registration.grids import dilated, halved
+from deepaction.registration.resampling import BLOCK, ResampledImage
 from deepaction.registration.search import REACH_MM, Placement, search
 
 _PROBE_MM = 40
@@ -23,7 +24,7 @@ class Sweep:
     """The ultrasound and its features, which all MRIs share."""
 
     resampled: ResampledImage
-    image: torch.Tensor  # (K, J, I) at 1 mm along RAS
+    image: np.ndarray  # (K, J, I) at 1 mm along RAS
     origin: np.ndarray  # of `image`
     features: FeatureMap
     box: tuple[np.ndarray, np.ndarray]  # the RAS corners of its data
@@ -31,9 +32,9 @@ class Sweep:
     @classmethod
     def of(cls, descriptors: DescriptorNetworks, ultrasound: Volume) -> "Sweep":
         """Raises NoMatch for an image with too little or too much data to be a sweep."""
-        resampled = ResampledImage.of(ultrasound, descriptors.mri.enter.weight.device)
+        resampled = ResampledImage.of(ultrasound)
         filled = resampled.data_points()
-        ml = float(resampled.layers[1].sum()) * abs(np.linalg.det(resampled.ijk_to_ras)) / 1000
+        ml = float(resampled.share.sum()) * abs(np.linalg.det(resampled.ijk_to_ras)) / 1000
         if ml < _MIN_ML or not len(filled):
             raise NoMatch(f"The ultrasound holds {ml:.0f} ml of data, and a match needs {_MIN_ML}: give a wider sweep.")
         if ml > _MAX_SWEEP_ML:
@@ -42,11 +43,19 @@ class Sweep:
                 "the MRI and the ultrasound may be swapped, or the background may not be 0."
             )
         low, high = filled.min(0) - DESCRIPTOR_MM, filled.max(0) + DESCRIPTOR_MM
-        image, origin = _box(resampled, low, high)
-        features = FeatureMap.of(image, origin, descriptors.ultrasound)
+        origin, size = _box(low, high)
+        image = resampled.cube(origin, size)
+        features = FeatureMap.of(image, origin, descriptors.ultrasound.describe)
         if int(features.known[::2, ::2, ::2].sum()) * 8 * _POINT_ML < _MIN_ML / 2:
             raise NoMatch("The ultrasound is full of gaps: reconstruct the sweep with hole filling.")
         return cls(resampled, image, origin, features, (low, high))
+
+    def reaches(self, origin: np.ndarray, size: np.ndarray) -> np.ndarray:
+        """For each block of a `_box`, whether the search can move a part of the sweep there."""
+        margin = REACH_MM // BLOCK + 2  # such a box ends within REACH_MM of `box`, rounded outwards
+        reached = dilated(np.pad(halved(self.features.known) > 0, margin), REACH_MM // BLOCK)
+        i, j, k = np.round((origin - self.origin) / BLOCK).astype(int) + margin
+        return reached[k:, j:, i:][tuple(map(slice, size[::-1] // BLOCK))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,15 +70,17 @@ class Alignment:
     def of(cls, descriptors: DescriptorNetworks, mri: Volume, sweep: Sweep) -> "Alignment":
         """Raises NoMatch if the images do not overlap. The caller decides whether the fit is good enough."""
         low, high = sweep.box[0] - REACH_MM, sweep.box[1] + REACH_MM
-        resampled = ResampledImage.of(part_within(mri, low, high), sweep.image.device, part_of=mri)
+        resampled = ResampledImage.of(part_within(mri, low, high), part_of=mri)
         points = resampled.data_points()
-        points = points[((points > low) & (points < high)).all(axis=1)]
+        points = points.T.compress(((points > low) & (points < high)).all(axis=1), axis=1).T  # in the fast order
         if len(points) * _POINT_ML < 1:
             raise NoMatch(
                 f"The images do not overlap: the MRI has no data within {REACH_MM} mm of the sweep. "
                 "Both must be in the patient's coordinates, as the navigation system registered them."
             )
-        features = FeatureMap.of(*_box(resampled, points.min(0), points.max(0) + DESCRIPTOR_MM), descriptors.mri)
+        origin, size = _box(points.min(0), points.max(0) + DESCRIPTOR_MM)
+        image = resampled.cube(origin, size, wanted=sweep.reaches(origin, size))
+        features = FeatureMap.of(image, origin, descriptors.mri.describe)
         return cls(resampled, features, search(sweep.features, features))
 
     def placed(self, placement: Placement) -> ResampledImage:
@@ -85,16 +96,17 @@ class Alignment:
         return _agreement(descriptors, mri=a, sweep=b), _agreement(descriptors, mri=b, sweep=a)
 
 
-def _agreement(descriptors: DescriptorNetworks, mri: torch.Tensor, sweep: torch.Tensor) -> float:
+def _agreement(descriptors: DescriptorNetworks, mri: np.ndarray, sweep: np.ndarray) -> float:
     """The cosine similarity between the features of two aligned cubes."""
-    a, b = FeatureMap.of(mri, np.zeros(3), descriptors.mri), FeatureMap.of(sweep, np.zeros(3), descriptors.ultrasound)
-    return float(torch.cosine_similarity(a.values.flatten(), b.values.flatten(), dim=0))
+    a = FeatureMap.of(mri, np.zeros(3), descriptors.mri.describe).values
+    b = FeatureMap.of(sweep, np.zeros(3), descriptors.ultrasound.describe).values
+    return float(np.vdot(a, b) / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-8))
 
 
-def _box(resampled: ResampledImage, low: np.ndarray, high: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
-    """The image between two RAS corners, and its origin. All boxes lie on one lattice, so cropping changes little."""
-    origin = np.floor(low / 4) * 4
-    return resampled.cube(origin, np.maximum(np.ceil((high - origin) / 4).astype(int), 1) * 4), origin
+def _box(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The origin and size of a box around two RAS corners. All boxes lie on one lattice, so cropping changes little."""
+    origin = np.floor(low / BLOCK) * BLOCK
+    return origin, np.maximum(np.ceil((high - origin) / BLOCK).astype(int), 1) * BLOCK
 
 
 def part_within(volume: Volume, low: np.ndarray, high: np.ndarray) -> Volume:

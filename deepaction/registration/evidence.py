@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from deepaction.geometry.transform import transform_points
 from deepaction.registration.actor import Actor, Modes, Votes
@@ -25,18 +23,17 @@ class Evidence:
     match: Match
     modes: Modes
     calibration: ShiftCalibration
-    amplitudes: Tensor  # (modes,) where the actor ends
-    covariance: Tensor  # (modes, modes) of their error, before the calibration scales it
+    amplitudes: np.ndarray  # (modes,) where the actor ends
+    covariance: np.ndarray  # (modes, modes) of their error, before the calibration scales it
 
     @classmethod
     def without_error(cls, model: ShiftModel, match: Match) -> "Evidence":
         """With zero covariance, and so no shrinkage. The actor is trained on this."""
-        modes = Modes(match.placed, match.tables.device)
-        zeros = torch.zeros_like(modes.own[0, 0])
-        return cls(match, modes, model.spec.calibration, zeros, zeros.diag())
+        modes = Modes(match.placed)
+        zeros = np.zeros_like(modes.own[0, 0])
+        return cls(match, modes, model.spec.calibration, zeros, np.diag(zeros))
 
     @classmethod
-    @torch.no_grad()
     def of(cls, model: ShiftModel, match: Match) -> "Evidence":
         """Run the actor to its end. The covariance is its own, plus the scatter of fits to parts of the data.
 
@@ -50,26 +47,26 @@ class Evidence:
         alone = (
             _iterate(model.actor, replace(match, tables=t), modes, amplitudes, _SOURCE_STEPS) for t in match.sources
         )
-        by_source = torch.stack([source.fit(modes)[0] for source in alone])
-        octants = torch.from_numpy(_octants(match.placed)).to(amplitudes.device)
-        jackknife = torch.stack([votes.fit(modes, (octants != n).float())[0] - amplitudes for n in range(8)])
-        covariance += by_source.T.cov(correction=0) + jackknife.T @ jackknife
+        by_source = np.stack([source.fit(modes)[0] for source in alone])
+        octants = _octants(match.placed)
+        jackknife = np.stack([votes.fit(modes, octants != n)[0] - amplitudes for n in range(8)])
+        covariance += np.cov(by_source.T, bias=True) + jackknife.T @ jackknife
         return replace(start, amplitudes=amplitudes, covariance=covariance)
 
     def found(self, mri_points: np.ndarray) -> np.ndarray:
         """Where (N, 3) points of the MRI lie in the ultrasound, before shrinkage."""
         placed = self._placed(mri_points)
-        return placed + (self.modes.at(placed) @ self.amplitudes).cpu().numpy()
+        return placed + self.modes.at(placed) @ self.amplitudes
 
     def spread_mm(self, mri_points: np.ndarray) -> np.ndarray:
         """(N,) the root mean square error of `found`, before the calibration scales it."""
         modes = self.modes.at(self._placed(mri_points))
-        return ((modes @ self.covariance) * modes).sum((1, 2)).sqrt().cpu().numpy()
+        return np.sqrt(((modes @ self.covariance) * modes).sum((1, 2)))
 
     @cached_property
     def shift(self) -> np.ndarray:
         """(N, 3) the shift found at the support points, before shrinkage."""
-        return self.match.placed + (self.modes.own @ self.amplitudes).cpu().numpy() - self.match.anchors
+        return self.match.placed + self.modes.own @ self.amplitudes - self.match.anchors
 
     @cached_property
     def share(self) -> float:
@@ -103,10 +100,10 @@ def mean_error_mm(variance: np.ndarray) -> np.ndarray:
     return _MEAN_PER_RMS * np.sqrt(variance + 3 * RATER_MM**2)
 
 
-def _iterate(actor: Actor, match: Match, modes: Modes, amplitudes: Tensor, steps: int) -> Votes:
+def _iterate(actor: Actor, match: Match, modes: Modes, amplitudes: np.ndarray, steps: int) -> Votes:
     """Take `steps` steps without the limit β, and return the last one's votes."""
     offsets = modes.own @ amplitudes
-    votes = actor(match.observe(offsets), match.neighbours, offsets)
+    votes = Votes(*map(actor.backend.numpy, actor(match.observe(offsets), match.neighbours, offsets)))
     return _iterate(actor, match, modes, votes.fit(modes)[0], steps - 1) if steps > 1 else votes
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.ndimage import map_coordinates
 from scipy.spatial import KDTree
 
@@ -13,10 +12,11 @@ from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.registration.actor import BLOCK_RADIUS
 from deepaction.registration.alignment import Alignment, Sweep, part_within
-from deepaction.registration.descriptors import DESCRIPTOR_MM, DescriptorNetworks, FeatureMap, self_similarity
+from deepaction.registration.descriptor_network import DescriptorNetworks
+from deepaction.registration.descriptors import DESCRIPTOR_MM, FeatureMap, self_similarity
 from deepaction.registration.model import ShiftModel
 from deepaction.registration.resampling import ResampledImage
-from deepaction.registration.search import REACH_MM, SECOND_PEAK_MM, Placement, score_tables
+from deepaction.registration.search import REACH_MM, SECOND_PEAK_MM, Placement, ScoreTables, score_tables
 
 NEIGHBOURS = 8
 _TABLE_RADIUS = 5
@@ -33,9 +33,9 @@ class Match:
     mri_coverage: Sequence[Volume]  # for each MRI, 1 where it has data within reach of the sweep
     placement: Placement
     placed: np.ndarray  # (N, 3) the support points in the ultrasound, under the placement
-    tables: torch.Tensor  # (N, side, side, side) each point's score, by its offset from there
-    sources: torch.Tensor  # (2 x MRIs, N, side, side, side) what `tables` mixes: learned scores and self-similarity
-    neighbours: torch.Tensor  # (N, k) the nearest support points
+    tables: np.ndarray  # (N, side, side, side) each point's score, by its offset from there
+    sources: np.ndarray  # (2 x MRIs, N, side, side, side) what `tables` mixes: learned scores and self-similarity
+    neighbours: np.ndarray  # (N, k) the nearest support points
 
     @classmethod
     def of(cls, sweep: Sweep, alignments: Sequence[Alignment]) -> "Match":
@@ -47,18 +47,19 @@ class Match:
         sources = []
         for alignment in alignments:
             around = alignment.features.around(sweep.features, _TABLE_RADIUS, placement.ultrasound_to_mri)
-            learned = score_tables(sweep.features, around, cube=4, stride=1)
+            learned = _near_tables(sweep.features, around)
             mri_similarity = FeatureMap.of(alignment.placed(placement).cube(origin, size), origin, self_similarity)
-            fine = score_tables(sweep_similarity, mri_similarity.values, cube=4, stride=1).scores
+            fine = _near_tables(sweep_similarity, mri_similarity.values).scores
             sources += [learned.scores, fine * (_spread(learned.scores) / _spread(fine))]
         # The tables are indexed by offset in the MRI. The point's offset in the ultrasound has the opposite sign.
-        scores = torch.stack(sources).flip(2, 3, 4)
+        scores = np.stack([source[:, ::-1, ::-1, ::-1] for source in sources])
         # The learned scores have the wider capture range, and self-similarity is more precise near the peak.
-        tables = torch.lerp(scores[::2].mean(0), scores[1::2].mean(0), _SELF_SIMILARITY_SHARE)
+        tables = (1 - _SELF_SIMILARITY_SHARE) * scores[::2].mean(0) + _SELF_SIMILARITY_SHARE * scores[1::2].mean(0)
         nearest = KDTree(learned.centres).query(learned.centres, min(NEIGHBOURS, len(tables)))[1]
         coverage = [alignment.resampled.coverage() for alignment in alignments]
-        neighbours = torch.from_numpy(nearest).to(tables.device)
-        return cls(sweep.resampled, coverage, placement, learned.centres, tables, scores, neighbours)
+        return cls(
+            sweep.resampled, coverage, placement, learned.centres, tables, scores, nearest.reshape(len(tables), -1)
+        )
 
     @property
     def anchors(self) -> np.ndarray:
@@ -73,34 +74,38 @@ class Match:
         ]
         return np.any(covered, axis=0) & self.sweep.holds(in_ultrasound)
 
-    def observe(self, offsets: torch.Tensor) -> torch.Tensor:
+    def observe(self, offsets: np.ndarray) -> np.ndarray:
         """The observation o_t: (N, 343) scores, 2 mm apart, around points that lie at (N, 3) mm from `placed`."""
-        nodes = torch.arange(-_TABLE_RADIUS, _TABLE_RADIUS + 1, device=offsets.device)
-        lines = offsets.T[..., None] / DESCRIPTOR_MM + nodes[nodes.abs() <= BLOCK_RADIUS]
-        i, j, k = _cubic_weights(lines.clamp(-_TABLE_RADIUS, _TABLE_RADIUS)[..., None] - nodes)
-        along_k = (k @ self.tables.flatten(2)).unflatten(2, (len(nodes), -1))
-        return torch.einsum("ncji,nbj,nai->ncba", along_k, j, i).flatten(1)
+        nodes = np.arange(-_TABLE_RADIUS, _TABLE_RADIUS + 1, dtype=np.float32)
+        lines = offsets.astype(np.float32).T[..., None] / DESCRIPTOR_MM + nodes[np.abs(nodes) <= BLOCK_RADIUS]
+        i, j, k = _cubic_weights(lines.clip(-_TABLE_RADIUS, _TABLE_RADIUS) - nodes[:, None, None, None])
+        scores = self.tables
+        for weights in k, j, i:  # each product interpolates the first axis, and makes it the last
+            scores = scores.reshape(len(scores), len(nodes), -1).swapaxes(1, 2) @ weights
+        return scores.reshape(len(scores), -1)
 
 
-@torch.no_grad()
 def match_images(descriptors: DescriptorNetworks, mri: Volume, ultrasound: Volume) -> Match:
     """The match of one MRI, however weak it is. For training; `trusted_match` also checks it."""
     sweep = Sweep.of(descriptors, ultrasound)
     return Match.of(sweep, [Alignment.of(descriptors, mri, sweep)])
 
 
-def _cubic_weights(distances: torch.Tensor) -> torch.Tensor:
-    """Catmull-Rom weights that sum to 1 along the last axis. Linear ones would bias every peak towards a node."""
-    d = distances.abs().clamp(max=2)
-    weights = torch.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
-    return weights / weights.sum(-1, keepdim=True)
+def _near_tables(sweep: FeatureMap, around: np.ndarray) -> ScoreTables:
+    return score_tables(sweep, around, -_TABLE_RADIUS, _TABLE_RADIUS, cube=4, stride=1)
 
 
-def _spread(tables: torch.Tensor) -> torch.Tensor:
-    return tables.std((1, 2, 3)).mean() + 1e-9
+def _cubic_weights(distances: np.ndarray) -> np.ndarray:
+    """(nodes, 3, N, places) -> (3, N, nodes, places) Catmull-Rom weights. Linear ones would bias peaks to a node."""
+    d = np.abs(distances).clip(0, 2)
+    weights = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
+    return np.moveaxis(weights / weights.sum(0), 0, 2)
 
 
-@torch.no_grad()
+def _spread(tables: np.ndarray) -> float:
+    return float(tables.std((1, 2, 3)).mean()) + 1e-9
+
+
 def trusted_match(model: ShiftModel, mris: Sequence[Volume], ultrasound: Volume) -> Match:
     """The match of all MRIs. Raises NoMatch unless one matches clearly, and the others fit best at the same place."""
     sweep, alignments = Sweep.of(model.descriptors, ultrasound), []
@@ -147,7 +152,6 @@ def _require_two_modalities(
         raise NoMatch("The MRI and the ultrasound are swapped: they match the other way round.")
 
 
-@torch.no_grad()
 def peak_margin_of(model: ShiftModel, mri: Volume, ultrasound: Volume) -> float:
     """The peak margin of the best rigid fit; 0 if the images cannot be compared."""
     try:

@@ -1,17 +1,18 @@
 """A trained brain-shift model: descriptors, actor, calibration, and a card."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Self
 
-import torch
-from torch import nn
+import numpy as np
 
-from deepaction.backend.weights import load_stored
+from deepaction.backend import NUMPY, Backend, choose_backend
+from deepaction.backend.network import Network, load_network
 from deepaction.episode import Settings
 from deepaction.files.model_file import DEFAULT_REGISTRATION_MODEL, model_path, write_model
 from deepaction.files.output import PathLike
 from deepaction.registration.actor import Actor
-from deepaction.registration.descriptors import DescriptorNetworks
+from deepaction.registration.descriptor_network import DescriptorNetworks
 from deepaction.schema import FORMER_KEY
 
 
@@ -49,25 +50,29 @@ class ShiftSpec:
     calibration: ShiftCalibration
 
 
-class ShiftModel(nn.Module):
+class ShiftModel(Network):
     """The networks, their `spec`, and the `card` that says how they were trained."""
 
     def __init__(self, spec: ShiftSpec) -> None:
-        super().__init__()
         self.spec = spec
         self.card: dict[str, Any] = {}
         self.descriptors = DescriptorNetworks(spec.sizes.descriptor_width, spec.sizes.descriptor_length)
         self.actor = Actor(spec.sizes.actor_width)
 
+    def load(self, arrays: Mapping[str, np.ndarray], backend: Backend) -> Self:
+        super().load(arrays, backend)
+        self.actor.load(self.actor.arrays(), NUMPY)  # its arrays are so small that torch would only slow it
+        return self
+
     def save(self, path: PathLike) -> None:
         """Write a .npz model file."""
-        arrays = {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
-        write_model(path, "register", {**asdict(self.spec), "card": self.card}, arrays)
+        write_model(path, "register", {**asdict(self.spec), "card": self.card}, self.arrays())
 
 
-def load_shift_model(path: PathLike | None, device: torch.device) -> ShiftModel:
+def load_shift_model(path: PathLike | None, device: object = None) -> ShiftModel:
     """The model with this path or shipped name; by default the shipped one.
 
     Raises InputError if the file is missing, damaged or made for another task.
     """
-    return load_stored(model_path(path or DEFAULT_REGISTRATION_MODEL), "register", ShiftSpec, ShiftModel, device)
+    path = model_path(path or DEFAULT_REGISTRATION_MODEL)
+    return load_network(path, "register", ShiftSpec, ShiftModel, choose_backend(device))

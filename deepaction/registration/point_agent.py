@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from deepaction.actions import limit_length
+from deepaction.backend import Array
 from deepaction.episode import Pin, Proposal, Settings, State
 from deepaction.errors import InputError
 from deepaction.geometry.transform import transform_points
@@ -43,14 +43,13 @@ class PointAgent:
             placement = rigid_fit(self.match.anchors, self.match.placed + self.evidence.shrinkage)
         return State(transform_points(placement, self.mri_points).astype(np.float32))
 
-    def displacement(self, state: State) -> torch.Tensor:
+    def displacement(self, state: State) -> Array:
         """(N, 3) mm: the actor's output μ_a(o_t) for the support points, observed at their unshrunk places."""
-        match, modes = self.match, self.evidence.modes
-        offsets = match.tables.new_tensor(state.points[self.landmark_count :] - self.evidence.shrinkage - match.placed)
+        match, modes, xp = self.match, self.evidence.modes, self.model.actor.backend
+        offsets = state.points[self.landmark_count :] - self.evidence.shrinkage - match.placed
         votes = self.model.actor(match.observe(offsets), match.neighbours, offsets)
-        return modes.own @ votes.fit(modes)[0] - offsets
+        return xp.array(modes.own) @ votes.fit(modes)[0] - xp.array(offsets)
 
-    @torch.no_grad()
     def propose(self, state: State, beta: float) -> Proposal:
         """The one non-rigid action. There is no value network, and so no Q-value."""
         displacement = self._goal(state).points - state.points
@@ -60,7 +59,7 @@ class PointAgent:
     def normalised(self, displacement: np.ndarray, beta: float) -> np.ndarray:
         """The action a'_β of Eq. 10: no support point moves further than β. One factor for all keeps it smooth."""
         longest = float(np.linalg.norm(displacement[self.landmark_count :], axis=1).max()) + 1e-9
-        return displacement * float(limit_length(torch.tensor([longest]), beta)) / longest
+        return displacement * limit_length(np.array([longest]), beta) / longest
 
     def move(self, state: State, displacement: np.ndarray) -> State:
         return self._with_pins_held(state, state.points + displacement)
@@ -92,7 +91,6 @@ class PointAgent:
         tolerance = [_SUPPORT_MM] * len(support) + [_PIN_MM] * len(pinned)
         return ShiftField.through(self.mri_points[knots], state.points[knots], tolerance)
 
-    @torch.no_grad()
     def expected_error_mm(self, state: State, mri_points: np.ndarray) -> np.ndarray:
         """(N,) for any (N, 3) points of the MRI. It includes the distance that an unfinished episode has left."""
         displacement = self.warp(self._goal(state)).to_ultrasound(mri_points) - self.warp(state).to_ultrasound(
@@ -107,7 +105,7 @@ class PointAgent:
     def _goal(self, state: State) -> State:
         """Where the actor would go if β did not limit it."""
         points = state.points.astype(float)
-        points[self.landmark_count :] += self.displacement(state).cpu().numpy()
+        points[self.landmark_count :] += self.model.actor.backend.numpy(self.displacement(state))
         return self._with_pins_held(state, self._with_landmarks_warped(State(points)) if state.pins else points)
 
     def _with_landmarks_warped(self, state: State) -> np.ndarray:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepaction.backend.device import choose_device
 from deepaction.episode import Episode, Settings, State
 from deepaction.errors import InputError
 from deepaction.files.images import ImageSource, read_volume
@@ -40,7 +39,7 @@ def register(
         points: (N, 3) landmarks in RAS mm. They do not influence the correction, and may be left out.
         points_on: The image that the landmarks were placed on: "mri" or "ultrasound".
         model: A model file, or a shipped one's name. The default is "brain_shift".
-        device: "cpu", "cuda" or "cuda:N". The default is the GPU if there is one.
+        device: "numpy", "cpu", "cuda" or "cuda:N". The default is torch's GPU, else its CPU, else numpy.
         settings: A Settings, or a dict of some of beta, q_min and t_max. The defaults are the model's own.
 
     Returns:
@@ -81,7 +80,7 @@ def registration_episode(
     if any(np.array_equal(volume.array, ultrasound.array) for volume in mris):
         raise InputError("The MRI and the ultrasound are the same image.")
     if not isinstance(model, ShiftModel):
-        model = load_shift_model(model, choose_device(device))
+        model = load_shift_model(model, device)
     if isinstance(settings, Mapping):
         settings = build(Settings, asdict(model.spec.settings) | dict(settings), "the settings")
     match = trusted_match(model, mris, ultrasound)

@@ -41,6 +41,7 @@ class Registration(ShiftReport):
     steps: Sequence[Step]
     mri: Volume  # the first one given
     other_mris: Sequence[Volume] = ()
+    notices: tuple[str, ...] = ()  # sentences for the user, such as that a broken torch was not used
 
     @classmethod
     def from_episode(cls, episode: Episode[PairAgent], state: State | None = None) -> "Registration":
@@ -70,6 +71,7 @@ class Registration(ShiftReport):
             steps=tuple(episode.steps),
             mri=agent.mris[0],
             other_mris=tuple(agent.mris[1:]),
+            notices=tuple(filter(None, [agent.model.backend.notice])),
         )
 
     @property

@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
-from torch.nn import functional
 
-from deepaction.backend.device import fast_dtype
+from deepaction.backend import NUMPY
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.registration.descriptors import DESCRIPTOR_MM, SCORE_RANGE, FeatureMap
-from deepaction.registration.grids import block_offsets, grid_positions
+from deepaction.registration.grids import block_offsets
 
 _MIN_SHARE = 0.15  # of a cube that must hold data
 REACH_MM = 32  # along each axis
@@ -23,34 +21,59 @@ class ScoreTables:
     """How well each small cube of the sweep fits the MRI at every offset around it."""
 
     centres: np.ndarray  # (N, 3) RAS: the middle of each cube's data
-    scores: torch.Tensor  # (N, side, side, side) summed over the cube, by offset in the MRI, 2 mm apart
-    energy: torch.Tensor  # (N,) the summed squared length of the cube's descriptors
+    scores: np.ndarray  # (N, side, side, side) summed over the cube, by offset in the MRI, 2 mm apart
+    energy: np.ndarray  # (N,) the summed squared length of the cube's descriptors
 
 
-def score_tables(sweep: FeatureMap, mri: torch.Tensor, cube: int, stride: int) -> ScoreTables:
-    """Score cubes of `cube` descriptors a side, using every `stride`-th descriptor.
+def score_tables(
+    sweep: FeatureMap, mri: np.ndarray, start: np.ndarray | int, radius: int, cube: int, stride: int
+) -> ScoreTables:
+    """Score cubes of `cube` descriptors a side at offsets up to `radius`, using every `stride`-th descriptor.
 
-    `mri` comes from `FeatureMap.around`, whose margin is the largest offset.
+    `mri` is (K, J, I, length) on the sweep's lattice, and begins at the sweep's [k, j, i] index `start`.
     """
-    side = len(mri) - len(sweep.values) + 1
-    voxels = sweep.known[::stride, ::stride, ::stride].nonzero().cpu().numpy() * stride
+    voxels = np.argwhere(sweep.known[::stride, ::stride, ::stride]) * stride
     _, cube_of = np.unique(voxels // cube @ [1 << 20, 1 << 10, 1], return_inverse=True)
-    centres, tables, energy = [], [], []
-    counts = np.bincount(cube_of)
-    for members in np.split(voxels[np.argsort(cube_of, kind="stable")], np.cumsum(counts)[:-1]):
-        if len(members) < _MIN_SHARE * counts.max():
-            continue
-        low, high = members.min(0), members.max(0) + side
-        window = mri[low[0] : high[0], low[1] : high[1], low[2] : high[2]]
-        queries = sweep.values[tuple(members.T)]
-        scores = (queries.to(mri.dtype) @ window.flatten(0, 2).T).unflatten(1, window.shape[:3])
-        by_voxel = scores.unfold(1, side, 1).unfold(2, side, 1).unfold(3, side, 1)
-        tables.append(by_voxel[(np.arange(len(members)), *(members - low).T)].sum(0).float())
-        centres.append(members.mean(0)[::-1])
-        energy.append(queries.square().sum())
-    return ScoreTables(
-        transform_points(sweep.ijk_to_ras, centres), SCORE_RANGE * torch.stack(tables), torch.stack(energy)
-    )
+    counts, order = np.bincount(cube_of), np.argsort(cube_of, kind="stable")
+    voxels, ends = voxels[order], np.cumsum(counts)
+    descriptors, starts = sweep.values[tuple(voxels.T)], ends - counts
+    kept = np.flatnonzero(counts >= _MIN_SHARE * counts.max())
+    queries, corners = SCORE_RANGE * descriptors, voxels - start - radius
+    scores = np.zeros((len(kept), *[2 * radius + 1] * 3), np.float32)
+
+    def fill(number: int) -> None:
+        members = slice(starts[kept[number]], ends[kept[number]])
+        _correlate(queries[members], corners[members], mri, scores[number])
+
+    NUMPY.map(fill, range(len(kept)))
+    centres = np.add.reduceat(voxels, starts)[kept, ::-1] / counts[kept, None]
+    energy = np.add.reduceat(np.square(descriptors).sum(1), starts)[kept]
+    return ScoreTables(transform_points(sweep.ijk_to_ras, centres), scores, energy)
+
+
+def _correlate(queries: np.ndarray, corners: np.ndarray, mri: np.ndarray, table: np.ndarray) -> None:
+    """Set `table[offset]` to the sum of each query's product with `mri[corner + offset]`, which is 0 beyond `mri`."""
+    low, high = corners.min(0), corners.max(0)
+    first, stop = np.maximum(-high, 0), np.minimum(mri.shape[:3] - low, table.shape)  # the offsets that reach `mri`
+    if (stop <= first).any():
+        return
+    window = _window(mri, low + first, high + stop)
+    products = queries @ window.reshape(-1, window.shape[-1]).T
+    # In the flattened window, an offset is the same step for every query.
+    steps = np.array([window.shape[1] * window.shape[2], window.shape[2], 1])
+    (k, j, i), total = stop - first, np.zeros(products.shape[1], np.float32)
+    summed = total[: (stop - first - 1) @ steps + 1]
+    for row, begin in zip(products, ((corners - low) @ steps).tolist(), strict=True):
+        summed += row[begin : begin + len(summed)]
+    table[tuple(map(slice, first, stop))] = total.reshape(window.shape[:3])[:k, :j, :i]
+
+
+def _window(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """A copy of the part between two [k, j, i] indices, with 0 beyond the array."""
+    window, begin = np.zeros((*(high - low), values.shape[-1]), np.float32), np.maximum(low, 0)
+    part = values[tuple(map(slice, begin, high))]
+    window[tuple(map(slice, begin - low, begin - low + part.shape[:3]))] = part
+    return window
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,29 +90,38 @@ def search(sweep: FeatureMap, mri: FeatureMap) -> Placement:
 
     A small rotation of the sweep hardly turns a cube of 16 mm, so its score is a sum of shifted tables.
     """
-    reachable = mri.around(sweep, REACH_MM // DESCRIPTOR_MM).to(fast_dtype(mri.values.device))
-    tables = score_tables(sweep, reachable, cube=8, stride=2)
-    centre = np.average(tables.centres, axis=0, weights=tables.energy.cpu().numpy() + 1e-9)
-    rotation_vectors = block_offsets(_ROTATION_STEPS).double().numpy()
+    radius, start = REACH_MM // DESCRIPTOR_MM, np.round((mri.origin - sweep.origin) / DESCRIPTOR_MM).astype(int)
+    tables = score_tables(sweep, mri.values, start[::-1], radius, cube=8, stride=2)
+    centre = np.average(tables.centres, axis=0, weights=tables.energy + 1e-9)
+    rotation_vectors = block_offsets(_ROTATION_STEPS).astype(float)
     rotation_vectors = (
         rotation_vectors[np.linalg.norm(rotation_vectors, axis=1) <= _ROTATION_STEPS] * _ROTATION_STEP_DEGREES
     )
     rotations, from_centre = Rotation.from_rotvec(rotation_vectors, degrees=True).as_matrix(), tables.centres - centre
     rotation_shifts = np.round((from_centre @ rotations.transpose(0, 2, 1) - from_centre) / DESCRIPTOR_MM).astype(int)
 
-    margin, side = int(np.abs(rotation_shifts).max()), tables.scores.shape[-1]
-    padded = functional.pad(tables.scores, [margin] * 6).unbind()
-    totals = tables.scores.new_zeros(len(rotations), side, side, side)
-    for total, starts in zip(totals, (rotation_shifts + margin).tolist(), strict=True):
-        for table, (i, j, k) in zip(padded, starts, strict=True):
-            total += table[k : k + side, j : j + side, i : i + side]
-
-    by_shift = totals.amax(0).flatten()
+    totals = _shifted_sums(tables.scores, rotation_shifts).reshape(len(rotations), -1)
+    by_shift, shifts = totals.max(0), block_offsets(radius) * DESCRIPTOR_MM
     best = by_shift.argmax()
-    shifts = grid_positions([side] * 3, totals.device).reshape(-1, 3) * DESCRIPTOR_MM - REACH_MM
-    second = by_shift[torch.linalg.norm(shifts - shifts[best], dim=1) > SECOND_PEAK_MM].max()
-    rotation = rotations[int(totals.flatten(1)[:, best].argmax())]
-    matrix = affine(rotation, centre + shifts[best].cpu().numpy() - rotation @ centre)
+    second = by_shift[np.linalg.norm(shifts - shifts[best], axis=1) > SECOND_PEAK_MM].max()
+    rotation = rotations[totals[:, best].argmax()]
+    matrix = affine(rotation, centre + shifts[best] - rotation @ centre)
     # The gap counts relative to the noise, which grows as the root of the energy, and relative to the top score.
     gap, top = float(by_shift[best] - second), float(by_shift[best])
     return Placement(matrix, gap / float(tables.energy.sum() + 1e-9) ** 0.5 * gap / max(top, gap, 1e-9), centre)
+
+
+def _shifted_sums(tables: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """(R, side, side, side): for each row of the (R, N, 3) i, j, k `shifts`, the sum of N tables read that far on."""
+    margin, side = int(np.abs(shifts).max()), tables.shape[-1]
+    # Flattened, a shifted table is one slice. The zeros before each row also end the row before it.
+    padded = np.pad(tables, [(0, 0), (margin, margin + 2), (margin, 0), (margin, 0)]).reshape(len(tables), -1)
+    width = side + margin
+
+    def total(starts: list[int]) -> np.ndarray:
+        summed = np.zeros(side * width**2, np.float32)
+        for table, start in zip(padded, starts, strict=True):
+            summed += table[start : start + len(summed)]
+        return summed.reshape(side, width, width)[:, :side, :side]
+
+    return np.stack(NUMPY.map(total, ((shifts + margin) @ [1, width, width**2]).tolist()))

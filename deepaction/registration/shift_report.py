@@ -1,4 +1,4 @@
-"""What the command, the panel and the landmark files say about a brain-shift correction. It needs no torch."""
+"""What the command, the panel and the landmark files say about a brain-shift correction."""
 
 from dataclasses import dataclass
 

@@ -1,5 +1,3 @@
-from copy import deepcopy
-
 import numpy as np
 import pytest
 import torch
@@ -14,6 +12,14 @@ def truth(pair, pair_agent):
     return pair.shift.to_ultrasound(pair_agent.match.anchors)
 
 
+@pytest.fixture(scope="module")
+def shipped(pair_agent):
+    """The shipped model, as training holds it."""
+    model = ShiftModel(pair_agent.model.spec).initialise()
+    model.load_state_dict(pair_agent.model.state_dict())
+    return model
+
+
 def losses(model, match, truth, count):
     return dagger(model, [(match, truth)], np.random.default_rng(0), [0.0] * count)
 
@@ -26,17 +32,18 @@ def test_the_loss_is_the_distance_to_the_demonstrators_action_limited_by_beta():
     assert action_loss(20 * x, 50 * x, beta=1) == pytest.approx(0, abs=1e-3)
 
 
-def test_the_demonstrator_points_at_the_truth(pair_agent, truth):
-    right, wrong = (np.mean([*losses(pair_agent.model, pair_agent.match, target, 4)]) for target in (truth, truth + 2))
+def test_the_demonstrator_points_at_the_truth(shipped, pair_agent, truth):
+    with torch.no_grad():
+        right, wrong = (np.mean([*losses(shipped, pair_agent.match, target, 4)]) for target in (truth, truth + 2))
     assert right < 0.8 and wrong > 1.2
 
 
-def test_the_actor_and_not_the_demonstrator_chooses_the_states(pair_agent, truth, monkeypatch):
+def test_the_actor_and_not_the_demonstrator_chooses_the_states(shipped, pair_agent, truth, monkeypatch):
     def visited(target):
         steps = []
         with monkeypatch.context() as patch:
             patch.setattr(Episode, "take", lambda *arguments: steps.append(take(*arguments)))
-            list(losses(pair_agent.model, pair_agent.match, target, 2))
+            list(losses(shipped, pair_agent.match, target, 2))
         assert len(steps) == 6 and all(0.1 < step.moved_mm.max() <= 1.001 for step in steps)
         return [step.state.points for step in steps]
 
@@ -47,12 +54,14 @@ def test_the_actor_and_not_the_demonstrator_chooses_the_states(pair_agent, truth
 def test_an_untrained_actor_learns(pair_agent, truth):
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        model = ShiftModel(pair_agent.model.spec)
-    untrained, optimiser = deepcopy(model), torch.optim.Adam(model.actor.parameters(), 0.01)
+        model = ShiftModel(pair_agent.model.spec).initialise()
+    optimiser = torch.optim.Adam(model.actor.parameters(), 0.01)
+    with torch.no_grad():
+        before = np.mean([*losses(model, pair_agent.match, truth, 4)])
     for loss in losses(model, pair_agent.match, truth, 15):
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
     with torch.no_grad():
-        before, after = (np.mean([*losses(each, pair_agent.match, truth, 4)]) for each in (untrained, model))
+        after = np.mean([*losses(model, pair_agent.match, truth, 4)])
     assert after < 0.9 * before, (before, after)

@@ -5,7 +5,6 @@ import sys
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import torch
 
 import deepaction
 from deepaction.cli import main
@@ -17,7 +16,6 @@ from deepaction.registration.simulation.rng import Rng
 from deepaction.training.recipe import load_recipe
 from deepaction.training.registration.descriptors import align_real, augmented
 
-CPU = torch.device("cpu")
 RECIPE = """task = "register"
 validation_pairs = 2
 {}
@@ -69,7 +67,7 @@ def test_two_processes_under_torchrun_train_one_model_together(resect, fine_tuni
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
     run = subprocess.run([*torchrun, "--nproc-per-node", "2", *train], env=environment, capture_output=True, text=True)
     assert run.returncode == 0 and run.stderr.count("actor: 3 of 3, loss") == 1, run.stderr
-    assert len(load_shift_model(tmp_path / "m.npz", CPU).card["real_patients"]) == 4
+    assert len(load_shift_model(tmp_path / "m.npz", "cpu").card["real_patients"]) == 4
 
 
 def test_cross_validation_scores_each_patient_with_a_model_that_never_saw_them(resect, fine_tuning, tmp_path, capsys):
@@ -79,7 +77,7 @@ def test_cross_validation_scores_each_patient_with_a_model_that_never_saw_them(r
     before, after = map(float, next(line for line in printed.splitlines() if "mean of 4" in line).split()[-2:])
     assert after < 2 < before
     assert "trained on" not in printed
-    seen = [load_shift_model(tmp_path / f"fold-{n}.npz", CPU).card["real_patients"] for n in (1, 2)]
+    seen = [load_shift_model(tmp_path / f"fold-{n}.npz", "cpu").card["real_patients"] for n in (1, 2)]
     assert seen == [["case02", "case13"], ["case01", "case12"]]
 
 
@@ -92,7 +90,7 @@ def test_a_model_is_trained_from_label_maps_alone(tmp_path):
         RECIPE.format("sizes = {descriptor_width = 4, descriptor_length = 6, actor_width = 4}")
     )
     assert main(["train", str(tmp_path / "r.toml"), "--data", str(tmp_path), "-o", str(tmp_path / "m.npz")]) == 0
-    model = load_shift_model(tmp_path / "m.npz", CPU)
+    model = load_shift_model(tmp_path / "m.npz", "cpu")
     assert (model.card["training_label_maps"], model.card["validation_label_maps"]) == (["a"], ["b"])
     assert model.spec.calibration.min_peak_margin > 0
 
@@ -101,8 +99,8 @@ def test_an_augmented_crop_knows_where_its_voxels_went(pair):
     aligned = align_real(pair)
     aligned[2] = aligned[0]  # the "sweep" is the MRI itself, so the true match is plain to see
     crops = augmented(aligned, Rng(3))
-    ijk = np.argwhere(crops.sweep.numpy() > 0)[::7, ::-1]
+    ijk = np.argwhere(crops.sweep > 0)[::7, ::-1]
     there = transform_points(crops.sweep_to_mri, ijk).round().astype(int)
     kept = ((there >= 0) & (there < len(crops.mri))).all(1)
-    values = np.stack([crops.sweep.numpy()[tuple(ijk[kept].T[::-1])], crops.mri.numpy()[tuple(there[kept].T[::-1])]])
+    values = np.stack([crops.sweep[tuple(ijk[kept].T[::-1])], crops.mri[tuple(there[kept].T[::-1])]])
     assert np.corrcoef(values[:, values[1] > 0])[0, 1] > 0.85

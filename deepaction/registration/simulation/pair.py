@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from deepaction.errors import InputError
 from deepaction.geometry.transform import affine, transform_points
@@ -62,7 +61,7 @@ def simulate_pair(
     mri_mm: int = 208,
     whole_head: bool = True,
     cavity: bool = False,
-    textures: Sequence[torch.Tensor] = (),
+    textures: Sequence[np.ndarray] = (),
 ) -> Pair:
     """The MRI is a cube of `mri_mm`, around the whole head or around the sweep.
 
@@ -72,7 +71,7 @@ def simulate_pair(
     anatomy, probe = place_probe(anatomy, rng)
     middle = probe.below(0.45 * probe.depth)
     tissue = tissue_under(anatomy, probe, anatomy.centre if whole_head else middle, [mri_mm] * 3, rng)
-    mri = Volume(simulate_mri(tissue, sequence, rng).byte().numpy(), tissue.ijk_to_ras)
+    mri = Volume(simulate_mri(tissue, sequence, rng).astype(np.uint8), tissue.ijk_to_ras)
 
     turn = rng.rotation()
     before, after = ((points - points.mean(0)) @ turn.T + middle for points in pattern)
@@ -80,17 +79,17 @@ def simulate_pair(
     outline = shift.to_ultrasound(probe.outline)
     low, size = outline.min(0) - 3, np.ceil(np.ptp(outline, axis=0)).astype(int) + 7
     voxels = transformed(affine(offset=low), grid_positions(size[::-1]))
-    shown = torch.from_numpy(shift.grid_to_mri(low, 1, size)).float()
+    shown = shift.grid_to_mri(low, 1, size).astype(np.float32)
     sweep = simulate_ultrasound(tissue, probe, shown, rng, cavity, textures)
 
     # Raters put landmarks where there is something to see: in sulci and on the tumour's border.
     seen = sweep > 0
-    in_tissue = transform_points(mri.ras_to_ijk, shown[seen].numpy()).round().astype(int).clip(0, mri.size - 1)
+    in_tissue = transform_points(mri.ras_to_ijk, shown[seen]).round().astype(int).clip(0, mri.size - 1)
     k, j, i = in_tissue.T[::-1]
-    salience = (tissue.sulcus[k, j, i] + 0.2 * (tissue.tumour_mm[k, j, i].abs() < 0.5)).double().numpy() + 1e-4
+    salience = (tissue.sulcus[k, j, i] + 0.2 * (np.abs(tissue.tumour_mm[k, j, i]) < 0.5)).astype(float) + 1e-4
     chosen = rng.choice(len(salience), _LANDMARKS, replace=False, p=salience / salience.sum())
-    points = [positions[seen][chosen].double().numpy() for positions in (shown, voxels)]
-    return Pair(mri, Volume(sweep.byte().numpy(), affine(offset=low)), points[0], points[1], shift, sequence)
+    points = [positions[seen][chosen].astype(float) for positions in (shown, voxels)]
+    return Pair(mri, Volume(sweep.astype(np.uint8), affine(offset=low)), points[0], points[1], shift, sequence)
 
 
 def sample_pair(seed: int = 0, sequence: str = "t1_contrast", shift_mm: float = 8.0) -> Pair:

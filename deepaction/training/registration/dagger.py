@@ -33,7 +33,7 @@ def dagger(
             episode, truth = running[slot]
             displacement = episode.agent.displacement(episode.state)
             losses.append(action_loss(displacement, displacement.new_tensor(truth - episode.state.points), beta))
-            move = episode.agent.normalised(displacement.detach().cpu().numpy(), beta)
+            move = episode.agent.normalised(displacement.numpy(force=True), beta)
             episode.take(Proposal(episode.state, {NON_RIGID: move}, {}, np.zeros(len(move))))
             if episode.t >= _EPISODE_STEPS:
                 running[slot] = _new_episode(model, samples, rng)
@@ -64,19 +64,19 @@ def _new_episode(
     return episode, truth
 
 
-def _clutter(match: Match, other: Match, rng: Rng) -> torch.Tensor:
+def _clutter(match: Match, other: Match, rng: Rng) -> np.ndarray:
     """Real images match less cleanly than simulated ones, so add another pair's scores as false peaks."""
-    picks = (torch.arange(len(match.tables)) + rng.index(len(other.tables))) % len(other.tables)
+    picks = (np.arange(len(match.tables)) + rng.index(len(other.tables))) % len(other.tables)
     clutter = other.tables[picks] * rng.between(0, 0.5)
     for axis, side in enumerate(clutter.shape[1:], 1):
-        displaced = (torch.arange(side) + int(rng.choice([-2, -1, 1, 2]))).clamp(0, side - 1)
-        clutter = clutter.index_select(axis, displaced.to(clutter.device))
+        displaced = (np.arange(side) + int(rng.choice([-2, -1, 1, 2]))).clip(0, side - 1)
+        clutter = clutter.take(displaced, axis)
     return clutter
 
 
-def _slopes(match: Match, rng: Rng) -> torch.Tensor:
+def _slopes(match: Match, rng: Rng) -> np.ndarray:
     """Where a real sweep shows little, scores slope one way over whole regions. The actor learns to ignore that."""
     waves = np.sin(match.placed @ rng.normal(0, 1 / 20, (3, 3)) + rng.uniform(0, 2 * np.pi, 3))
-    offsets = block_offsets(match.tables.shape[1] // 2, match.tables.device)
+    offsets = block_offsets(match.tables.shape[1] // 2)
     steepness = rng.between(0, 0.5) * match.tables.std()
-    return steepness * (match.tables.new_tensor(waves) @ offsets.T).view_as(match.tables)
+    return steepness * (waves.astype(np.float32) @ offsets.T).reshape(match.tables.shape)

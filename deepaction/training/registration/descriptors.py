@@ -1,5 +1,6 @@
 """Contrastive training of the descriptors, on randomly displaced crops of an aligned MRI and sweep."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,10 +8,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from deepaction.backend.device import fast_dtype
 from deepaction.geometry.transform import affine
-from deepaction.registration.descriptors import SCORE_RANGE, DescriptorNetworks
-from deepaction.registration.grids import blur, grid_positions, sample, transformed
+from deepaction.registration.descriptor_network import DescriptorNetworks
+from deepaction.registration.descriptors import SCORE_RANGE
+from deepaction.registration.grids import blur, grid_positions, halved, sample, transformed
 from deepaction.registration.resampling import ResampledImage
 from deepaction.registration.simulation.anatomy import Anatomy
 from deepaction.registration.simulation.mri import simulate_mri
@@ -31,44 +32,44 @@ GROUP_WEIGHT, GROUP_SHARPNESS = 0.5, 0.15
 class Crops(NamedTuple):
     """One training sample: crops of both images at 1 mm, and the true map between them."""
 
-    mri: torch.Tensor
-    sweep: torch.Tensor
-    mri_tissues: torch.Tensor  # (descriptors, 4): the shares of sheet, cortex, ventricle and tumour; 1s if unknown
-    sweep_tissues: torch.Tensor
+    mri: np.ndarray
+    sweep: np.ndarray
+    mri_tissues: np.ndarray  # (descriptors, 4): the shares of sheet, cortex, ventricle and tumour; 1s if unknown
+    sweep_tissues: np.ndarray
     sweep_to_mri: np.ndarray  # between voxel indices
     offset: np.ndarray  # the random part of its translation
 
 
-def simulate_aligned(anatomy: Anatomy, textures: Sequence[torch.Tensor], rng: Rng) -> torch.Tensor:
+def simulate_aligned(anatomy: Anatomy, textures: Sequence[np.ndarray], rng: Rng) -> np.ndarray:
     """(7, K, J, I) bytes: two MRIs, a sweep and four tissue maps, aligned but for a slight random misfit."""
     anatomy, probe = place_probe(anatomy, rng)
     tissue = tissue_under(anatomy, probe, probe.below(0.42 * probe.depth), [BOX] * 3, rng)
     mris = [simulate_mri(tissue, SEQUENCE_MIX[rng.index(len(SEQUENCE_MIX))], rng) for _ in range(2)]
-    misfit = rng.smooth_noise([3, BOX, BOX, BOX], 8).movedim(0, -1) * rng.between(0.1, 0.5)
+    misfit = np.moveaxis(rng.smooth_noise([3, BOX, BOX, BOX], 8), 0, -1) * rng.between(0.1, 0.5)
     shown = transformed(tissue.ijk_to_ras, grid_positions([BOX] * 3) + misfit)
     sweep = simulate_ultrasound(tissue, probe, shown, rng, rng.happens(0.15), textures)
-    sheets = torch.maximum(tissue.sulcus, tissue.membrane)
+    sheets = np.maximum(tissue.sulcus, tissue.membrane)
     tissues = blur(
-        torch.stack([sheets, tissue.grey * (1 - tissue.fluid), tissue.ventricle, inside(tissue.tumour_mm, 3)]), 0.5
+        np.stack([sheets, tissue.grey * (1 - tissue.fluid), tissue.ventricle, inside(tissue.tumour_mm, 3)]), 0.5
     )
-    return torch.stack([*mris, sweep, *(255 * tissues)]).byte()
+    return np.stack([*mris, sweep, *(255 * tissues)]).astype(np.uint8)
 
 
-def align_real(pair: Pair) -> torch.Tensor:
+def align_real(pair: Pair) -> np.ndarray:
     """A real pair in the same form, aligned by its landmarks. Its tissues are unknown."""
-    mri, sweep = (ResampledImage.of(image, torch.device("cpu")) for image in (pair.mri, pair.ultrasound))
+    mri, sweep = (ResampledImage.of(image) for image in (pair.mri, pair.ultrasound))
     origin, size = pair.ultrasound_points.mean(0) - BOX / 2, np.full(3, BOX)
-    in_mri = torch.from_numpy(pair.shift.grid_to_mri(origin, 1, size)).float()
-    images = torch.stack([*[mri.at(in_mri)] * 2, sweep.cube(origin, size)])
-    tops = torch.stack([image[image > 0].quantile(0.999) for image in images])[:, None, None, None]
-    return torch.cat([(255 * images / tops).ceil().clamp(max=255), torch.full((4, *size), 255.0)]).byte()
+    in_mri = pair.shift.grid_to_mri(origin, 1, size)
+    images = np.stack([*[mri.at(in_mri)] * 2, sweep.cube(origin, size)])
+    tops = np.stack([np.quantile(image[image > 0], 0.999) for image in images])[:, None, None, None]
+    return np.concatenate([np.ceil(255 * images / tops).clip(0, 255), np.full((4, *size), 255.0)]).astype(np.uint8)
 
 
-def augmented(aligned: torch.Tensor, rng: Rng) -> Crops:
+def augmented(aligned: np.ndarray, rng: Rng) -> Crops:
     """Random crops of an aligned box, with the MRI's rotated, scaled and shifted against the sweep's."""
-    layers = aligned[[rng.index(2), 2, 3, 4, 5, 6]].permute(0, *(1 + rng.permutation(3)).tolist())
-    layers = layers.flip([axis for axis in (1, 2, 3) if rng.happens(0.5)]).float()
-    filled = layers[1, ::4, ::4, ::4].nonzero().flip(1).numpy() * 4
+    layers = aligned[[rng.index(2), 2, 3, 4, 5, 6]].transpose(0, *(1 + rng.permutation(3)))
+    layers = np.flip(layers, [axis for axis in (1, 2, 3) if rng.happens(0.5)]).copy().astype(np.float32)
+    filled = np.argwhere(layers[1, ::4, ::4, ::4])[:, ::-1] * 4
     aim = (filled[rng.index(len(filled))] + filled.mean(0)) / 2
     start = (aim - SWEEP_CROP / 2).astype(int).clip(0, BOX - SWEEP_CROP)
     i, j, k = (slice(n, n + SWEEP_CROP) for n in start)
@@ -78,52 +79,51 @@ def augmented(aligned: torch.Tensor, rng: Rng) -> Crops:
     offset = rng.uniform(-1, 1, 3) * (2 * WINDOW + 1)
     to_sweep = affine(linear, SWEEP_CROP / 2 - linear @ (MRI_CROP / 2 + offset))
     to_box = affine(offset=start) @ to_sweep
-    mri = sample(layers[:1], transformed(to_box, grid_positions([MRI_CROP] * 3)), "reflection")[0]
-    mri_tissues = sample(layers[2:], transformed(to_box, descriptor_centres(MRI_CROP)), "reflection").T / 255
-    sweep_tissues = functional.avg_pool3d(crop[2:], 2).flatten(1).T / 255
+    mri = sample(layers[:1], transformed(to_box, grid_positions([MRI_CROP] * 3)), "mirror")[0]
+    mri_tissues = sample(layers[2:], transformed(to_box, descriptor_centres(MRI_CROP)), "mirror").T / 255
+    sweep_tissues = halved(crop[2:]).reshape(4, -1).T / 255
     images = (_with_intensity_changes(image, rng) for image in (mri, crop[1]))
     return Crops(next(images), next(images), mri_tissues, sweep_tissues, np.linalg.inv(to_sweep), offset)
 
 
-def descriptor_centres(side_mm: int) -> torch.Tensor:
+def descriptor_centres(side_mm: int) -> np.ndarray:
     """(N, 3) the voxel positions of the descriptors of a cube."""
     return grid_positions([side_mm // 2] * 3).reshape(-1, 3) * 2 + 0.5
 
 
-def _with_intensity_changes(image: torch.Tensor, rng: Rng) -> torch.Tensor:
+def _with_intensity_changes(image: np.ndarray, rng: Rng) -> np.ndarray:
     """Random sharpness, window, gamma and noise, and sometimes a cut-off side."""
     mask = image > 0
     if rng.happens(0.3):
-        image = torch.maximum(image + rng.between(0, 1.5) * (image - blur(image, 0.7)), image / 2)
-    image = (image / image.max().clamp(min=1) + 1e-3) ** np.exp(rng.between(-0.35, 0.35))
+        image = np.maximum(image + rng.between(0, 1.5) * (image - blur(image, 0.7)), image / 2)
+    image = (image / max(image.max(), 1) + 1e-3) ** math.exp(rng.between(-0.35, 0.35))
     if rng.happens(0.2):
-        image = image.clamp(max=rng.between(0.6, 1))
-    image = (image + rng.between(-0.03, 0.1) + rng.between(0, 0.015) * rng.white_noise(image.shape)).clamp(min=0.004)
+        image = image.clip(0, rng.between(0.6, 1))
+    image = (image + rng.between(-0.03, 0.1) + rng.between(0, 0.015) * rng.white_noise(image.shape)).clip(0.004)
     if rng.happens(0.25):
-        height = (grid_positions(image.shape) - len(image) / 2) @ image.new_tensor(rng.direction())
+        height = (grid_positions(image.shape) - len(image) / 2) @ rng.direction()
         mask &= height < rng.between(5, 20)
     return image * mask
 
 
-def contrastive_loss(descriptors: DescriptorNetworks, batch: Sequence[torch.Tensor], rng: Rng) -> torch.Tensor:
+def contrastive_loss(descriptors: DescriptorNetworks, batch: Sequence[np.ndarray], rng: Rng) -> torch.Tensor:
     """InfoNCE over a window of the true MRI, and the same window of the next patient's.
 
     The true place is equally likely anywhere in the window. With negatives from further away, the networks learn
     their position in the crop from its edges, and not the anatomy.
     """
-    device = descriptors.mri.enter.weight.device
+    xp = descriptors.backend
     mris, sweeps, mri_tissues, sweep_tissues, matrices, offsets = zip(
         *(augmented(aligned, rng) for aligned in batch), strict=True
     )
-    keys = descriptors.mri(torch.stack(mris).to(device)).flatten(1, 3)
-    queries = descriptors.ultrasound(torch.stack(sweeps).to(device)).flatten(1, 3)
-    known = torch.stack(mris)[:, ::2, ::2, ::2].flatten(1) > 0
-    side = MRI_CROP // 2
+    keys = descriptors.mri(np.stack(mris)).flatten(1, 3)
+    queries = descriptors.ultrasound(np.stack(sweeps)).flatten(1, 3)
+    device, known, side = keys.device, _known(mris), MRI_CROP // 2
     strides, steps = torch.tensor([1, side, side**2]), torch.arange(-WINDOW, WINDOW + 1)
-    losses, group_losses, fast_keys = [], [], keys.to(fast_dtype(device)).unbind()
+    losses, group_losses, fast_keys = [], [], xp.fast(keys).unbind()
     for n, (sweep, matrix, offset) in enumerate(zip(sweeps, matrices, offsets, strict=True)):
-        truth = (transformed(matrix, descriptor_centres(SWEEP_CROP)) - 0.5) / 2
-        usable = (sweep[::2, ::2, ::2].flatten() > 0) & ((truth > 0) & (truth < side - 1)).all(1)
+        truth = torch.from_numpy(transformed(matrix, descriptor_centres(SWEEP_CROP)) - 0.5) / 2
+        usable = _known([sweep])[0] & ((truth > 0) & (truth < side - 1)).all(1)
         usable &= known[n, truth.round().long().clamp(0, side - 1) @ strides]
         chosen = torch.from_numpy(rng.permutation(usable.nonzero()[:, 0].numpy())[:QUERIES])
         truth = truth[chosen, :, None]
@@ -131,7 +131,7 @@ def contrastive_loss(descriptors: DescriptorNetworks, batch: Sequence[torch.Tens
         window = _outer_sum(lines.clamp(0, side - 1) * strides[:, None])
         beyond = _outer_sum(((lines < 0) | (lines >= side)) * -100.0)
         labels = (_outer_sum(-0.5 * (2 * (lines - truth) / LABEL_MM).square()) + beyond).clamp(min=-30).softmax(1)
-        scaled_queries = (queries[n, chosen] * SCORE_RANGE).to(fast_dtype(device))
+        scaled_queries = xp.fast(queries[n, chosen] * SCORE_RANGE)
         own, other = (
             (scaled_queries @ fast_keys[m].T).gather(1, window.to(device)).float() for m in (n, (n + 1) % len(batch))
         )
@@ -158,14 +158,19 @@ def _group_loss(scores: torch.Tensor, valid: torch.Tensor, places: torch.Tensor,
 
 
 def _tissue_loss(
-    descriptors: torch.Tensor, tissues: Sequence[torch.Tensor], images: Sequence[torch.Tensor]
+    descriptors: torch.Tensor, tissues: Sequence[np.ndarray], images: Sequence[np.ndarray]
 ) -> torch.Tensor:
     """An auxiliary loss: a descriptor's first four entries classify the tissue. It aligns both networks early on."""
-    truth = torch.stack(list(tissues)).to(descriptors)
-    known = (torch.stack(list(images))[:, ::2, ::2, ::2].flatten(1) > 0).to(truth) * (truth.amin(-1) < 0.99)
+    truth = descriptors.new_tensor(np.stack(tissues))
+    known = _known(images).to(truth) * (truth.amin(-1) < 0.99)
     logits = 12 * descriptors[..., :4] - descriptors.new_tensor([2, 1, 4, 2])
     misses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
     return (misses.sum(-1) * known).sum() / known.sum().clamp(min=1)
+
+
+def _known(images: Sequence[np.ndarray]) -> torch.Tensor:
+    """(B, descriptors): which of them lie on data."""
+    return torch.from_numpy(np.stack(images)[:, ::2, ::2, ::2] > 0).flatten(1)
 
 
 def _outer_sum(lines: torch.Tensor) -> torch.Tensor:

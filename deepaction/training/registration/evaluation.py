@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from deepaction.backend.device import choose_device
 from deepaction.errors import InputError, NoMatch
 from deepaction.files.resect import PairFiles, find_pairs
 from deepaction.geometry.volume import Volume
@@ -16,7 +15,9 @@ from deepaction.registration.model import ShiftModel, load_shift_model
 from deepaction.registration.register import register
 from deepaction.registration.simulation.pair import Pair
 from deepaction.training.registration.sources import read_pair
-from deepaction.training.registration.training import ShiftRecipe, train_registration
+
+if TYPE_CHECKING:
+    from deepaction.training.registration.training import ShiftRecipe
 
 
 class PairScore(NamedTuple):
@@ -64,16 +65,18 @@ def score_pair(pair: Pair, model: ShiftModel, other_mris: Sequence[Volume] = ())
 
 def score_folder(folder: Path, model_file: Path | None, device: str | None) -> Iterator[PairScore]:
     """Score a model, by default the shipped one, on every pair of a folder in RESECT's layout."""
-    return _scores(find_pairs(folder), load_shift_model(model_file, choose_device(device)))
+    return _scores(find_pairs(folder), load_shift_model(model_file, device))
 
 
 def cross_validate(
-    folder: Path, recipe: ShiftRecipe, folds: int, models: Path, device: str | None
+    folder: Path, recipe: "ShiftRecipe", folds: int, models: Path, device: str | None
 ) -> Iterator[PairScore]:
     """Score every patient with a model that was trained without them. An interrupted run resumes.
 
     The folds' models are written to the folder `models`. Raises InputError if there are fewer patients than folds.
     """
+    from deepaction.training.registration.training import train_registration  # scoring alone needs no torch
+
     pairs = find_pairs(folder)
     patients = sorted({files.patient for files in pairs})
     if not 2 <= folds <= len(patients):

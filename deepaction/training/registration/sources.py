@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from deepaction.files.images import image_stem, read_volume
@@ -32,7 +31,7 @@ class Simulator:
         self._anatomies: dict[str, Anatomy] = {}
 
     @cached_property
-    def textures(self) -> list[torch.Tensor]:
+    def textures(self) -> list[np.ndarray]:
         return [texture_of(read_volume(path)) for path in self.sweeps]
 
     def anatomy(self, names: Sequence[str], rng: Rng) -> Anatomy:
@@ -64,14 +63,14 @@ def read_pair(files: PairFiles) -> Pair:
     return Pair(read_volume(files.mri), read_volume(files.ultrasound), *points, shift, files.name)
 
 
-def texture_of(sweep: Volume) -> torch.Tensor:
+def texture_of(sweep: Volume) -> np.ndarray:
     """The fine detail, as log brightness at 1 mm, of the largest cube that fits into a real sweep."""
-    resampled = ResampledImage.of(sweep, torch.device("cpu"))
+    resampled = ResampledImage.of(sweep)
     points = resampled.data_points()
     image = resampled.cube(points.min(0), np.ptp(points, axis=0).astype(int))
-    room = ndimage.distance_transform_cdt(np.pad(image.numpy() > 0, 1))[1:-1, 1:-1, 1:-1]
+    room = ndimage.distance_transform_cdt(np.pad(image > 0, 1))[1:-1, 1:-1, 1:-1]
     radius, centre = room.max() - 2, np.unravel_index(room.argmax(), room.shape)
-    cube = image[tuple(slice(n - radius, n + radius + 1) for n in centre)].log()
+    cube = np.log(image[tuple(slice(n - radius, n + radius + 1) for n in centre)])
     return cube - blur(cube, 3)
 
 

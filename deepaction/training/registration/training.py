@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from deepaction import __version__
-from deepaction.backend.device import choose_device
 from deepaction.episode import Settings
 from deepaction.errors import InputError
 from deepaction.files.resect import find_pairs
@@ -106,12 +105,10 @@ class ShiftTraining:
             raise InputError(f"Training on real pairs needs at least two patients in {data}, in RESECT's layout.")
 
         run.rng("model")
-        self.model = ShiftModel(ShiftSpec(recipe.sizes, recipe.settings, ShiftCalibration())).to(choose_device(device))
+        self.model = ShiftModel(ShiftSpec(recipe.sizes, recipe.settings, ShiftCalibration())).initialise(device)
         self.inherited: dict[str, Any] = {}
         if recipe.start_from:
-            self._inherit(
-                load_shift_model(None if recipe.start_from == "shipped" else recipe.start_from, torch.device("cpu"))
-            )
+            self._inherit(load_shift_model(None if recipe.start_from == "shipped" else recipe.start_from, "numpy"))
         files = [*map(self.simulator.maps.get, self.maps), *self.simulator.sweeps]
         files += [path for pair in self.real for path in (pair.mri, pair.ultrasound, pair.landmarks)]
         self.basis: list[object] = [[(path.name, path.stat().st_size) for path in files if path], self.inherited]
@@ -128,7 +125,7 @@ class ShiftTraining:
         self.run.stage(
             "descriptors", self.basis, network, optimisers, stage.steps, self._descriptor_losses, self._held_out_loss
         )
-        network.eval()
+        network.set_training(False)
 
     def train_actor(self) -> dict[str, float]:
         """Train the actor with DAGGER, then calibrate. Returns the validation scores."""
@@ -193,27 +190,28 @@ class ShiftTraining:
     def _descriptor_losses(self, generator: np.random.Generator, shares: Sequence[float]) -> Iterator[torch.Tensor]:
         rng = Rng(int(generator.integers(2**62)))
         simulated = self._aligned(self.maps, self.recipe.descriptors.pairs, rng)
-        self.model.descriptors.train()
+        self.model.descriptors.set_training(True)
         for _ in shares:
             pool = self._real_aligned if rng.happens(self.recipe.real_share) else simulated
             yield contrastive_loss(self.model.descriptors, [pool[rng.index(len(pool))] for _ in range(2)], rng)
 
     @torch.no_grad()
     def _held_out_loss(self) -> dict[str, float]:
-        rng, cases, network = Rng(0), self._held_out, self.model.descriptors.eval()
+        rng, cases, network = Rng(0), self._held_out, self.model.descriptors
+        network.set_training(False)
         losses = [contrastive_loss(network, [case, cases[n - 1]], rng) for n, case in enumerate(cases)]
         return {"validation_loss": float(torch.stack(losses).mean())}
 
     @cached_property
-    def _held_out(self) -> list[torch.Tensor]:
+    def _held_out(self) -> list[np.ndarray]:
         simulated = self._aligned(self.validation_maps, self.recipe.validation_pairs // 2, Rng(self.recipe.seed))
         return simulated + [align_real(read_pair(files)) for files in self.real_validation]
 
     @cached_property
-    def _real_aligned(self) -> list[torch.Tensor]:
+    def _real_aligned(self) -> list[np.ndarray]:
         return [align_real(read_pair(files)) for files in self.real]
 
-    def _aligned(self, maps: Sequence[str], count: int, rng: Rng) -> list[torch.Tensor]:
+    def _aligned(self, maps: Sequence[str], count: int, rng: Rng) -> list[np.ndarray]:
         simulator = self.simulator
         return [
             simulate_aligned(simulator.anatomy(maps, rng), simulator.textures, rng) for _ in range(count if maps else 0)
