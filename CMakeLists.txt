@@ -10,7 +10,7 @@ set(EXTENSION_CONTRIBUTORS "DeepAction developers")
 set(EXTENSION_DESCRIPTION "Segment the liver, spleen and kidneys in CT or MRI, and the lungs in CT, with one click, in a moment, without a GPU. Watch each action of the agent, step through them, and correct the result by clicking on the boundary. Correct brain shift by matching an MRI to intra-operative ultrasound. Warp a labelled phantom onto a patient. Research use only.")
 set(EXTENSION_ICONURL "${DeepAction_REPOSITORY}/raw/main/Resources/DeepAction.png")
 set(EXTENSION_SCREENSHOTURLS "${DeepAction_REPOSITORY}/raw/main/docs/images/segment-result.png ${DeepAction_REPOSITORY}/raw/main/docs/images/segment-stepping.png ${DeepAction_REPOSITORY}/raw/main/docs/images/register-result.png")
-set(EXTENSION_DEPENDS "PyTorch")
+set(EXTENSION_DEPENDS "NA")
 
 find_package(Slicer REQUIRED)
 include(${Slicer_USE_FILE})

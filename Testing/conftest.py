@@ -39,9 +39,14 @@ def demo():
 
 
 @pytest.fixture(scope="session")
-def pair():
+def whole_pair():
     """The generated MRI and sweep. Tests must not change them."""
     return deepaction.sample_pair()
+
+
+@pytest.fixture(scope="session")
+def pair(whole_pair):
+    return whole_pair
 
 
 @pytest.fixture(scope="session")

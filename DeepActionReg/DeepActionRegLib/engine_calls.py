@@ -61,7 +61,7 @@ def estimate(
     episode: Episode, landmarks: Landmarks, side: Side, moves: Sequence[Move], with_warp: bool
 ) -> tuple[Estimate, Warped | None]:
     """The landmarks at the episode's last step, with the moves made by hand, and if asked the warped MRI."""
-    from deepaction.registration.register import carry_landmarks  # imports torch
+    from deepaction.registration.register import carry_landmarks  # slow to import
 
     pins = latest_moves(moves)
     result = carry_landmarks(episode, landmarks.points, side, pins)

@@ -26,11 +26,9 @@ def load_sample() -> dict[str, Any]:
     from deepaction.files.landmarks import Landmarks
     from deepaction.slicer_support.background import background
     from deepaction.slicer_support.scan import ScanNode
-    from deepaction.slicer_support.torch_setup import load_torch
     from DeepActionRegLib import landmark_nodes, overlay
     from DeepActionRegLib.logic import DeepActionRegLogic
 
-    load_torch()
     pair = background.run(lambda _progress: deepaction.sample_pair(), "Generating an MRI and a sweep…")
     unique, nodes = slicer.mrmlScene.GenerateUniqueName, {}
     for role, name, image in ("MRI", "Demo MRI", pair.mri), ("Ultrasound", "Demo ultrasound", pair.ultrasound):

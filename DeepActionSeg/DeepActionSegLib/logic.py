@@ -19,7 +19,6 @@ from deepaction.slicer_support.nodes import Node, points_between
 from deepaction.slicer_support.runner import EpisodeSource
 from deepaction.slicer_support.scan import ScanNode
 from deepaction.slicer_support.stepping_logic import SteppingLogic
-from deepaction.slicer_support.torch_setup import load_torch
 from DeepActionSegLib import alignment, engine_calls, labelmaps, old_scenes, segment_writer
 from DeepActionSegLib.episodes import OrganEpisode, OrganEpisodes
 from DeepActionSegLib.modality import choose_modality, chosen_modality
@@ -240,7 +239,6 @@ class DeepActionSegLogic(SteppingLogic):
         options = {"model": self.settings.model_path, "modality": modality, "settings": self.settings.changed}
         self.runner.release()
         with self.while_inputs_stay():
-            load_torch()  # before `deepaction.segment` is looked up, which imports it
             return self.runner.call(deepaction.segment, volume, [*corrections], corrections=corrections, **options)
 
     def _segment(self, organs: Sequence[str]) -> None:

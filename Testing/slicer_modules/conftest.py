@@ -39,14 +39,6 @@ def engine_result(demo):
 
 
 @pytest.fixture(scope="session")
-def whole_pair():
-    """The generated MRI and sweep. Tests must not change them."""
-    import deepaction
-
-    return deepaction.sample_pair()
-
-
-@pytest.fixture(scope="session")
 def pair(whole_pair):
     """With the MRI cut to three unequal sides around the landmarks, which is quicker."""
     mri, half = whole_pair.mri, np.array((40, 44, 48))
@@ -82,15 +74,3 @@ def user(application, module):
     with user.answering(None) as unexpected:
         yield user
     assert not unexpected
-
-
-@pytest.fixture
-def torch_without_numpy(monkeypatch):
-    """As on an Intel Mac, where installing torch replaces the numpy that Slicer has already loaded."""
-    import torch
-
-    def refuse(*_arguments, **_keywords):
-        raise RuntimeError("Numpy is not available")
-
-    monkeypatch.setattr(torch, "from_numpy", refuse)
-    monkeypatch.setattr(torch.Tensor, "numpy", refuse)

@@ -98,7 +98,7 @@ def test_drag_and_drop_installation_can_recognise_the_module(module):
 def test_the_catalog_entry_agrees_with_cmake(build):
     entry = json.loads((REPOSITORY / "DeepAction.json").read_text())
     assert {"$schema", "category", "scm_url"} <= entry.keys()
-    assert entry["build_dependencies"] == (build / "depends.txt").read_text().split(";")
+    assert entry["build_dependencies"] == [] and (build / "depends.txt").read_text() == "NA"
     assert all((build / f"installed/qt-scripted-modules/Resources/Icons/{name}.png").is_file() for name in MODULES)
 
 

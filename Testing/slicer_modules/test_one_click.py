@@ -18,7 +18,7 @@ def test_one_click_shows_the_liver_and_its_volume(user, module, volume, engine_r
     before = {view: user.look(view).copy() for view in ("Red", "3D")}
     user.click("Segment liver")
     assert scenes.rows(user)["Liver"]["Volume ml"] == f"{scenes.statistics_ml(module.logic.output):.0f}"
-    assert user.reads("Device").startswith(("Device: CPU", "Device: GPU ("))
+    assert user.reads("Device").startswith("Runs with torch, on ")
     for view in "Red", "Green", "Yellow", "3D":
         red, _, blue = np.moveaxis(user.look(view)[155:275, 160:280].astype(int), 2, 0)
         assert (red - blue > 20).mean() > 0.4, f"the liver is not in the middle of the {view} view"
@@ -156,15 +156,17 @@ def test_when_the_gpu_fails_the_cpu_goes_on_and_the_panel_says_so(user, module, 
     make = engine.agents_for
 
     def fail_on_gpu(scan, organs, model, device, modality):
-        if str(device) == "cuda":
+        if "cuda" in str(device):
             raise torch.cuda.OutOfMemoryError("CUDA out of memory")
         return make(scan, organs, model, device, modality)
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _device: "Test GPU")
     monkeypatch.setattr(engine, "agents_for", fail_on_gpu)
     user.click("Segment liver")
-    assert user.reads("Device") == "Device: CPU, because the GPU failed: CUDA out of memory"
+    assert user.reads("Device") == "Runs with torch, on the CPU. The GPU failed: CUDA out of memory"
     assert "Liver" in scenes.rows(user)
 
 

@@ -1,11 +1,14 @@
-"""A torch that is missing, half installed or not yet usable."""
+"""What the modules run on when torch is missing, broken, or without a GPU."""
 
-import builtins
 import sys
 import types
 from importlib.machinery import ModuleSpec, PathFinder
 
 import pytest
+import torch
+from slicer_modules import scenes
+
+from deepaction.backend import choice
 
 
 @pytest.fixture(params=["no folder", "an empty folder"])
@@ -21,36 +24,48 @@ def installs(request, application, monkeypatch, tmp_path):
     return calls
 
 
-@pytest.mark.parametrize(("answer", "count"), [("OK", 1), ("Cancel", 0)])
-def test_missing_torch_is_installed_after_asking(user, installs, monkeypatch, answer, count):
-    installer = types.SimpleNamespace(installTorch=lambda askConfirmation, torchVersionRequirement: installs.append(1))
+def device_given_to_the_engine(module):
+    return module.logic.runner.call(lambda device, on_progress: device)
+
+
+def test_torch_is_offered_under_advanced_and_installed_after_asking(installs, user, module, monkeypatch):
+    assert device_given_to_the_engine(module) == "numpy" and user.reads("Device") == "Runs with numpy, on the CPU."
+    user.click("Advanced")
+    user.choose("Device choice", "GPU")
+    assert user.reads("Device").endswith("A GPU needs torch, which is not installed.")
     with user.answering("OK") as messages:
-        user.click("Segment liver")
+        user.click("Install torch")
     assert len(messages) == 1 and "Extensions Manager" in messages[0]
 
+    installer = types.SimpleNamespace(installTorch=lambda askConfirmation, torchVersionRequirement: installs.append(1))
     monkeypatch.setitem(sys.modules, "PyTorchUtils", types.SimpleNamespace(PyTorchUtilsLogic=lambda: installer))
-    with user.answering(answer) as messages:
-        user.click("Segment liver")
-    assert len(messages) == 1 and len(installs) == count
-    assert bool(user.reads("Result")) == bool(count)
+    for answer, count in ("Cancel", 0), ("OK", 1):
+        with user.answering(answer) as messages:
+            user.click("Install torch")
+        assert len(messages) == 1 and len(installs) == count
+    assert not user.find("Install torch").isVisible() and user.reads("Device").startswith("Runs with torch")
+    assert device_given_to_the_engine(module) != "numpy"
 
 
-def test_a_torch_that_cannot_use_numpy_asks_for_a_restart(user, torch_without_numpy):
-    with user.answering("OK") as messages:
-        user.click("Segment liver")
-    assert len(messages) == 1 and messages[0].startswith("Restart Slicer")
+def test_a_torch_that_cannot_use_numpy_gives_way_to_numpy_and_the_panel_says_so(user, monkeypatch):
+    """As on an Intel Mac, where installing torch replaces the numpy that Slicer has already loaded."""
+
+    def refuse(*_arguments, **_keywords):
+        raise RuntimeError("Numpy is not available")
+
+    monkeypatch.setattr(torch, "from_numpy", refuse)
+    monkeypatch.setattr(choice, "_torch", choice._torch.__wrapped__)  # as in a new process
+    user.click("Segment liver")
+    text = user.reads("Device")
+    assert text.startswith("Runs with numpy") and "Numpy is not available" in text and "Restart Slicer" in text
+    assert "Liver" in scenes.rows(user)
 
 
-@pytest.mark.parametrize("error", [ImportError("No module named 'sympy'"), OSError("Error loading c10.dll")])
-def test_a_torch_that_cannot_be_loaded_says_how_to_install_it_again(user, monkeypatch, error):
-    real = builtins.__import__
-
-    def refuse_torch(name, *arguments, **keywords):
-        if name == "torch":
-            raise error
-        return real(name, *arguments, **keywords)
-
-    monkeypatch.setattr(builtins, "__import__", refuse_torch)
-    with user.answering("OK") as messages:
-        user.click("Segment liver")
-    assert len(messages) == 1 and str(error) in messages[0] and "PyTorch Util" in messages[0]
+def test_the_device_can_be_chosen_and_a_missing_gpu_is_named(user, module, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    user.click("Advanced")
+    user.choose("Device choice", "CPU, without torch")
+    assert device_given_to_the_engine(module) == "numpy"
+    user.choose("Device choice", "GPU")
+    assert device_given_to_the_engine(module) == "cpu"
+    assert module.logic.runner.device_text == "Runs with torch, on the CPU. Torch finds no GPU."

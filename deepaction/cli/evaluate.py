@@ -63,10 +63,10 @@ def _print(case: str, organ: str, figures: tuple[float, ...], note: str = "") ->
 def _evaluate_registration(options: argparse.Namespace) -> None:
     import numpy as np
 
+    from deepaction.backend import require_torch
     from deepaction.schema import build
     from deepaction.training.recipe import load_recipe
     from deepaction.training.registration.evaluation import cross_validate, score_folder
-    from deepaction.training.registration.training import ShiftRecipe
 
     if options.results or options.organ:
         raise InputError("--results and --organ are for segmentations, not for MRI and ultrasound pairs.")
@@ -75,6 +75,9 @@ def _evaluate_registration(options: argparse.Namespace) -> None:
     elif options.folds is None or not options.models or options.model:
         raise InputError("Cross-validation trains its own models: give --folds and --models, and no --model.")
     else:
+        require_torch("Cross-validation")
+        from deepaction.training.registration.training import ShiftRecipe
+
         show_progress()
         recipe = build(ShiftRecipe, load_recipe(options.recipe or "brain_shift_resect"))
         scores = cross_validate(options.folder, recipe, options.folds, options.models, options.device)

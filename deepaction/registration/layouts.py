@@ -53,7 +53,7 @@ class Strips:
     def __init__(self, wanted: np.ndarray, xp: Backend) -> None:
         self.xp, (k, j, i) = xp, wanted.shape
         tiles = np.pad(wanted, [(0, -k % _SIDE), (0, -j % _SIDE), (1, 1)])
-        kept = tiles.reshape(-1, _SIDE, tiles.shape[1] // _SIDE, _SIDE, i + 2).any(1).any(2)
+        kept = tiles.reshape(-1, _SIDE, tiles.shape[1] // _SIDE, _SIDE, i + 2).max(1).max(2)
         # All runs of kept columns lie end to end, each with the column before it and the one after it.
         read = kept | np.roll(kept, 1, 2) | np.roll(kept, -1, 2)
         tile_k, tile_j, column = np.nonzero(read)

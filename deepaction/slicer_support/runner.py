@@ -1,4 +1,4 @@
-"""Calls the engine in the background: on the GPU, and again on the CPU if that fails."""
+"""Calls the engine in the background: on the chosen device, and again on the CPU if a GPU fails."""
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from deepaction.backend import NUMPY, Backend, choose_backend
 from deepaction.episode import Episode, OnProgress, Step
 from deepaction.slicer_support.background import Progress, background
 from deepaction.slicer_support.settings import AgentSettings
-from deepaction.slicer_support.torch_setup import load_torch
+from deepaction.slicer_support.torch_setup import torch_installed
 
 T = TypeVar("T")
 
@@ -28,21 +29,24 @@ class Runner:
 
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
-        self._device_name = self._gpu_failure = ""  # known once something has run
-        self._device_choice = ""  # the user's, when these two were set
+        self._chosen: tuple[str, Backend, str] | None = None  # the user's choice, what it gave, and why not more
         self._kept: tuple[Hashable, Episode] | None = None
 
     @property
     def device_text(self) -> str:
-        """A line for the panel on where the networks run."""
+        """Sentences for the panel on where the networks run. Torch is not imported for this."""
         choice = self._settings.device
-        if choice != self._device_choice:
-            return "Device: " + {"cpu": "CPU", "cuda": "GPU"}.get(choice, "the GPU if there is one, else the CPU")
-        return f"Device: CPU, because {self._gpu_failure}" if self._gpu_failure else f"Device: {self._device_name}"
+        backend: Backend
+        if choice == "numpy" or not torch_installed():
+            backend, remark = NUMPY, "A GPU needs torch, which is not installed." if choice == "cuda" else ""
+        elif self._chosen and self._chosen[0] == choice:
+            _, backend, remark = self._chosen
+        else:
+            return f"Runs with torch, on {'the CPU' if choice == 'cpu' else 'the GPU if there is one'}."
+        return f"Runs with {'numpy, on the CPU' if backend.device == 'numpy' else backend.name}. {remark}".strip()
 
     def call(self, function: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Call an engine function such as `deepaction.segment`, adding the keywords `device` and `on_progress`."""
-        load_torch()
         return background.run(partial(self._on_device, self._settings.device, partial(function, *arguments, **options)))
 
     def call_on_episode(
@@ -56,19 +60,19 @@ class Runner:
         self._kept = None
 
     def _on_device(self, choice: str, function: Callable[..., T], progress: Progress) -> T:
-        import torch
-
-        if choice != self._device_choice:  # so choosing the device anew tries a failed GPU again
-            self._device_choice, self._device_name, self._gpu_failure = choice, "CPU", ""
-        if choice == "cuda" and not torch.cuda.is_available():
-            self._gpu_failure = "PyTorch finds no GPU"
-        if choice != "cpu" and not self._gpu_failure and torch.cuda.is_available():
+        if choice == "numpy" or not torch_installed():
+            return function(device="numpy", on_progress=progress.report)
+        if not self._chosen or self._chosen[0] != choice:  # so choosing the device anew tries a failed GPU again
+            progress.report("Loading torch…")
+            self._chosen = choice, *_backend_for(choice)
+        backend = self._chosen[1]
+        if backend.device.startswith("cuda"):
             try:
-                self._device_name = f"GPU ({torch.cuda.get_device_name('cuda')})"
-                return function(device="cuda", on_progress=progress.report)
+                return function(device=backend.device, on_progress=progress.report)
             except (RuntimeError, AssertionError) as error:  # torch raises either
-                self._gpu_failure = f"the GPU failed: {str(error).strip().partition(chr(10))[0][:120]}"
-        return function(device="cpu", on_progress=progress.report)
+                backend = choose_backend("cpu")
+                self._chosen = choice, backend, _gpu_failure(error)
+        return function(device=backend.device, on_progress=progress.report)
 
     def _on_episode(
         self,
@@ -90,3 +94,18 @@ class Runner:
         self._kept = key, episode
         on_progress("Working…")
         return function(episode, *arguments)
+
+
+def _backend_for(choice: str) -> tuple[Backend, str]:
+    """The best backend for one of DEVICES, and why it is not a better one."""
+    try:
+        backend = choose_backend("cpu" if choice == "cpu" else "auto")
+    except (RuntimeError, AssertionError) as error:  # a faulty driver fails as soon as the GPU is asked its name
+        return choose_backend("cpu"), _gpu_failure(error)
+    if backend.notice:
+        return backend, f"{backend.notice} Restart Slicer, or install torch again in the PyTorch Util module."
+    return backend, "Torch finds no GPU." if choice == "cuda" and backend.device == "cpu" else ""
+
+
+def _gpu_failure(error: Exception) -> str:
+    return "The GPU failed: " + str(error).strip().partition("\n")[0][:120]

@@ -12,12 +12,10 @@ from deepaction.files.model_file import read_model
 from deepaction.schema import build
 from deepaction.slicer_support.parameters import Parameters
 
-DEVICES = {"auto": "Automatic", "cpu": "CPU", "cuda": "GPU"}
+DEVICES = {"auto": "Automatic", "cpu": "CPU", "numpy": "CPU, without torch", "cuda": "GPU"}
 
 
 class AgentSettings:
-    """Works without torch."""
-
     def __init__(self, parameters: Parameters, task: str, default_model: Path) -> None:
         """`task` is "segment" or "register", as model files name it."""
         self._parameters, self._task, self._default_model = parameters, task, default_model

@@ -27,7 +27,7 @@ def test_one_click_moves_the_landmarks_and_shows_them(user, module, logic, nodes
     bounds = engine_result.error_bound_mm
     assert user.reads("Result") == f"Error bound (95 %): mean {bounds.mean():.1f} mm, largest {bounds.max():.1f} mm."
     assert f"mean shift is {engine_result.sweep_shift_mm:.1f} mm.\nThe match is strong" in user.reads("Details")
-    assert user.reads("Device").startswith(("Device: CPU", "Device: GPU ("))
+    assert user.reads("Device").startswith("Runs with torch, on ")
 
     red, green, blue = np.moveaxis(user.look("Red").astype(int), 2, 0)
     assert (red - blue > 30).mean() > 0.05 and ((red == blue) & (red > 30)).mean() > 0.05, "colour over grey"
@@ -286,12 +286,3 @@ def test_a_script_gets_the_sample_from_sample_data(logic, pair, monkeypatch):
     mri = SampleData.downloadSample("DeepActionDemoBrain")
     assert np.array_equal(slicer.util.arrayFromVolume(mri), pair.mri.array)
     assert logic.inputs["MRI"] is mri and len(logic.inputs.nodes) == 4
-
-
-def test_the_sample_says_to_restart_when_torch_cannot_use_numpy(user, torch_without_numpy):
-    import SampleData
-
-    source = SampleData.SampleDataLogic.sources["DeepActionDemoBrain"]
-    with user.answering("OK") as messages:
-        source.download(source)
-    assert len(messages) == 1 and "Restart Slicer" in messages[0]

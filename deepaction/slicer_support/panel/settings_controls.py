@@ -9,6 +9,7 @@ from deepaction.slicer_support.panel.commands import CommandRunner
 from deepaction.slicer_support.panel.widgets import SHARED_UI, Widget, connect_button, load_ui, set_quietly
 from deepaction.slicer_support.settings import DEVICES
 from deepaction.slicer_support.stepping_logic import SteppingLogic
+from deepaction.slicer_support.torch_setup import install_torch, torch_installed
 
 
 class SettingsControls:
@@ -20,6 +21,7 @@ class SettingsControls:
             box.connect("valueChanged(int)" if name == "t_max" else "valueChanged(double)", partial(self._change, name))
         ui.device_choice_box.addItems(list(DEVICES.values()))
         ui.device_choice_box.connect("activated(int)", self._choose_device)
+        connect_button(ui.install_torch_button, commands.slot(install_torch), "ArrowDown")
         ui.model_edit.connect("editingFinished()", self._take_typed_model)
         connect_button(ui.browse_button, self._browse, "DialogOpenButton")
         connect_button(ui.restore_button, commands.slot(logic.settings.restore_defaults), "BrowserReload")
@@ -28,6 +30,7 @@ class SettingsControls:
         ui, settings = self.ui, self._logic.settings
         ui.restore_button.enabled = bool(settings.changed)
         ui.device_choice_box.currentText = DEVICES.get(settings.device, "")
+        ui.install_torch_button.visible = not torch_installed()
         if not ui.model_edit.modified:  # or the user is typing
             ui.model_edit.text = settings.model_path or ""
         try:

@@ -25,7 +25,6 @@ from deepaction.slicer_support.panel.widgets import (
     set_text,
 )
 from deepaction.slicer_support.stepping_logic import SteppingLogic
-from deepaction.slicer_support.torch_setup import torch_installed
 
 _PLAY_INTERVAL_MS = 400
 
@@ -80,7 +79,7 @@ class SteppingControls:
             with suppress(DeepActionError):
                 self._compute_details()
 
-        if logic.history and logic.step_key != self._details_key and torch_installed():
+        if logic.history and logic.step_key != self._details_key:
             self._details_key = logic.step_key
             self._commands.run(compute, notify=False)
 
