@@ -19,8 +19,8 @@ from deepaction.segmentation.input_checks import require_hounsfield_units
 
 SPOT_RADIUS_MM = 15.0  # the surroundings of an uncertain point, which count as checked together with it
 
-# The logarithm of the true over the measured volume, in units of the expected Dice loss, at 2.5 % and at 97.5 %.
-_RANGE, _RANGE_IF_DOUBTFUL = (-2.0, 2.0), (-2.0, 2.0)
+# In 95 % of results, |log(true volume / volume)| is below this many expected Dice losses: see benchmarks.volume_range.
+_RANGE, _RANGE_IF_DOUBTFUL = 3.16, 6.41
 
 _SAMPLE_MM, _EDGE_MM = 2.5, 5.0
 _OUTLIER_WIDTHS = 1.5  # of the densest half of the values; two standard deviations of plain noise
@@ -93,8 +93,8 @@ def volume_range_ml(
     """
     if expected_dice is None:
         return None
-    low, high = np.exp(np.multiply(_RANGE_IF_DOUBTFUL if CHECK_THIS in flags else _RANGE, 1 - expected_dice / 100))
-    return float(volume_ml * low), float(volume_ml * high)
+    factor = float(np.exp((_RANGE_IF_DOUBTFUL if CHECK_THIS in flags else _RANGE) * (1 - expected_dice / 100)))
+    return volume_ml / factor, volume_ml * factor
 
 
 def intensity_unit(scan: Volume, modality: str | None) -> str:
