@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import tarfile
+from itertools import islice
 from pathlib import Path
 
 import nrrd
@@ -151,7 +152,7 @@ def test_a_scan_that_failed_is_tried_again(scans, tmp_path, monkeypatch):
 
     folder = scans(1)
     with monkeypatch.context() as patch:
-        patch.setattr("deepaction.batch.one_scan.write_segmentation", no_memory)
+        patch.setattr("deepaction.batch.result_files.write_segmentation", no_memory)
         assert batch(folder, tmp_path / "out") == 2
     assert "MemoryError" in table(tmp_path / "out")[0]["message"]
     assert batch(folder, tmp_path / "out") == 0
@@ -187,21 +188,29 @@ def test_headers_that_allow_no_seg_cost_the_row_nothing_else(tmp_path):
     assert nrrd.read(str(tmp_path / "out" / row["segmentation"]))[0].any()
 
 
-@pytest.mark.parametrize("writer", ["write_segmentation", "write_mesh", "write_picture", "OutputFolder.save"])
+@pytest.mark.parametrize(
+    "writer",
+    [
+        "result_files.write_segmentation",
+        "result_files.write_mesh",
+        "result_files.write_picture",
+        "one_scan.OutputFolder.save",
+    ],
+)
 def test_a_failed_export_keeps_the_rows_figures_and_is_tried_again(scans, tmp_path, monkeypatch, writer):
     def full_disk(*arguments):
         raise deepaction.InputError("No space left on device.")
 
     folder, output = scans(1), tmp_path / "out"
     with monkeypatch.context() as patch:
-        patch.setattr(f"deepaction.batch.one_scan.{writer}", full_disk)
+        patch.setattr(f"deepaction.batch.{writer}", full_disk)
         batch(folder, output, "--mesh", "stl")
     (failed,), page = table(output), (output / "index.html").read_text()
     assert (failed["status"], failed["message"]) == ("failed", "No space left on device.")
     assert batch(folder, output, "--mesh", "stl") == 0
     (done,) = table(output)
     assert failed["liver_ml"] == done["liver_ml"] and f"liver: {float(done['liver_ml']):.0f} ml" in page
-    assert failed["segmentation"] == ("" if writer == "write_segmentation" else done["segmentation"])
+    assert failed["segmentation"] == ("" if "segmentation" in writer else done["segmentation"])
 
 
 def test_a_folder_that_version_0_1_wrote_resumes(tmp_path):
@@ -214,6 +223,7 @@ def test_a_folder_that_version_0_1_wrote_resumes(tmp_path):
 
     assert batch(scans, output) == 0
     *kept, new = table(output)
-    assert kept == [row | {"message": "Made by DeepAction 0.1.0."} for row in old] and len(kept) == 2
+    released = [dict(islice(row.items(), len(old[0]))) for row in kept]
+    assert released == [row | {"message": "Made by DeepAction 0.1.0."} for row in old] and len(kept) == 2
     assert new["status"] == "done" and (output / "index.html").read_text().count("<img") == 3
     assert all(path.read_bytes() == content for path, content in results.items())

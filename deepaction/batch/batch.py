@@ -8,8 +8,8 @@ from datetime import timedelta
 from functools import partial
 
 from deepaction.batch.one_scan import process
-from deepaction.batch.output_folder import PAGE, RESULTS, TABLE, OutputFolder
-from deepaction.batch.overview import write_page, write_table
+from deepaction.batch.output_folder import RESULTS, OutputFolder
+from deepaction.batch.overview import write_overviews
 from deepaction.batch.plan import Plan
 from deepaction.batch.record import ScanRecord
 from deepaction.batch.scans import find_scans
@@ -58,5 +58,6 @@ def run_batch(plan: Plan, jobs: int = 1, scheduler: str | None = None) -> list[S
 
 
 def _write_overviews(plan: Plan, records: Sequence[ScanRecord]) -> None:
-    write_table(plan.output / TABLE, records, plan.organs)
-    write_page(plan.output / PAGE, records, lambda record: OutputFolder(plan.output).thumbnail(record).read_bytes())
+    output = OutputFolder(plan.output)
+    output.save_list(records)
+    write_overviews(output, plan.organs)

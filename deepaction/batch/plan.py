@@ -4,10 +4,11 @@ import hashlib
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from deepaction import __version__
 from deepaction.files.model_file import CT_MODELS, MULTI_MODAL_MODEL, model_path
+from deepaction.schema import build
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,26 @@ class Plan:
     modality: str | None = None
     episode: dict[str, Any] = field(default_factory=dict)  # those of beta, q_min and t_max that were given
     device: str | None = None
+
+    @classmethod
+    def outputs_in(cls, settings: dict[str, Any], scans: Path, output: Path) -> "Plan":
+        """The organs and the files that a batch with these `settings` wrote. Raises InputError for faulty ones."""
+        names = {
+            "organs": "--organ",
+            "formats": "--format",
+            "mesh": "--mesh",
+            "report": "--report",
+            "picture": "--picture",
+        }
+        hints = get_type_hints(cls)
+        return cls(
+            scans,
+            output,
+            **{
+                name: build(hints[name], settings.get(key), f"the batch's settings, {key}")
+                for name, key in names.items()
+            },
+        )
 
     def settings(self) -> dict[str, Any]:
         """All that must be the same for every scan, on every worker and after every resume. The device may change."""

@@ -5,15 +5,14 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from deepaction.batch.output_folder import SETTINGS_FILE
 from deepaction.batch.record import ScanRecord, Status
 from deepaction.errors import InputError
+from deepaction.files.batch_folder import ScanSource, is_batch_folder
 from deepaction.files.dicom import DicomTree, SeriesFiles, modalities_in_archive, series_among
-from deepaction.files.images import count_frames, data_files, image_stem, read_volume
-from deepaction.files.scan_checks import with_plausible_scale
+from deepaction.files.images import count_frames, data_files, image_stem
 from deepaction.geometry.volume import UNSTATED, Volume
 
 _MAX_STEM = 50  # characters, of up to 4 bytes each
@@ -24,29 +23,26 @@ class FoundScan:
     """A scan's record, and where to read it from."""
 
     record: ScanRecord
-    file: Path | None = None  # an image or an archive
-    dicom_files: tuple[Path, ...] = ()  # or the files of a series UID
-    part: int = 1  # which of the series among those
+    root: Path
+    source: ScanSource = field(default_factory=ScanSource)
 
     def read(self) -> Volume:
-        if self.file:
-            return read_volume(self.file, self.record.series)
-        series = series_among(self.dicom_files)[0]
-        if len(series) < self.part:
-            raise InputError("The series' files have changed since the batch began.")
-        return with_plausible_scale(series[self.part - 1].read())
+        return self.source.read(self.root)
 
     def ended(self, status: Status, message: str) -> "FoundScan":
         """A copy whose record has this status."""
         return replace(self, record=replace(self.record, status=status, message=message))
 
 
-def find_scans(root: Path, modality: str | None = None) -> list[FoundScan]:
-    """Every scan, in the order of their paths. One that is not a 3D CT or MRI, or not of `modality`, is skipped."""
+def find_scans(root: Path, modality: str | None = None, below: str = "") -> list[FoundScan]:
+    """Every scan, or those `below` a relative path, in the order of their paths.
+
+    One that is not a 3D CT or MRI, or not of `modality`, is skipped.
+    """
     found, tree = [], DicomTree()
-    for folder, files in _walk(root):
+    for folder, files in _walk(root / below):
         if files is None:
-            found.append(FoundScan(_new_record(root, folder)).ended("failed", "The folder cannot be opened."))
+            found.append(FoundScan(_new_record(root, folder), root).ended("failed", "The folder cannot be opened."))
             continue
         others = []
         for path in files:
@@ -58,16 +54,26 @@ def find_scans(root: Path, modality: str | None = None) -> list[FoundScan]:
                 others.append(path)
         if damaged := tree.add_folder(others):
             message = f"Damaged or unreadable DICOM files, {len(damaged)} in all. Copy or export them again."
-            found.append(FoundScan(_new_record(root, damaged[0])).ended("failed", message))
+            found.append(FoundScan(_new_record(root, damaged[0]), root).ended("failed", message))
     found += _numbered([scan for group in tree.groups() for scan in _in_group(root, group)])
     found = [_unless_other_modality(scan, [modality] if modality else ["CT", "MR"]) for scan in found]
     return sorted(found, key=lambda scan: (scan.record.path, scan.record.series or 0))
 
 
+def source_of(record: ScanRecord, root: Path) -> ScanSource:
+    """Where a recorded scan is now. Raises InputError if its series is gone."""
+    if not record.path.endswith("/"):
+        return ScanSource(record.path, number=record.series)
+    for scan in find_scans(root, below=record.path):
+        if scan.record.name == record.name:
+            return scan.source
+    raise InputError(f"The series {record.title} is no longer in {root}. Put it back, or run the batch again.")
+
+
 def _walk(folder: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[Path, list[Path] | None]]:
     """Each folder with its files, or None if it cannot be listed. Links are followed, but not in a circle."""
     real = os.path.realpath(folder)
-    if real in above or (above and os.path.exists(folder / SETTINGS_FILE)):
+    if real in above or (above and is_batch_folder(folder)):
         return
     try:
         entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
@@ -82,17 +88,18 @@ def _walk(folder: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[Path, lis
 def _in_file(root: Path, path: Path, modalities: Sequence[str]) -> Iterator[FoundScan]:
     files = data_files(path) if os.path.isfile(path) else [path]
     for number, modality in enumerate(modalities, 1):
-        record = _new_record(root, path, files, str(number))
-        yield FoundScan(replace(record, series=number if len(modalities) > 1 else None, modality=modality), path)
+        series = number if len(modalities) > 1 else None
+        record = replace(_new_record(root, path, files, str(number)), series=series, modality=modality)
+        yield FoundScan(record, root, ScanSource(record.path, number=series))
 
 
 def _in_archive(root: Path, path: Path) -> list[FoundScan]:
     try:
         scans = list(_in_file(root, path, modalities_in_archive(path)))
     except InputError as error:
-        return [FoundScan(_new_record(root, path)).ended("failed", without_root(error, root))]
+        return [FoundScan(_new_record(root, path), root).ended("failed", without_root(error, root))]
     return scans or [
-        FoundScan(_new_record(root, path)).ended("skipped", "No 3D DICOM series. Unpack it if it holds scans.")
+        FoundScan(_new_record(root, path), root).ended("skipped", "No 3D DICOM series. Unpack it if it holds scans.")
     ]
 
 
@@ -103,7 +110,8 @@ def _in_group(root: Path, group: SeriesFiles) -> Iterator[FoundScan]:
         record = _new_record(
             root, group.folder, group.paths, f"{group.uid} {group.paths[0].parent.relative_to(root)} {part}"
         )
-        scan = FoundScan(replace(record, modality=group.modality), None, tuple(group.paths), part)
+        source = ScanSource(None, tuple(path.relative_to(root).as_posix() for path in group.paths), part)
+        scan = FoundScan(replace(record, modality=group.modality), root, source)
         yield scan if parts else scan.ended("skipped", "Not a 3D series.")
 
 

@@ -1,4 +1,4 @@
-"""Folders of scans with their labels: our layout, nnU-Net's and the Medical Segmentation Decathlon's."""
+"""Folders of scans with their labels: our layout, nnU-Net's, the Medical Segmentation Decathlon's, a reviewed batch."""
 
 import json
 import re
@@ -10,8 +10,10 @@ from typing import Any, cast
 import numpy as np
 
 from deepaction.errors import InputError
+from deepaction.files.batch_folder import ACCEPTED, REVIEW_FILE, ScanSource, is_batch_folder, scans_folder
 from deepaction.files.images import image_stem, read_volume
 from deepaction.files.output import PathLike
+from deepaction.geometry.fingerprint import fingerprint
 from deepaction.geometry.volume import Volume
 from deepaction.organs import ORGANS
 from deepaction.schema import build
@@ -39,8 +41,29 @@ class LabelledScan:
         return scan, labels
 
 
+@dataclass(frozen=True)
+class AcceptedScan(LabelledScan):
+    """A scan of a batch, with the labels that its reviewer accepted."""
+
+    source: ScanSource
+    root: Path
+    fingerprint: str
+
+    def read(self) -> tuple[Volume, Volume]:
+        scan, labels = self.source.read(self.root), read_volume(self.label)
+        if fingerprint(scan) != self.fingerprint:
+            raise InputError(
+                f"{self.image} has changed since it was accepted. "
+                f"Run the batch and review it again, or remove {self.label.parent}."
+            )
+        require_same_grid(scan, labels, f"{self.image} and {self.label}")
+        return scan, labels
+
+
 def find_cases(folder: PathLike) -> list[LabelledScan]:
     """One for each labelmap in the folder, in the order of their names. Raises InputError if there is none."""
+    if is_batch_folder(Path(folder)):
+        return [case for case, _ in _accepted_in(Path(folder))]
     for images, labels in (("images", "labels"), ("imagesTr", "labelsTr")):
         labelmaps = images_in(Path(folder, labels))
         if labelmaps:
@@ -49,6 +72,27 @@ def find_cases(folder: PathLike) -> list[LabelledScan]:
                 LabelledScan(name, scans.get(name, scans.get(f"{name}_0000")), path) for name, path in labelmaps.items()
             ]
     raise InputError(f"No labelled scans in {folder}: expected images/ and labels/, or imagesTr/ and labelsTr/.")
+
+
+def _accepted_in(folder: Path) -> list[tuple[LabelledScan, dict[str, int]]]:
+    """Each accepted scan that has an organ, with the label values of its organs."""
+    cases: list[tuple[LabelledScan, dict[str, int]]] = []
+    for path in sorted((folder / ACCEPTED).glob(f"*/{REVIEW_FILE}")):
+        try:
+            review = json.loads(path.read_bytes())
+            source, result, name = build(ScanSource, review["source"]), review["result"], path.parent.name
+            labels, own = {organ: one["label"] for organ, one in result["organs"].items()}, result["fingerprint"]
+            first = source.file or source.dicom_files[0]
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged: review the scan again.") from error
+        if labels:
+            root = scans_folder(folder, first)
+            cases.append(
+                (AcceptedScan(name, root / first, path.with_name(f"{name}.seg.nrrd"), source, root, own), labels)
+            )
+    if not cases:
+        raise InputError(f"No scan of the batch in {folder} has been accepted. Review it in Slicer first.")
+    return cases
 
 
 def images_in(folder: Path) -> dict[str, Path]:
@@ -65,8 +109,11 @@ def label_names_file(folder: PathLike) -> Path | None:
 def label_values(folder: PathLike, default: Labels) -> Labels:
     """The label values of each organ in `default`, its tumours included, by the folder's dataset.json.
 
-    Without that file it returns `default`. Raises InputError if the file is faulty.
+    Without that file it returns `default`, and for a batch its reviews' values. Raises InputError for a faulty file.
     """
+    if is_batch_folder(Path(folder)):
+        reviewed = [labels for _, labels in _accepted_in(Path(folder))]
+        return {organ: tuple({labels[organ] for labels in reviewed if organ in labels}) for organ in default}
     path = label_names_file(folder)
     if path is None:
         return default

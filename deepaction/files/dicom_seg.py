@@ -18,6 +18,7 @@ from deepaction import __version__
 from deepaction.errors import InputError
 from deepaction.files.output import PathLike, whole_file
 from deepaction.files.segments import CATEGORY, ExportedResult, NoDicomSeg, Segment, segments_of
+from deepaction.geometry.transform import LPS_TO_RAS, transform_points
 from deepaction.geometry.volume import Volume
 
 # These must be there and may be empty, but anonymisers often remove them.
@@ -75,6 +76,36 @@ def write_dicom_seg(result: ExportedResult, path: PathLike) -> None:
         dataset.SpecificCharacterSet = "ISO_IR 192"  # highdicom 0.27 has no argument for it
         with whole_file(path) as scratch:
             dataset.save_as(scratch, enforce_file_format=True)
+
+
+def read_dicom_seg(path: PathLike, scan: Volume) -> Volume:
+    """The segment numbers of a SEG that `write_dicom_seg` wrote for this scan, on its grid.
+
+    Raises InputError if the file is damaged, or lies outside the scan.
+    """
+    numbers, to_ijk = np.zeros(scan.array.shape, np.uint8), scan.ras_to_ijk @ LPS_TO_RAS
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            seg = pydicom.dcmread(path)
+            for pixels, groups, pixel_to_lps in zip(
+                seg.pixel_array.reshape(-1, seg.Rows, seg.Columns),
+                seg.PerFrameFunctionalGroupsSequence,
+                _frames_to_lps(seg),
+                strict=True,
+            ):
+                places = np.pad(np.argwhere(pixels)[:, ::-1], ((0, 0), (0, 1)))
+                i, j, k = np.rint(transform_points(to_ijk @ pixel_to_lps, places)).astype(int).T
+                numbers[k, j, i] = groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber
+            sources = _headers(scan.source_files, scan.spacing[2])
+            _keep_own_frames(sources[0], scan)
+            heights = np.array([(to_ijk @ frame)[2, 3] for source in sources for frame in _frames_to_lps(source)])
+    except MemoryError:
+        raise
+    except Exception as error:  # pydicom has no single exception type for a damaged file
+        raise InputError(f"Cannot read {path}: the file is damaged, or was made for another scan.") from error
+    # Uneven slices were resampled in reading, so some of the scan's have no frame of their own.
+    nearest = np.abs(heights - np.arange(len(numbers))[:, None]).argmin(axis=1)
+    return Volume(numbers[np.rint(heights[nearest]).astype(int)], scan.ijk_to_ras)
 
 
 def is_own_seg(path: PathLike) -> bool:
@@ -149,11 +180,16 @@ def _is_valid(vr: str, value: object) -> bool:
     return True
 
 
+def _frames_to_lps(image: pydicom.Dataset) -> list[np.ndarray]:
+    """For each frame, the 4 x 4 matrix from a pixel's column and row to LPS."""
+    frames = range(1, image.NumberOfFrames + 1) if "PerFrameFunctionalGroupsSequence" in image else [None]
+    return [hd.spatial.PixelToReferenceTransformer.for_image(image, frame_number=frame).affine for frame in frames]
+
+
 def _planes(labelmap: sitk.Image, source: pydicom.Dataset) -> list[np.ndarray]:
     """The labels at the pixels of each frame. Uneven slices were resampled in reading, so the grids may differ."""
     planes = []
-    for frame in range(1, source.NumberOfFrames + 1) if "PerFrameFunctionalGroupsSequence" in source else [None]:
-        pixel_to_lps = hd.spatial.PixelToReferenceTransformer.for_image(source, frame_number=frame).affine
+    for pixel_to_lps in _frames_to_lps(source):
         plane = sitk.Resample(
             labelmap,
             (source.Columns, source.Rows, 1),
@@ -178,7 +214,7 @@ def _description(number: int, segment: Segment) -> hd.seg.SegmentDescription:
         segment_label=segment.name[-_MAX_LABEL_LENGTH:],  # the flags are at its end
         segmented_property_category=snomed(CATEGORY),
         segmented_property_type=kind,
-        algorithm_type=hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
+        algorithm_type="SEMIAUTOMATIC" if segment.corrected else "AUTOMATIC",
         algorithm_identification=hd.AlgorithmIdentificationSequence(
             name=f"DeepAction {segment.model_name}"[:_MAX_LABEL_LENGTH],
             family=hd.sr.CodedConcept("123110", "DCM", "Artificial Intelligence"),

@@ -42,6 +42,7 @@ class Segment(NamedTuple):
     name: str  # with the flags, as in "Liver (partial)"
     organ: Organ
     model_name: str
+    corrected: bool  # by the user
 
 
 def segments_of(result: ExportedResult) -> list[Segment]:
@@ -50,7 +51,8 @@ def segments_of(result: ExportedResult) -> list[Segment]:
     for name, found in result.organs.items():
         other = Organ(found.label, title_of(name), _SOME_COLOUR, _SOME_TISSUE)
         organ = ORGANS.get(name, other)._replace(label=found.label)
-        segments.append(Segment(name, organ.title + flag_suffix(found.flags), organ, found.model_name))
+        title = organ.title + flag_suffix(found.flags)
+        segments.append(Segment(name, title, organ, found.model_name, getattr(found, "corrected", False)))
     return segments
 
 

@@ -70,7 +70,7 @@ def evaluate(
         if (case.name not in ready) if results else (case.image is None):
             yield ScoreRow(case.name, "", None, f"skipped: no {'result' if results else 'scan'} of this name")
             continue
-        image, labels = LabelledScan(case.name, ready[case.name] if results else case.image, case.label).read()
+        image, labels = (LabelledScan(case.name, ready[case.name], case.label) if results else case).read()
         masks, notes = {}, dict.fromkeys(organs, "" if results else "not found")
         if results:
             masks = {organ: organ_mask(image, ours[organ]) for organ in organs}
