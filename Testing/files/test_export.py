@@ -31,7 +31,10 @@ def result_on(scan):
     return SimpleNamespace(
         scan=scan,
         labelmap=Volume(LABELS, scan.ijk_to_ras).to_image(),
-        organs={name: SimpleNamespace(label=n, flags=flags, model_name="own") for name, (n, flags) in organs.items()},
+        organs={
+            name: SimpleNamespace(label=n, flags=flags, model_name="own", corrected=False)
+            for name, (n, flags) in organs.items()
+        },
     )
 
 

@@ -92,7 +92,7 @@ def _segment_and_write(plan: Plan, scan: FoundScan, errors: list[str]) -> ScanRe
             files.write_segmentation(result, ending)
     with _collecting_errors(errors):
         for name, organ in result.organs.items() if plan.mesh else ():
-            files.write_mesh(name, organ.mesh)
+            files.write_mesh(name, organ.surface)
         if plan.report:
             files.write_report(result.report())
     with _collecting_errors(errors):

@@ -24,9 +24,10 @@ from deepaction.files.batch_folder import ACCEPTED, REVIEW_FILE, ScanSource, rea
 from deepaction.files.images import read_volume
 from deepaction.files.labelmaps import read_masks
 from deepaction.files.output import PathLike, write_json
+from deepaction.geometry.crops import as_mask_on
 from deepaction.geometry.fingerprint import fingerprint
 from deepaction.geometry.mask_surface import surface_of_mask
-from deepaction.geometry.masks import is_cut, labelmap_of, overlap, uncropped, within
+from deepaction.geometry.masks import is_cut, labelmap_of, overlap, uncropped
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.organs import CHECK_THIS, ORGANS, PARTIAL
@@ -55,6 +56,18 @@ class OpenScan:
             for name, mask in self.masks.items()
             if not (organ := self.row.result.organs[name]).corrected
             and np.isclose(volume_ml(mask), organ.volume_ml, rtol=1e-3)
+        }
+
+    @property
+    def expected(self) -> dict[str, tuple[float, float]]:
+        """The expected Dice and mean surface error in mm of each organ with its automatic voxels and flags."""
+        organs, automatic = self.row.result.organs, self.row.automatic.organs
+        return {
+            name: (organ.expected_dice, organ.expected_error_mm)
+            for name in self.automatic_masks
+            if (organ := organs[name]).expected_dice
+            and organ.expected_error_mm
+            and organ.flags == automatic.get(name, organ).flags
         }
 
     @property
@@ -241,7 +254,7 @@ class _Exported(NamedTuple):
 
 def _in_view(masks: Masks, scan: Volume) -> dict[str, Volume]:
     """Cropped copies, without the empty ones."""
-    return {name: part for name, mask in masks.items() if (part := within(mask, scan))}
+    return {name: part for name, mask in masks.items() if (part := as_mask_on(mask, scan)).array.any()}
 
 
 def _same(a: Volume, b: Volume) -> bool:

@@ -16,7 +16,11 @@ ACCEPTED, REJECTED, REVIEW_FILE = "accepted", "rejected", "review.json"
 
 
 class ScansNotFound(InputError):
-    """The folder of a batch's scans has moved."""
+    """A batch's scan is not where it was."""
+
+    def __init__(self, finding: str) -> None:
+        super().__init__(f"{finding} If the scans have moved, open the batch in Slicer, and choose their new folder.")
+        self.finding = finding
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,4 @@ def scans_folder(folder: Path, holding: str) -> Path:
         root = (folder / place.replace("\\", "/")).resolve()  # the batch may have run on Windows
         if os.path.exists(root / holding):
             return root
-    raise ScansNotFound(
-        f"The scan {holding} is no longer in {places[0]}. "
-        "If the scans have moved, open the review in Slicer, and choose their new folder."
-    )
+    raise ScansNotFound(f"The scan {holding} is no longer in {places[0]}.")

@@ -8,9 +8,9 @@ import SimpleITK as sitk
 
 from deepaction.errors import InputError
 from deepaction.files.export import DICOM_SEG, SEG_NRRD, export_ending
-from deepaction.files.images import read_volume
+from deepaction.files.images import read_volume, writing_notices
 from deepaction.files.scan_checks import itk_errors, name_for_itk, with_plausible_scale
-from deepaction.geometry.masks import within
+from deepaction.geometry.crops import as_mask_on
 from deepaction.geometry.volume import Volume
 
 
@@ -34,13 +34,16 @@ def read_masks(path: Path, scan: Volume, labels: Mapping[str, int]) -> dict[str,
     elif ending == SEG_NRRD:
         found = {organ: place for organ, place in _segments_in(path).items() if organ in labels}
     else:
-        labelmap = read_volume(path)
+        labelmap = _tilted_back(read_volume(path), scan, path)
         found = {organ: (labelmap, label) for organ, label in labels.items()}
     masks = {}
     for organ, (layer, value) in found.items():
-        if (inside := layer.array == value).any():
-            cropped = Volume(inside.view(np.uint8), layer.ijk_to_ras).cropped_to_content()
-            masks[organ] = _on_grid(cropped, scan, path)
+        try:
+            mask = as_mask_on(Volume((layer.array == value).view(np.uint8), layer.ijk_to_ras), scan)
+        except InputError as error:
+            raise InputError(f"{path.name} is not on the grid of its scan: one of them has changed.") from error
+        if mask.array.any():
+            masks[organ] = mask
     return masks
 
 
@@ -58,10 +61,9 @@ def _segments_in(path: Path) -> dict[str, tuple[Volume, int]]:
     return {fields[f"{s}ID"]: (layers[int(fields[f"{s}Layer"])], int(fields[f"{s}LabelValue"])) for s in segments}
 
 
-def _on_grid(mask: Volume, scan: Volume, path: Path) -> Volume:
-    """The grids differ where NIfTI has put a tilted scan upright, or Slicer has reversed the slices."""
-    moved, before = within(mask, scan), np.count_nonzero(mask.array)
-    has_same_voxels = np.isclose(mask.voxel_ml, scan.voxel_ml, rtol=1e-3)
-    if moved is None or not has_same_voxels or abs(np.count_nonzero(moved.array) - before) > 0.01 * before:
-        raise InputError(f"{path.name} is not on the grid of its scan: one of them has changed. Run the batch again.")
-    return moved
+def _tilted_back(labelmap: Volume, scan: Volume, path: Path) -> Volume:
+    """Undoes what `write_image` does to a gantry tilt in NIfTI."""
+    grid = scan.with_geometry(sitk.Image(scan.size.tolist(), sitk.sitkUInt8))
+    if not writing_notices(grid, path):
+        return labelmap
+    return Volume.from_image(sitk.Resample(labelmap.to_image(), grid, interpolator=sitk.sitkNearestNeighbor))

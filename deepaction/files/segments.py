@@ -1,6 +1,6 @@
 """What an exported segment is called, and how it is coloured and coded."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import SimpleITK as sitk
@@ -24,6 +24,8 @@ class ExportedOrgan(Protocol):
     def flags(self) -> tuple[str, ...]: ...
     @property
     def model_name(self) -> str: ...
+    @property
+    def corrected(self) -> bool: ...
 
 
 class ExportedResult(Protocol):
@@ -47,13 +49,15 @@ class Segment(NamedTuple):
 
 def segments_of(result: ExportedResult) -> list[Segment]:
     """The name, colour and codes of each organ that was found."""
-    segments = []
-    for name, found in result.organs.items():
-        other = Organ(found.label, title_of(name), _SOME_COLOUR, _SOME_TISSUE)
-        organ = ORGANS.get(name, other)._replace(label=found.label)
-        title = organ.title + flag_suffix(found.flags)
-        segments.append(Segment(name, title, organ, found.model_name, getattr(found, "corrected", False)))
-    return segments
+    return [
+        segment_of(name, one.label, one.flags, one.model_name, one.corrected) for name, one in result.organs.items()
+    ]
+
+
+def segment_of(name: str, label: int, flags: Sequence[str], model_name: str = "", corrected: bool = False) -> Segment:
+    """An organ of the user's own model gets a general code and colour."""
+    organ = ORGANS.get(name, Organ(label, title_of(name), _SOME_COLOUR, _SOME_TISSUE))._replace(label=label)
+    return Segment(name, organ.title + flag_suffix(flags), organ, model_name, corrected)
 
 
 def terminology(organ: Organ) -> str:

@@ -5,9 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import ndimage
 
-from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 
 CUT_CM2 = 3.0  # an organ with more of its surface on the end of the data goes on beyond it
@@ -27,34 +25,6 @@ def uncropped(mask: Volume, grid: Volume) -> Volume:
     inside, target = overlap(mask, whole)
     target[...] = inside
     return whole
-
-
-def resampled(mask: Volume, grid: Volume) -> Volume:
-    """A mask on a crop of `grid`, by nearest neighbours. It is returned as it is if it lies on that grid."""
-    if is_aligned(mask.ijk_to_ras, grid):
-        return mask
-    corners = transform_points(grid.ras_to_ijk, mask.corners)
-    start = np.clip(np.floor(corners.min(axis=0)), 0, grid.size - 2).astype(int)
-    box = grid.crop(start, np.clip(np.ceil(corners.max(axis=0)) + 1, start + 2, grid.size).astype(int))
-    box_to_mask = (mask.ras_to_ijk @ box.ijk_to_ras)[np.ix_(*[(2, 1, 0, 3)] * 2)]
-    voxels = ndimage.affine_transform(mask.array, box_to_mask, 0, box.array.shape, order=0, mode="grid-constant")
-    return Volume(voxels, box.ijk_to_ras)
-
-
-def is_aligned(ijk_to_ras: np.ndarray, grid: Volume) -> bool:
-    """Whether these voxels coincide with the grid's, apart from a shift by whole voxels."""
-    between = grid.ras_to_ijk @ ijk_to_ras
-    return np.allclose(between[:3, :3], np.eye(3), atol=1e-5) and np.allclose(between, between.round(), atol=0.01)
-
-
-def within(mask: Volume, grid: Volume) -> Volume | None:
-    """A copy of the part of a mask that `grid` covers, `resampled` and cropped. None if that part is empty."""
-    mask = resampled(mask, grid)
-    start = np.round((grid.ras_to_ijk @ mask.ijk_to_ras)[:3, 3]).astype(int)
-    low = np.clip(start, 0, grid.size - 2)
-    box = grid.crop(low, np.clip(start + mask.size, low + 2, grid.size))
-    part = uncropped(mask, box)
-    return part.cropped_to_content() if part.array.any() else None
 
 
 def is_cut(mask: Volume, scan: Volume) -> bool:
