@@ -48,7 +48,8 @@ def constants(group):
 def print_constants(rows):
     for is_flagged in False, True:
         part = [row for row in rows if ("check this" in row.flags) == is_flagged]
-        misses = sorted(abs(np.log(row.true_ml / row.volume_ml)) / (1 - row.expected_dice / 100) for row in part)
+        ratios = (max(row.true_ml / row.volume_ml, row.volume_ml / row.true_ml) for row in part)
+        misses = sorted((ratio - 1) / (1 - row.expected_dice / 100) for ratio, row in zip(ratios, part, strict=True))
         rank = min(math.ceil(0.95 * (len(misses) + 1)), len(misses))  # split conformal prediction
         print(f"{'flagged' if is_flagged else 'not flagged'}: {misses[rank - 1]:.2f} from {len(misses)} results")
 

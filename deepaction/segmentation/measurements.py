@@ -19,8 +19,9 @@ from deepaction.segmentation.input_checks import require_hounsfield_units
 
 SPOT_RADIUS_MM = 15.0  # the surroundings of an uncertain point, which count as checked together with it
 
-# In 95 % of results, |log(true volume / volume)| is below this many expected Dice losses: see benchmarks.volume_range.
-_RANGE, _RANGE_IF_DOUBTFUL = 3.16, 6.41
+# In 95 % of results, the larger of the true and the measured volume exceeds the smaller by less than this many
+# expected Dice losses. They come from benchmarks.volume_range.
+_RANGE, _RANGE_IF_DOUBTFUL = 3.54, 9.97
 
 _SAMPLE_MM, _EDGE_MM = 2.5, 5.0
 _OUTLIER_WIDTHS = 1.5  # of the densest half of the values; two standard deviations of plain noise
@@ -93,7 +94,7 @@ def volume_range_ml(
     """
     if expected_dice is None:
         return None
-    factor = float(np.exp((_RANGE_IF_DOUBTFUL if CHECK_THIS in flags else _RANGE) * (1 - expected_dice / 100)))
+    factor = 1 + (_RANGE_IF_DOUBTFUL if CHECK_THIS in flags else _RANGE) * (1 - float(expected_dice) / 100)
     return volume_ml / factor, volume_ml * factor
 
 
