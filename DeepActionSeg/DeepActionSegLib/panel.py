@@ -22,6 +22,7 @@ from DeepActionSegLib.placement_controls import PlacementControls
 from DeepActionSegLib.q_value_controls import QValueControls
 from DeepActionSegLib.result_controls import ResultControls
 from DeepActionSegLib.result_display import ResultDisplay, ask_about_edits, details, expected_error, made_with
+from DeepActionSegLib.review_controls import ReviewControls
 from DeepActionSegLib.uncertainty_controls import UncertaintyControls
 
 
@@ -43,6 +44,7 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         self._corrections = CorrectionControls(ui, logic, commands)
         self._placement = PlacementControls(ui, logic, commands)
         self.stepping = QValueControls(ui.stepping_frame, logic, commands)
+        self.review = ReviewControls(self.widget, ui, logic, commands)
         self._settings = SettingsControls(ui.settings_frame, logic, commands)
         self._organs.show()
         self._observe()
@@ -136,6 +138,7 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         self.show_texts(expected_error(report, chosen), details(report), self._result.warning(results))
         set_text(ui.made_with_label, made_with(results.get(logic.organ)))
         self._corrections.show()
+        self.review.show()
         self._settings.show()
         if stepping := (is_organ or logic.volume is None) and not ui.watch_section.collapsed:
             self._placement.show()
