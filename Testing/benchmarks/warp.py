@@ -58,9 +58,9 @@ def timed(work):
     return work(), {"cpu_s": time.process_time() - cpu, "wall_s": time.perf_counter() - wall}
 
 
-def with_deepaction(phantom, patient):
+def with_deepaction(phantom, patient, device):
     labels, scan = sitk.ReadImage(labels_of(phantom)), sitk.ReadImage(scan_of(patient))
-    result, times = timed(lambda: deepaction.warp(labels, scan, ORGANS, device="cpu"))
+    result, times = timed(lambda: deepaction.warp(labels, scan, ORGANS, device=device))
     flags = [f"{name}: {flag}" for name, organ in result.organs.items() for flag in organ.flags]
     flags += [f"{name}: not found" for name in result.not_found]
     dice = scores(result.labels.array, phantom, patient)
@@ -111,11 +111,12 @@ def main():
     )
     parser.add_argument("--elastix-pairs", type=int, default=5, metavar="N", help="how many pairs elastix gets, of 20")
     parser.add_argument("--training", action="store_true", help="the 12 pairs that settings are chosen on")
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     chosen = pairs(options.training)
     theirs = cached_elastix(chosen[: options.elastix_pairs], options.elastix) if options.elastix else []
-    with_deepaction(*chosen[0])  # to load torch and the models
-    ours = [with_deepaction(*pair) for pair in chosen]
+    with_deepaction(*chosen[0], options.device)  # to load the models
+    ours = [with_deepaction(*pair, options.device) for pair in chosen]
 
     columns = {f"DeepAction, all {len(ours)} pairs": column(ours)}
     if theirs:

@@ -20,7 +20,7 @@ def test_the_blur_is_a_gaussian_along_the_right_axes():
     total, share = (
         ndimage.gaussian_filter(x, (*sigma, 0), mode="constant", truncate=5) for x in (values, np.ones_like(values))
     )
-    np.testing.assert_allclose(blur(values, sigma, channels_last=True), total / share, atol=1e-4)
+    np.testing.assert_allclose(blur(values, sigma), total / share, atol=1e-4)
     np.testing.assert_allclose(blur(values[..., 1], sigma), (total / share)[..., 1], atol=1e-4)
 
 

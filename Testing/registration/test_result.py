@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from registration.distances import gaps
+from scipy.spatial.transform import Rotation
 
 from deepaction import Volume
-from deepaction.geometry.transform import LPS_TO_RAS, transform_points
+from deepaction.geometry.transform import LPS_TO_RAS, affine, transform_points
+from deepaction.registration.grids import block_offsets
 
 
 @pytest.mark.parametrize(("confidence", "word"), [(1.0, "weak"), (2.5, "fair"), (5.8, "strong")])
@@ -49,3 +51,22 @@ def test_the_transform_covers_a_whole_head_and_far_landmarks(registration):
 def test_a_float16_mri_is_warped(pair, registration):
     half = Volume(pair.mri.array.astype(np.float16), pair.mri.ijk_to_ras)
     assert replace(registration, mri=half).warped_mri().GetPixelID() == sitk.sitkFloat32
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.float32])
+def test_the_warped_mri_is_what_itk_makes_with_the_transform(pair, registration, dtype):
+    turn = Rotation.from_rotvec([0.3, -0.2, 0.5]).as_matrix() * (0.7, 1.3, 4)
+    k, j, i = np.indices((13, 31, 44))
+    array = (120 + 40 * (np.sin(i / 4) + np.sin(j / 3) + np.sin(k / 2) / 2)).astype(dtype)
+    mri = Volume(array, affine(turn, pair.mri_points.mean(0) - turn @ (22, 15, 6)))
+    ours = sitk.GetArrayFromImage(replace(registration, mri=mri).warped_mri())
+    itks = sitk.Resample(mri.to_image(), registration.transform, sitk.sitkLinear, float(array.min()), sitk.sitkFloat32)
+    assert ours.dtype == dtype and 0.05 < np.mean(ours == array.min()) < 0.7
+    assert np.mean(np.abs(ours - sitk.GetArrayFromImage(itks)) > 1) < 0.003  # either may round at the image's edge
+
+
+def test_the_least_jacobian_is_that_of_the_field(registration):
+    warp = replace(registration.warp, weights=4 * registration.warp.weights)
+    points = warp.knots.mean(0) + 3 * block_offsets(14)
+    slopes = np.stack([warp.to_mri(points + step) - warp.to_mri(points - step) for step in np.eye(3) / 2], -1)
+    assert warp.min_jacobian() == pytest.approx(np.linalg.det(slopes).min(), abs=0.02) and warp.min_jacobian() < 0.9

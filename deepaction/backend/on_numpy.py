@@ -60,6 +60,9 @@ class NumpyBackend(Backend):
     def no_grad(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
+    def empty(self, shape: Sequence[int], like: Array) -> Array:
+        return np.empty(shape, like.dtype)
+
     def contiguous(self, x: Array) -> Array:
         return np.ascontiguousarray(x)
 
@@ -73,7 +76,7 @@ class NumpyBackend(Backend):
         return x.take(indices, axis)
 
     def relu_(self, x: Array) -> Array:
-        return np.maximum(x, 0, out=x)
+        return x.clip(0, np.inf, out=x)  # faster than maximum
 
     def fill_nan_(self, x: Array, value: float) -> Array:
         x = np.asarray(x)
@@ -135,11 +138,17 @@ class NumpyBackend(Backend):
 
     def trilinear(self, volumes: Sequence[Array], ijk: Array) -> Array:
         slices, rows, columns = volumes[0].shape
-        last = np.array([[columns - 1], [rows - 1], [slices - 1]], np.float32)
-        ijk = np.fmin(np.fmax(ijk, 0, order="C"), last)  # unlike clip, these leave no NaN to index with
-        low = np.minimum(np.floor(ijk), last - 1)
-        (i, j, k), (along_i, along_j, along_k) = low.astype(np.intp), ijk - low
-        first = (k * rows + j) * columns + i
+        shares, (i, j, k) = np.empty((3, ijk.shape[1]), np.float32), (low := np.empty((3, ijk.shape[1]), np.float32))
+        for axis, count in enumerate((columns, rows, slices)):  # numpy is fast only with limits that are scalars
+            ijk[axis].clip(0, count - 1, out=shares[axis])
+            np.floor(shares[axis], out=low[axis]).clip(0, count - 2, out=low[axis])
+        shares -= low
+        along_i, along_j, along_k = shares
+        with np.errstate(invalid="ignore"):  # a position that is NaN reads any voxel, and gives NaN
+            first = (k * rows + j).astype(np.int32).astype(np.intp)
+            first *= columns
+            first += i.astype(np.int32)
+        first.clip(0, (slices - 1) * rows * columns - columns - 2, out=first)
 
         def line(flat: np.ndarray) -> np.ndarray:
             return _lerp(flat.take(first), flat[1:].take(first), along_i)

@@ -63,6 +63,12 @@ class TorchBackend(Backend):
     def zeros(self, shape: Sequence[int]) -> Array:
         return torch.zeros(tuple(shape), device=self._device)
 
+    def empty(self, shape: Sequence[int], like: Array) -> Array:
+        if not like.is_cpu:
+            return like.new_empty(tuple(shape))
+        # numpy asks the system for large pages, which are mapped many times faster than torch's small ones.
+        return torch.from_numpy(np.empty(shape, f"i{like.element_size()}")).view(like.dtype)
+
     def contiguous(self, x: Array) -> Array:
         return x.contiguous()
 

@@ -106,6 +106,10 @@ class Backend(ABC):
     def zeros(self, shape: Sequence[int]) -> Array:
         return self.array(np.zeros(shape, np.float32))
 
+    @abstractmethod
+    def empty(self, shape: Sequence[int], like: Array) -> Array:
+        """To be filled, in the type of `like`."""
+
     # Layout
 
     @abstractmethod

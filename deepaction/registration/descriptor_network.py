@@ -81,26 +81,29 @@ class DescriptorNetwork(Network):
 
     def __call__(self, images: np.ndarray) -> Array:
         """(B, K, J, I) -> (B, K/2, J/2, I/2, length), of norm below 2."""
-        return self._descriptors(images, Whole(self.backend))
+        return self._descriptors(np.stack([*map(input_features, images)]), Whole(self.backend))
 
     def describe(self, image: np.ndarray) -> np.ndarray:
         """(K, J, I) -> (K/2, J/2, I/2, length), only where the image has data, and 0 elsewhere."""
         xp, known = self.backend, has_data(image)
         layout = NearData(dilated(known, _HALO), xp)
         with xp.no_grad():
-            rows = xp.numpy(self._descriptors(image, layout))
-        rows[layout.fine.zero] = 0
+            rows = xp.numpy(self._descriptors(input_features(image), layout))
         return rows.take(np.where(known, layout.fine.rows, layout.fine.zero), 0)
 
-    def _descriptors(self, images: np.ndarray, layout: Whole | NearData) -> Array:
+    def _descriptors(self, features: np.ndarray, layout: Whole | NearData) -> Array:
         xp = self.backend
-        x = layout.fine.convolve(self.enter, xp.fast(layout.array(input_features(images))))
+        x = layout.fine.convolve(self.enter, xp.fast(layout.array(features)))
         x = layout.fine.convolve(self.detail, x, residual=True)
         coarse = layout.down(self.down, x)
         for layer in self.context:
             coarse = layout.coarse.convolve(layer, coarse, residual=True)
         x = layout.add_up(x, self.up(coarse))
-        x = xp.array(self.leave(layout.fine.convolve(self.merge, x, residual=True)))
+        return layout.fine.convolve(self.merge, x, residual=True, then=self._head)
+
+    def _head(self, x: Array) -> Array:
+        xp = self.backend
+        x = xp.array(self.leave(x))
         # The norm acts as a weight. It is bounded, so that no single descriptor dominates a sum of scores.
         return x * (0.25 / xp.sqrt(xp.einsum("...c,...c->...", x, x) / 64 + 1))[..., None]
 

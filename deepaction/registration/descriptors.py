@@ -11,7 +11,17 @@ import numpy as np
 
 from deepaction.backend import NUMPY
 from deepaction.geometry.transform import affine
-from deepaction.registration.grids import along_each_axis, blur, dilated, halved, interpolation, sample, transformed
+from deepaction.registration.grids import (
+    blur,
+    blurring,
+    by_slabs,
+    dilated,
+    filtered_slab,
+    halved,
+    interpolation,
+    sample,
+    transformed,
+)
 
 DESCRIPTOR_MM = 2  # a descriptor for each cube of 2 x 2 x 2 voxels of 1 mm
 CONTRAST_MM = 7.0
@@ -24,34 +34,57 @@ def has_data(image: np.ndarray) -> np.ndarray:
     return halved(image > 0) > 0.5
 
 
-def input_features(images: np.ndarray) -> list[np.ndarray]:
-    """(..., K, J, I) at 1 mm with 0 for no data -> 16 channels of (..., K/2, J/2, I/2).
+def input_features(image: np.ndarray) -> np.ndarray:
+    """(K, J, I) at 1 mm with 0 for no data -> (16, K/2, J/2, I/2).
 
     Intensity is normalised locally, so gain, bias field and the field of view matter little. Thin bright and dark
     structures get band-pass channels, so that the networks need not learn such filters for every direction.
     """
-    mask = images > 0
-    images, known = _of_mean_1(images, mask), halved(mask)
-    share, total, squares = blur(np.stack([known, halved(images), halved(images * images)]), CONTRAST_MM / 2)
+    features = np.empty((16, *(n // 2 for n in image.shape)), np.float32)
+    voxels, sheets, (known, wide_level, variation, level) = features[:8], features[8:12], features[12:]
+    moments, unit = np.empty((2, *known.shape), np.float32), _mean_of_data(image)
+
+    def add_moments(slab: slice) -> None:
+        part = image[slab] * (1 / unit)
+        known[_halved(slab)] = halved(part > 0)
+        moments[:, _halved(slab)] = halved(part), halved(np.square(part, out=part))
+
+    by_slabs(add_moments, image)
+    share, total, squares = (blur(x, CONTRAST_MM / 2) for x in (known, *moments))
     mean = (total + 1e-6) / (share + 1e-6)
     spread = np.sqrt((squares / (share + 1e-6) - 0.997 * mean * mean).clip(1e-8, np.inf))
-    doubling = [interpolation(np.arange(2 * n) / 2 - 0.25, n) for n in mean.shape[-3:]]
-    fine_mean, gain = NUMPY.map(lambda x: along_each_axis(x, doubling), [mean, 0.33 / spread])
-    contrast = images  # in place from here on, since a whole head's arrays are large
-    contrast -= fine_mean
-    contrast *= gain
-    np.tanh(contrast, out=contrast)
-    contrast *= mask * np.uint8(3)
-    smooth, smoother = NUMPY.map(lambda sigma: blur(contrast, sigma), [0.9, 1.8])
-    bands = np.subtract(contrast, smooth, out=fine_mean), np.subtract(smooth, smoother, out=gain)
-    sheets = [side for sides in NUMPY.map(_bright_and_dark, bands) for side in sides]
-    level, variation = halved(contrast), 3 * spread / mean
-    context = [known, 2 * blur(level, 2) * known, variation.clip(0, 3) * known, (level * variation).clip(-4, 4)]
-    return [*(contrast[..., k::2, j::2, i::2] for k, j, i in np.ndindex(2, 2, 2)), *sheets, *context]
+    offset, gain = mean * unit, (0.33 / unit) / spread
+    doubling = [interpolation(np.arange(2 * n) / 2 - 0.25, n) for n in mean.shape]
+    contrast, narrow, wide = np.empty(image.shape, np.float32), blurring(image.shape, 0.9), blurring(image.shape, 1.8)
+
+    def add_contrast(slab: slice) -> None:
+        part = np.subtract(image[slab], filtered_slab(offset, doubling, slab), out=contrast[slab])
+        part *= filtered_slab(gain, doubling, slab)
+        np.tanh(part, out=part)
+        part *= (image[slab] > 0) * np.uint8(3)
+        for channel, (k, j, i) in zip(voxels, np.ndindex(2, 2, 2), strict=True):
+            channel[_halved(slab)] = part[k::2, j::2, i::2]
+        voxels[:, _halved(slab)].mean(0, out=level[_halved(slab)])
+
+    def add_sheets(slab: slice) -> None:
+        smooth = filtered_slab(contrast, narrow, slab)
+        thin, thick = contrast[slab] - smooth, smooth - filtered_slab(contrast, wide, slab)
+        sheets[:, _halved(slab)] = *_bright_and_dark(thin), *_bright_and_dark(thick)
+
+    by_slabs(add_contrast, image)
+    by_slabs(add_sheets, image)
+    wide_level[:], relative = 2 * blur(level, 2) * known, 3 * spread / mean
+    variation[:], level[:] = relative.clip(0, 3) * known, (level * relative).clip(-4, 4)
+    return features
 
 
-def _of_mean_1(images: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    return images * (np.count_nonzero(mask) / max(float(images.sum()), 1e-20))
+def _halved(slab: slice) -> slice:
+    return slice(slab.start // 2, slab.stop // 2)
+
+
+def _mean_of_data(image: np.ndarray) -> float:
+    count = np.count_nonzero(image > 0)
+    return float(image.sum()) / count if count else 1.0
 
 
 def _bright_and_dark(band: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,9 +100,8 @@ def self_similarity(image: np.ndarray) -> np.ndarray:
     pair. A sulcus gives the same pattern whether it is bright or dark. It is not learned, so it does not depend on
     how realistic the simulator is.
     """
-    mask = image > 0
-    share = blur(mask.astype(np.float32), 0.6)
-    smooth = blur(_of_mean_1(image, mask), 0.6) / (share + 1e-4)
+    share = blur(image > 0, 0.6)
+    smooth = blur(image * (1 / _mean_of_data(image)), 0.6) / (share + 1e-4)
     inner = (halved(share) > 0.97).astype(np.float32)  # the edge of the data is not anatomy
     neighbours = [(axis, np.roll(smooth, step, axis)) for axis in range(3) for step in (1, -1)]
     pairs = [(a, b) for (axis_a, a), (axis_b, b) in combinations(neighbours, 2) if axis_a != axis_b]
@@ -96,10 +128,15 @@ class FeatureMap:
         known, values = has_data(image), describe(image)
         # Subtract the local mean, or uniform white matter would outweigh the sulci in a sum of scores.
         # A place without data then scores like an average mismatch.
-        surroundings = blur(values, _SURROUNDINGS, channels_last=True)
-        surroundings *= (known / (blur(known.astype(np.float32), _SURROUNDINGS) + 1e-4))[..., None]
-        values -= surroundings
-        return cls(values, known, origin + 0.5)
+        filters, centred = blurring(known.shape, _SURROUNDINGS), np.empty_like(values)
+
+        def centre(slab: slice) -> None:
+            mean = filtered_slab(values, filters, slab, centred[slab])
+            mean *= (known[slab] / (filtered_slab(known, filters, slab) + 1e-4))[..., None]
+            np.subtract(values[slab], mean, out=mean)
+
+        by_slabs(centre, values)
+        return cls(centred, known, origin + 0.5)
 
     @property
     def ijk_to_ras(self) -> np.ndarray:

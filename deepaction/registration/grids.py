@@ -1,7 +1,8 @@
-"""float32 arrays on regular grids. The last three axes are k, j, i; positions are in i, j, k order."""
+"""float32 arrays on regular grids. Their axes are k, j, i; positions are in i, j, k order."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from deepaction.backend import NUMPY, sampling
 
 POINTS_AT_ONCE = 1 << 14  # few enough for the steps of an interpolation to stay in the processor's cache
-_BAND = 16  # rows of a filter's matrix that are multiplied at once
+_BAND = 8  # slices of a slab, and rows of a filter's matrix that are multiplied at once
+_SHARED_FROM = 1 << 19  # values; on fewer, threads cost more than they save
 
 
 def grid_positions(shape: Sequence[int]) -> np.ndarray:
@@ -55,31 +57,64 @@ class Filter:
     """A linear filter along one axis, from an (out, in) matrix. Only the band that is not 0 is multiplied."""
 
     def __init__(self, matrix: np.ndarray) -> None:
-        self.count, self._bands = len(matrix), []
-        for rows in parts(len(matrix), _BAND):
-            used = np.flatnonzero(matrix[rows].any(0))
-            columns = slice(used[0], used[-1] + 1)
-            self._bands.append((rows, columns, np.ascontiguousarray(matrix[rows, columns], np.float32)))
+        self.count, self._matrix = len(matrix), matrix.astype(np.float32)
 
-    def __call__(self, values: np.ndarray, axis: int) -> np.ndarray:
+    @cached_property
+    def bands(self) -> list[tuple[slice, slice, np.ndarray]]:
+        """The rows of each slab, the columns that they use, and that block of the matrix."""
+        return self._bands(_BAND)
+
+    @cached_property
+    def _transposed_bands(self) -> list[tuple[slice, slice, np.ndarray]]:
+        return [(rows, columns, band.T.copy()) for rows, columns, band in self._bands(4 * _BAND)]
+
+    def _bands(self, height: int) -> list[tuple[slice, slice, np.ndarray]]:
+        used = self._matrix != 0
+        first, stop = used.argmax(1).tolist(), (used.shape[1] - used[:, ::-1].argmax(1)).tolist()
+        blocks = [(rows, slice(min(first[rows]), max(stop[rows]))) for rows in parts(self.count, height)]
+        return [(*block, self._matrix[block].copy()) for block in blocks]
+
+    def __call__(self, values: np.ndarray, axis: int, out: np.ndarray | None = None) -> np.ndarray:
+        """`out` must be contiguous."""
         before, after = values.shape[:axis], values.shape[axis:][1:]
-        out = np.empty((*before, self.count, *after), np.float32)
-        source, target = (x.reshape(int(np.prod(before)), x.shape[axis], -1) for x in (values, out))
-        for rows, columns, band in self._bands:
+        out = np.empty((*before, self.count, *after), np.float32) if out is None else out
+        source, target = (x.reshape(math.prod(before), x.shape[axis], -1) for x in (values, out))
+        for rows, columns, band in self.bands if after else self._transposed_bands:
             if after:
                 np.matmul(band, source[:, columns], out=target[:, rows])
             else:
-                np.matmul(source[:, columns, 0], band.T, out=target[:, rows, 0])
+                np.matmul(source[:, columns, 0], band, out=target[:, rows, 0])
         return out
 
 
-def along_each_axis(values: np.ndarray, filters: Sequence[Filter], channels_last: bool = False) -> np.ndarray:
-    """A separable filter: one for each of k, j, i. As matrix products it is many times faster than scipy's."""
-    passes = list(zip(range(-3 - channels_last, 0), filters, strict=False))
-    # The last axis is the slowest to filter, so it comes where the array is smallest.
-    for axis, along in passes[:: -1 if filters[0].count > values.shape[passes[0][0]] else 1]:
-        values = along(values, axis)
-    return values
+def by_slabs(function: Callable[[slice], object], *arrays: np.ndarray) -> None:
+    """Call `function` for each few slices of the first array, so that its steps find them in the processor's cache."""
+    slabs = parts(len(arrays[0]), _BAND)
+    if max(array.size for array in arrays) > _SHARED_FROM:
+        NUMPY.map(function, slabs)
+    else:
+        for slab in slabs:
+            function(slab)
+
+
+def filtered_slab(
+    values: np.ndarray, filters: Sequence[Filter], slab: slice, out: np.ndarray | None = None
+) -> np.ndarray:
+    """The part of `along_each_axis` that is one slab of `by_slabs`."""
+    along_k, along_j, along_i = filters
+    _, columns, band = along_k.bands[slab.start // _BAND]
+    source = values[columns].astype(np.float32, copy=False)
+    x = (band @ source.reshape(len(source), -1)).reshape(len(band), *source.shape[1:])
+    if along_i.count > x.shape[2]:  # i is the slowest axis to filter, so it comes where the slab is smallest
+        return along_j(along_i(x, 2), 1, out)
+    return along_i(along_j(x, 1), 2, out)
+
+
+def along_each_axis(values: np.ndarray, filters: Sequence[Filter]) -> np.ndarray:
+    """A separable filter of (K, J, I, ...), with one for each of k, j, i. It is many times faster than scipy's."""
+    out = np.empty((*(one.count for one in filters), *values.shape[3:]), np.float32)
+    by_slabs(lambda slab: filtered_slab(values, filters, slab, out[slab]), out, values)
+    return out
 
 
 def halved(x: np.ndarray) -> np.ndarray:
@@ -106,10 +141,14 @@ def interpolation(places: np.ndarray, count: int) -> Filter:
     return Filter((1 - np.abs(places.clip(0, count - 1)[:, None] - np.arange(count))).clip(0))
 
 
-def blur(values: np.ndarray, sigma: float | Sequence[float], channels_last: bool = False) -> np.ndarray:
-    """Gaussian smoothing; `sigma` is in voxels, for all axes or for each of k, j, i."""
-    sides = zip(values.shape[-3 - channels_last :], np.broadcast_to(sigma, 3).tolist(), strict=False)
-    return along_each_axis(values, [_blurring(count, width) for count, width in sides], channels_last)
+def blurring(shape: Sequence[int], sigma: float | Sequence[float]) -> list[Filter]:
+    """The filters of a Gaussian; `sigma` is in voxels, for all axes or for each of k, j, i."""
+    return [_blurring(count, width) for count, width in zip(shape[:3], np.broadcast_to(sigma, 3).tolist(), strict=True)]
+
+
+def blur(values: np.ndarray, sigma: float | Sequence[float]) -> np.ndarray:
+    """Gaussian smoothing of (K, J, I, ...)."""
+    return along_each_axis(values, blurring(values.shape, sigma))
 
 
 @lru_cache(maxsize=128)
@@ -119,5 +158,5 @@ def _blurring(count: int, sigma: float) -> Filter:
 
 def dilated(mask: np.ndarray, radius: int) -> np.ndarray:
     """True wherever `mask` is true within `radius` voxels along each axis."""
-    bands = (np.abs(np.subtract.outer(np.arange(n), np.arange(n))) <= radius for n in mask.shape[-3:])
-    return along_each_axis(mask.astype(np.float32), [Filter(band) for band in bands]) > 0
+    bands = (np.abs(np.subtract.outer(np.arange(n), np.arange(n))) <= radius for n in mask.shape)
+    return along_each_axis(mask, [Filter(band) for band in bands]) > 0

@@ -3,19 +3,21 @@
 Both layouts give the network the same operations. Channels are the last axis of its arrays.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from deepaction.backend import Array, Backend
+from deepaction.backend import NUMPY, Array, Backend
 from deepaction.backend.layers import gathered, spread
 from deepaction.registration.grids import halved, parts
 
 Layer = Callable[..., Array]
 _SIDE, _LENGTH = 4, 96  # of a strip
-_STRIPS_AT_ONCE = 4
+_STRIP_ROWS = _SIDE**2 * _LENGTH
+_ROWS_AT_ONCE = 4 * _STRIP_ROWS
 
 
 class Whole:
@@ -30,11 +32,13 @@ class Whole:
 
     coarse = fine
 
-    def array(self, channels: Sequence[np.ndarray]) -> Array:
-        return self.xp.array(np.stack(channels, -1))
+    def array(self, channels: np.ndarray) -> Array:
+        """Of (B, C, K, J, I)."""
+        return self.xp.array(np.moveaxis(channels, 1, -1))
 
-    def convolve(self, layer: Layer, x: Array, residual: bool = False) -> Array:
-        return x + layer(x) if residual else layer(x)
+    def convolve(self, layer: Layer, x: Array, residual: bool = False, then: Layer = lambda x: x) -> Array:
+        """`then` is applied to each voxel of the result."""
+        return then(x + layer(x) if residual else layer(x))
 
     def down(self, layer: Layer, x: Array) -> Array:
         return layer(gathered(x))
@@ -61,38 +65,47 @@ class Strips:
         self.empty, self.zero = _SIDE**2 * length - 1, _SIDE**2 * length
 
         # Voxels are numbered in the image with a margin around it, and -1 is no voxel.
-        self._shape = _, height, width = tiles.shape[0] + 3, tiles.shape[1] + 2, i + 2
+        shape = _, height, width = tiles.shape[0] + 3, tiles.shape[1] + 2, i + 2
         starts, is_kept = np.full(length + 2, -1), np.zeros(length, bool)
         starts[1:][: len(column)] = _SIDE * (tile_k * height + tile_j) * width + column
         is_kept[: len(column)] = kept[read]
         across = (np.arange(_SIDE + 2)[:, None] * height + np.arange(_SIDE + 2))[..., None] * width
         by_strip = sliding_window_view(starts, _LENGTH + 2)[::_LENGTH, None, None]
         voxels = by_strip + across * (by_strip >= 0)
-        self._voxels = np.append(np.where(is_kept.reshape(-1, 1, 1, _LENGTH), voxels[:, 1:-1, 1:-1, 1:-1], -1), -1)
+        own = np.where(is_kept.reshape(-1, 1, 1, _LENGTH), voxels[:, 1:-1, 1:-1, 1:-1], -1)
 
-        rows = np.full(self._shape, self.empty)
-        rows.ravel()[self._voxels] = np.arange(len(self._voxels))
+        rows = np.full(shape, self.empty)
+        rows.ravel()[own.ravel()] = np.arange(own.size)
         rows[0] = rows[k + 1 :] = rows[:, 0] = rows[:, j + 1 :] = rows[:, :, 0] = rows[:, :, -1] = self.zero
         rows[-1, -1, -1] = self.empty
         self._neighbours = xp.indices(rows.take(voxels))
         self.rows = rows[1 : k + 1, 1 : j + 1, 1:-1]  # (K, J, I) each voxel's row
 
-    def from_image(self, image: np.ndarray, elsewhere: int = 0) -> np.ndarray:
-        """For each row, its voxel's value in a (K, J, I) image, or `elsewhere` if it has no voxel."""
-        padded, (k, j, i) = np.full(self._shape, elsewhere, image.dtype), image.shape
-        padded[1 : k + 1, 1 : j + 1, 1 : i + 1] = image
-        return padded.take(self._voxels)
+    @cached_property
+    def voxels(self) -> np.ndarray:
+        """Each row's voxel, as an index into the flattened image. It is 0 for a row without one."""
+        voxels = np.zeros(self.zero + 1, int)
+        voxels[self.rows.ravel()] = np.arange(self.rows.size)
+        return voxels
 
-    def convolve(self, layer: Layer, x: Array, residual: bool = False) -> Array:
-        def of_strips(part: slice) -> Array:
-            out = layer(self.xp.take(x, self._neighbours[part]), padded=False)
-            out = out.reshape(-1, out.shape[-1])
+    def convolve(self, layer: Layer, x: Array, residual: bool = False, then: Layer = lambda x: x) -> Array:
+        def of_rows(rows: slice) -> Array:
+            strips = self._neighbours[rows.start // _STRIP_ROWS : rows.stop // _STRIP_ROWS]
+            out = layer(self.xp.take(x, strips), padded=False).reshape(rows.stop - rows.start, -1)
             if residual:
-                out += x[part.start * _SIDE**2 * _LENGTH :][: len(out)]
-            return out
+                out += x[rows]
+            return then(out)
 
-        pieces = self.xp.map(of_strips, parts(len(self._neighbours), _STRIPS_AT_ONCE))
-        return self.xp.concatenate([*pieces, self.xp.zeros_like(pieces[0][:1])])
+        return self.filled(of_rows)
+
+    def filled(self, of_rows: Callable[[slice], Array]) -> Array:
+        """An array of all rows, computed a few at a time so that the steps stay in the processor's cache."""
+        *others, last = parts(self.zero, _ROWS_AT_ONCE)
+        values = of_rows(last)
+        out = self.xp.empty((self.zero + 1, values.shape[1]), like=values)
+        out[last], out[self.zero] = values, 0
+        self.xp.map(lambda rows: out.__setitem__(rows, of_rows(rows)), others)
+        return out
 
 
 class NearData:
@@ -105,21 +118,33 @@ class NearData:
         self.xp, self.fine, self.coarse = xp, Strips(wanted, xp), Strips(halved(wanted) > 0, xp)
         children, parents = [], np.empty(wanted.shape, int)
         for number, (k, j, i) in enumerate(np.ndindex(2, 2, 2)):
-            children.append(self.coarse.from_image(self.fine.rows[k::2, j::2, i::2], self.fine.empty))
+            children.append(self.fine.rows[k::2, j::2, i::2].take(self.coarse.voxels))
             parents[k::2, j::2, i::2] = 8 * self.coarse.rows + number
-        self._children = xp.indices(np.stack(children, 1))
-        self._parents = xp.indices(self.fine.from_image(parents, 8 * self.coarse.empty))
+        self._children, self._parents = xp.indices(np.stack(children, 1)), xp.indices(parents.take(self.fine.voxels))
+        self._children[self.coarse.empty], self._parents[self.fine.empty] = self.fine.empty, 8 * self.coarse.empty
 
-    def array(self, channels: Sequence[np.ndarray]) -> Array:
-        rows = np.array([self.fine.from_image(channel) for channel in channels])
-        return self.xp.array(rows.T @ np.eye(len(rows), dtype=np.float32))  # a product transposes fastest
+    def array(self, channels: np.ndarray) -> Array:
+        """Of (C, K, J, I)."""
+        voxels, flat, identity = self.fine.voxels, channels.reshape(len(channels), -1), np.eye(len(channels), dtype="f")
+        rows = np.empty((len(voxels), len(channels)), np.float32)
+
+        def fill(part: slice) -> None:
+            np.matmul(flat.take(voxels[part], 1).T, identity, out=rows[part])  # a product transposes fastest
+
+        NUMPY.map(fill, parts(len(rows), _ROWS_AT_ONCE))
+        rows[[self.fine.empty, self.fine.zero]] = 0
+        return self.xp.array(rows)
 
     def down(self, layer: Layer, x: Array) -> Array:
-        coarse = layer(self.xp.take(x, self._children).reshape(len(self._children), -1))
-        coarse[self.coarse.zero] = 0
-        return coarse
+        width = 8 * x.shape[1]
+        return self.coarse.filled(lambda rows: layer(self.xp.take(x, self._children[rows]).reshape(-1, width)))
 
     def add_up(self, x: Array, children: Array) -> Array:
-        x += self.xp.take(children.reshape(-1, x.shape[-1]), self._parents)
-        x[self.fine.zero] = 0
+        """It overwrites `x`."""
+        by_voxel = children.reshape(-1, x.shape[1])
+
+        def add(rows: slice) -> None:
+            x[rows] += self.xp.take(by_voxel, self._parents[rows])
+
+        self.xp.map(add, parts(self.fine.zero, _ROWS_AT_ONCE))
         return x

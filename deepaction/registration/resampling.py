@@ -40,7 +40,7 @@ class ResampledImage:
             smoothing.insert(0, grids.smoothing(np.arange(count) * step + coarse_to_ijk[axis, 3], n, 0.35 / spacing))
             cell_size[axis] = max(1, round(_CELL_MM / (spacing * step)))
             pooling.insert(0, _pooling(count, cell_size[axis], reach[axis] / step))
-        total, share = NUMPY.map(lambda layer: grids.along_each_axis(layer, smoothing), [values, filled])
+        total, share = (grids.along_each_axis(layer, smoothing) for layer in (values, filled))
         return cls(total, share, volume.ijk_to_ras @ coarse_to_ijk, grids.along_each_axis(share, pooling), cell_size)
 
     def data_points(self, every_mm: float = 2.0) -> np.ndarray:
@@ -95,7 +95,7 @@ class ResampledImage:
 
 
 def _with_positive_data(array: np.ndarray, padding: float) -> tuple[np.ndarray, np.ndarray]:
-    """The brightness, above 0 where there is data and 0 elsewhere, and 1 where there is data."""
+    """The brightness, above 0 where there is data and 0 elsewhere, and where there is data."""
     if array.dtype.kind == "f":
         array = array.astype(np.float32)
         finite = np.isfinite(array)
@@ -107,10 +107,10 @@ def _with_positive_data(array: np.ndarray, padding: float) -> tuple[np.ndarray, 
     filled = (array != 0) & (array > lowest)
     if padding:
         filled &= array != padding
-    values, mask = (array * filled).astype(np.float32, copy=False), filled.astype(np.float32)
+    values = array * filled
     if lowest < 0:
-        values -= 1.01 * min(values.min(), 0) * mask
-    return values, mask
+        values = values.astype(np.float32) - np.float32(1.01 * min(float(values.min()), 0)) * filled
+    return values, filled
 
 
 def _pooling(count: int, cell: int, reach: float) -> grids.Filter:

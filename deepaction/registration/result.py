@@ -106,5 +106,4 @@ class Registration(ShiftReport):
         mri = mris[index]
         if mri.array.dtype == np.float16:  # ITK has no such type
             mri = Volume(mri.array.astype(np.float32), mri.ijk_to_ras)
-        transform = sitk.DisplacementFieldTransform(self.warp.displacement_field(mri.corners))
-        return sitk.Resample(mri.to_image(), transform, sitk.sitkLinear, float(np.nanmin(mri.array)))
+        return Volume(self.warp.resample(mri), mri.ijk_to_ras).to_image()

@@ -38,42 +38,43 @@ def score_tables(
     voxels, ends = voxels[order], np.cumsum(counts)
     descriptors, starts = sweep.values[tuple(voxels.T)], ends - counts
     kept = np.flatnonzero(counts >= _MIN_SHARE * counts.max())
-    queries, corners = SCORE_RANGE * descriptors, voxels - start - radius
-    scores = np.zeros((len(kept), *[2 * radius + 1] * 3), np.float32)
-
-    def fill(number: int) -> None:
-        members = slice(starts[kept[number]], ends[kept[number]])
-        _correlate(queries[members], corners[members], mri, scores[number])
-
-    NUMPY.map(fill, range(len(kept)))
+    queries, scores = SCORE_RANGE * descriptors, np.zeros((len(kept), *[2 * radius + 1] * 3), np.float32)
+    members = [slice(starts[n], ends[n]) for n in kept]
+    # Offsets that are `stride` apart read one sublattice of the MRI, which is small enough for the processor's cache.
+    for offset in np.ndindex(stride, stride, stride):
+        corners, phases = np.divmod(voxels - start - radius + offset, stride)
+        sublattice, tables = (tuple(slice(n, None, stride) for n in first) for first in (phases[0], offset))
+        _correlate(queries, corners, members, mri[sublattice], scores[:, *tables])
     centres = np.add.reduceat(voxels, starts)[kept, ::-1] / counts[kept, None]
     energy = np.add.reduceat(np.square(descriptors).sum(1), starts)[kept]
     return ScoreTables(transform_points(sweep.ijk_to_ras, centres), scores, energy)
 
 
-def _correlate(queries: np.ndarray, corners: np.ndarray, mri: np.ndarray, table: np.ndarray) -> None:
-    """Set `table[offset]` to the sum of each query's product with `mri[corner + offset]`, which is 0 beyond `mri`."""
-    low, high = corners.min(0), corners.max(0)
-    first, stop = np.maximum(-high, 0), np.minimum(mri.shape[:3] - low, table.shape)  # the offsets that reach `mri`
-    if (stop <= first).any():
-        return
-    window = _window(mri, low + first, high + stop)
-    products = queries @ window.reshape(-1, window.shape[-1]).T
-    # In the flattened window, an offset is the same step for every query.
-    steps = np.array([window.shape[1] * window.shape[2], window.shape[2], 1])
-    (k, j, i), total = stop - first, np.zeros(products.shape[1], np.float32)
-    summed = total[: (stop - first - 1) @ steps + 1]
-    for row, begin in zip(products, ((corners - low) @ steps).tolist(), strict=True):
-        summed += row[begin : begin + len(summed)]
-    table[tuple(map(slice, first, stop))] = total.reshape(window.shape[:3])[:k, :j, :i]
+def _correlate(queries: np.ndarray, corners: np.ndarray, cubes: list[slice], mri: np.ndarray, out: np.ndarray) -> None:
+    """Set `out[cube, offset]` to the sum of its queries' products with `mri[corner + offset]`, or with 0 beyond it."""
+    lows, highs = (np.array([end.reduce(corners[cube]) for cube in cubes]) for end in (np.minimum, np.maximum))
+    firsts, stops = np.maximum(-highs, 0), np.minimum(mri.shape[:3] - lows, out.shape[1:])  # offsets that reach `mri`
+    reaching = np.flatnonzero((firsts < stops).all(1))
+    begins, ends = lows + firsts, highs + stops
+    before, after = (x[reaching].max(0, initial=0) for x in (-begins, ends - mri.shape[:3]))
+    padded = np.pad(mri, [*zip(before, after, strict=True), (0, 0)]) if before.any() or after.any() else mri
+    boxes = np.stack([begins + before, ends + before, firsts, stops], 1).tolist()
 
+    def fill(number: int) -> None:
+        (begin, end, first, stop), cube = boxes[number], cubes[number]
+        window = padded[tuple(map(slice, begin, end))]
+        products = queries[cube] @ window.reshape(-1, window.shape[-1]).T
+        # In the flattened window, an offset is the same step for every query.
+        (k, j, i), (_, height, width, _) = (b - a for a, b in zip(first, stop, strict=True)), window.shape
+        starts = (corners[cube] - lows[number]) @ (height * width, width, 1) + np.arange(
+            0, products.size, len(products.T)
+        )
+        span, item = ((k - 1) * height + j - 1) * width + i, products.itemsize
+        shifted = np.ndarray((products.size - span + 1, span), np.float32, products, 0, (item, item))[starts]
+        total = np.ndarray((k, j, i), np.float32, shifted.sum(0), 0, (height * width * item, width * item, item))
+        out[number, *map(slice, first, stop)] = total
 
-def _window(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """A copy of the part between two [k, j, i] indices, with 0 beyond the array."""
-    window, begin = np.zeros((*(high - low), values.shape[-1]), np.float32), np.maximum(low, 0)
-    part = values[tuple(map(slice, begin, high))]
-    window[tuple(map(slice, begin - low, begin - low + part.shape[:3]))] = part
-    return window
+    NUMPY.map(fill, reaching.tolist())
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,7 +79,7 @@ def simulate_pair(
     outline = shift.to_ultrasound(probe.outline)
     low, size = outline.min(0) - 3, np.ceil(np.ptp(outline, axis=0)).astype(int) + 7
     voxels = transformed(affine(offset=low), grid_positions(size[::-1]))
-    shown = shift.grid_to_mri(low, 1, size).astype(np.float32)
+    shown = shift.grid_to_mri(low, 1, size)
     sweep = simulate_ultrasound(tissue, probe, shown, rng, cavity, textures)
 
     # Raters put landmarks where there is something to see: in sulci and on the tumour's border.

@@ -60,7 +60,8 @@ class Rng(np.random.Generator):
             weights = gaussian(np.arange(n)[:, None] - knots, 0.7 * float(size))
             matrices.append(weights / np.linalg.norm(weights, axis=1, keepdims=True))
         noise = self.white_noise([*shape[:-3], *(matrix.shape[1] for matrix in matrices)])
-        return along_each_axis(noise, [Filter(matrix) for matrix in matrices])
+        filters = [Filter(matrix) for matrix in matrices]
+        return np.stack([along_each_axis(x, filters) for x in noise]) if shape[:-3] else along_each_axis(noise, filters)
 
 
 class TypicalRng(Rng):

@@ -49,10 +49,8 @@ def simulate_aligned(anatomy: Anatomy, textures: Sequence[np.ndarray], rng: Rng)
     shown = transformed(tissue.ijk_to_ras, grid_positions([BOX] * 3) + misfit)
     sweep = simulate_ultrasound(tissue, probe, shown, rng, rng.happens(0.15), textures)
     sheets = np.maximum(tissue.sulcus, tissue.membrane)
-    tissues = blur(
-        np.stack([sheets, tissue.grey * (1 - tissue.fluid), tissue.ventricle, inside(tissue.tumour_mm, 3)]), 0.5
-    )
-    return np.stack([*mris, sweep, *(255 * tissues)]).astype(np.uint8)
+    tissues = sheets, tissue.grey * (1 - tissue.fluid), tissue.ventricle, inside(tissue.tumour_mm, 3)
+    return np.stack([*mris, sweep, *(255 * blur(shares, 0.5) for shares in tissues)]).astype(np.uint8)
 
 
 def align_real(pair: Pair) -> np.ndarray:
