@@ -5,16 +5,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from deepaction.episode import Prompt
-from deepaction.geometry.crops import on_grid_of
+from deepaction.geometry.crops import holds, on_grid_of, voxels_at
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.segmentation.corrections.inputs import WINDOW, Request, compressed, refiner_inputs
 from deepaction.segmentation.corrections.patch import Patch
 from deepaction.training.corrections.examples import Example
+from deepaction.training.corrections.simulated_user import Click
 
 _SIDE = 32
+_APART = 0.1  # of the samples: a small structure within the segment or beside it, such as a vessel
 _FINE_MM, _COARSE_MM = (1.6, 2.4), (2.8, 5.6)
 
 
@@ -38,11 +41,16 @@ class Sampler:
         number = int(rng.choice(len(self._examples), p=self._shares))
         example = self._examples[number]
         rank = int(len(example.clicks) * rng.random() ** 1.8)
-        click = example.clicks[rank]
+        click, is_apart = example.clicks[rank], rng.random() < _APART
+        if is_apart:
+            click, rank = _click_apart(example, rng), 0
         is_coarse = rng.random() < np.clip(click.depth_mm / 22 - 0.12, 0.06, 0.6)
         cell_mm = rng.uniform(*(_COARSE_MM if is_coarse else _FINE_MM)) * rng.uniform(0.92, 1.08, 3)
         # People click near the middle of what they see, and not exactly in it.
-        centre = click.position + (rng.random() < 0.35) * _direction(rng) * rng.uniform(0, 0.9) * click.depth_mm
+        centre = (
+            click.position
+            + (rng.random() < 0.35 and not is_apart) * _direction(rng) * rng.uniform(0, 0.9) * click.depth_mm
+        )
         patch = Patch.around(centre[None], example.scan, cell_mm, _SIDE)
         mask, truth, common = map(patch.read, (example.mask, example.truth, self._common[number]))
 
@@ -58,14 +66,18 @@ class Sampler:
                     mask = mask - mended * (mask - common)
 
         changeable, wrong = (1 - mask, truth - common) if click.inside else (mask, mask - common)
+        image = patch.read(example.scan, compressed)
+        if is_apart:
+            image, structure = _structure(patch, image, changeable, click, rng)
+            wrong = np.maximum(wrong, structure * changeable)
         request = _request(Request(centre[None], click.inside, False, earlier), patch, changeable, wrong, rng)
-        image = _varied(patch.read(example.scan, compressed), example.scan.modality == "CT", rng)
+        image = _varied(image, example.scan.modality == "CT", rng)
         inputs, conditions = refiner_inputs(
             patch, image, mask, request, self._volumes_ml[number], example.scan.modality == "CT"
         )
         # Deep errors have more cells, and would drown out the shallow ones of good results.
         distances = patch.distances_mm(centre[None]) / np.float32(cell_mm.mean())
-        depth = min(float(distances[changeable < 0.5].min(initial=12)), 12)
+        depth = min(float(distances[changeable < 0.5].min(initial=12)), 1.3 * click.depth_mm / cell_mm.mean(), 12)
         weight = patch.in_view * (0.3 + 1 / (1 + np.square(distances / (7 + depth)) ** 2)) / (1 + (depth / 3) ** 2)
         arrays = [inputs, changeable, wrong, weight]
         if rng.random() < 0.6:
@@ -74,6 +86,42 @@ class Sampler:
             if rng.random() < 0.4:
                 arrays = [array.swapaxes(1, 2) for array in arrays]
         return Sample(arrays[0], conditions, *arrays[1:])
+
+
+def _click_apart(example: Example, rng: np.random.Generator) -> Click:
+    """Beside the organ, or within it: there mostly where its brightness is least like the rest's."""
+    truth, inside = example.truth, bool(rng.random() < 0.3)
+    margin = 30 * inside / truth.spacing
+    points = transform_points(truth.ijk_to_ras, rng.uniform(-margin, truth.size + margin, (250, 3)).round())
+    for step in np.concatenate([np.zeros((1, 3)), 5 * np.eye(3), -5 * np.eye(3)]):  # away from the boundary
+        points = points[(holds(truth, points + step) != inside) & (holds(example.mask, points + step) != inside)]
+    is_on, index = voxels_at(points, example.scan)
+    if not is_on.any():
+        return example.clicks[0]
+    values = example.scan.array[index]
+    number = 0 if inside or rng.random() < 0.4 else np.abs(values - np.median(values)).argmax()
+    return Click(points[is_on][number], inside, rng.uniform(3, 10))
+
+
+def _structure(
+    patch: Patch, image: np.ndarray, changeable: np.ndarray, click: Click, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The image, and the share of each cell that the clicked structure fills. If none stands out, one is painted."""
+    middle, smooth = (_SIDE // 2,) * 3, ndimage.gaussian_filter(image, 0.8)
+    contrast = smooth - np.median(smooth[changeable >= 0.9 * changeable.max()])
+    if not click.inside and abs(contrast[middle]) > 30:
+        shares = np.clip((contrast / contrast[middle] - rng.uniform(0.4, 0.6)) * 4 + 0.5, 0, 1)
+        pieces = ndimage.label((shares > 0.5) & (changeable > 0.9))[0]
+        if pieces[middle]:
+            return image, shares * ndimage.binary_dilation(pieces == pieces[middle])
+    offsets_mm = (np.indices(image.shape, np.float32).T - (_SIDE - 1) / 2) * patch.cell_mm.astype(np.float32)
+    radii = click.depth_mm * np.array([1, rng.uniform(1, 1.6), np.exp(rng.uniform(0, 2.5))])
+    turn = np.linalg.qr(rng.normal(size=(3, 3)))[0] / radii
+    lumps = _blurred(rng.standard_normal(image.shape, np.float32)) * np.float32(rng.uniform(0, 4))
+    depth = (1 - np.linalg.norm(offsets_mm @ turn.astype(np.float32), axis=-1).T + lumps) * click.depth_mm
+    shares = np.clip(depth / float(patch.cell_mm.mean()) + 0.5, 0, 1).astype(np.float32)
+    level = float(np.clip(smooth[middle] + rng.choice((-1, 1)) * rng.uniform(25, 130), *WINDOW))
+    return image + shares * changeable * (level - smooth), shares
 
 
 def _request(
