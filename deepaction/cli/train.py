@@ -39,20 +39,25 @@ def _train(options: argparse.Namespace) -> None:
     require_torch("Training")
     show_progress()
     recipe = load_recipe(options.recipe)
-    if recipe.get("task") == "segment":
+    task = recipe.get("task")
+    if options.keep_agents and task in ("register", "correct"):
+        raise InputError("--keep-agents is for segmentation models.")
+    if task == "segment":
         from deepaction.training.segment_recipe import SegmentRecipe
         from deepaction.training.segment_training import train_segmentation
 
         checked = build(SegmentRecipe, recipe)
         train_segmentation(checked, options.data, options.output, options.device, options.keep_agents)
-    elif recipe.get("task") == "register":
+    elif task == "register":
         from deepaction.training.registration.training import ShiftRecipe, train_registration
 
         if len(options.data) > 1:
             raise InputError("A registration model is trained on one --data folder.")
-        if options.keep_agents:
-            raise InputError("--keep-agents is for segmentation models.")
         train_registration(build(ShiftRecipe, recipe), options.data[0], options.output, options.device)
+    elif task == "correct":
+        from deepaction.training.corrections.training import RefinerRecipe, train_refiner
+
+        train_refiner(build(RefinerRecipe, recipe), options.data, options.output, options.device)
     else:
-        raise InputError(f'In the recipe: `task` must be "segment" or "register", got {recipe.get("task")!r}.')
+        raise InputError(f'In the recipe: `task` must be "segment", "register" or "correct", got {task!r}.')
     print(f"Wrote {options.output}")

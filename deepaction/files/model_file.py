@@ -40,7 +40,7 @@ def write_model(path: PathLike, task: str, header: Mapping[str, Any], arrays: Ma
 
 
 def read_model(path: PathLike, task: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The header and the arrays of a model file. `task` is "segment" or "register".
+    """The header and the arrays of a model file. `task` is "segment", "register" or "correct".
 
     Raises InputError if the file is missing, damaged, of a newer format or made for the other task.
     """

@@ -1,4 +1,4 @@
-"""Crops of one grid: moving a mask from one to another, and finding one that holds several."""
+"""Crops of one grid: finding one that holds masks or points, and reading a mask at points."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -9,14 +9,6 @@ from deepaction.errors import InputError
 from deepaction.geometry.masks import overlap
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume, content_box
-
-
-def on_grid_of(mask: Volume, crop: Volume) -> Volume:
-    """A copy of the mask on the voxels of another crop, with 0 where it does not reach."""
-    copy = Volume(np.zeros(crop.array.shape, np.uint8), crop.ijk_to_ras)
-    source, target = overlap(mask, copy)
-    target[...] = source
-    return copy
 
 
 def covering(crops: Sequence[Volume], margin: int = 0) -> Volume:

@@ -20,7 +20,7 @@ def overlap(a: Volume, b: Volume) -> tuple[np.ndarray, np.ndarray]:
 
 
 def uncropped(mask: Volume, grid: Volume) -> Volume:
-    """The mask on all of the grid that it is a crop of."""
+    """A copy of the mask on all of the grid that it is a crop of, or on another crop of that grid."""
     whole = Volume(np.zeros(grid.array.shape, np.uint8), grid.ijk_to_ras)
     inside, target = overlap(mask, whole)
     target[...] = inside

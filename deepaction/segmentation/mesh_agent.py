@@ -15,7 +15,7 @@ from deepaction.geometry.icosphere import Icosphere, icosphere, subdivided
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import transform_points
 from deepaction.organs import require_known
-from deepaction.segmentation.correction import SETTLING_STEPS, drag
+from deepaction.segmentation.corrections.response import pinned
 from deepaction.segmentation.model import Model
 from deepaction.segmentation.networks import ActorOutput
 from deepaction.segmentation.observation import Clicks, LevelSpec, Observation, observe
@@ -111,10 +111,7 @@ class MeshAgent:
         )
 
     def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
-        state, freedom = drag(state, position, vertex)
-        for _ in range(SETTLING_STEPS):
-            state = self.move(state, freedom[:, None] * self.propose(state, beta).moves["non_rigid"])
-        return state
+        return pinned(self, state, position, vertex, beta)
 
 
 def stack_observations(observations: Sequence[Observation]) -> Observation:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from deepaction.episode import Episode, Prompt, Proposal, State
-from deepaction.segmentation.correction import drag
+from deepaction.segmentation.corrections.response import drag
 from deepaction.segmentation.mesh_agent import MeshAgent, present_error, proposals, stack_observations
 from deepaction.segmentation.model import Model
 from deepaction.segmentation.networks import ActorOutput

@@ -10,7 +10,8 @@ from scipy import ndimage, special
 
 from deepaction.backend import Backend
 from deepaction.episode import Edit, Prompt
-from deepaction.geometry.crops import crop_around, holds, on_grid_of, voxels_at
+from deepaction.geometry.crops import crop_around, holds, voxels_at
+from deepaction.geometry.masks import uncropped
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.transform import transform_points
@@ -125,7 +126,7 @@ class Corrector:
         total = sum(look.patch.interpolated(score, change) for look, score in zip(looks, scores, strict=True))
         change.in_usual_order().array[...] = np.greater(total, 0)
 
-        is_changeable = on_grid_of(mask, change).array != request.inside
+        is_changeable = uncropped(mask, change).array != request.inside
         change.array[voxels_at(certain, change)[1]] = 1
         _tidy(change, is_changeable, np.concatenate([request.points, certain]))
         change.array[voxels_at(_with_neighbours(pins, self.scan), change)[1]] = 0
@@ -153,7 +154,7 @@ class Corrector:
             logits = xp.numpy(load_refiner(xp)(*(xp.array(one[None]) for one in inputs)))[0]
         if moved:
             cells = Volume(shares, patch.ijk_to_ras)
-            before, after = (on_grid_of(rasterise(mesh, cells), cells).array for mesh in moved)
+            before, after = (uncropped(rasterise(mesh, cells), cells).array for mesh in moved)
             logits = logits + np.float32(_AGENTS_VOTE) * (after > before if request.inside else after < before)
 
         def nearness(points: np.ndarray) -> np.ndarray:
@@ -178,9 +179,7 @@ class Corrector:
         return IntensityNormaliser.of(self.scan, WINDOW, "normalised")
 
     def _values(self, voxels: np.ndarray) -> np.ndarray:
-        return compressed(
-            voxels if self._is_ct else self._backend.numpy(self._normaliser.apply(self._backend.array(voxels)))
-        )
+        return compressed(voxels if self._is_ct else self._normaliser.apply(voxels))
 
 
 def _corners(patch: Patch, is_used: np.ndarray) -> np.ndarray:
@@ -220,7 +219,7 @@ def _with_neighbours(points: np.ndarray, grid: Volume) -> np.ndarray:
 def _nearest_voxel(mask: Volume, scan: Volume, position: np.ndarray, inside: bool) -> np.ndarray | None:
     """The RAS centre of the nearest voxel in the mask, or of the nearest outside it. None if there is none."""
     for radius_mm in 8, 24, 72, 216:
-        crop = on_grid_of(mask, crop_around(position + radius_mm * np.array([*product((-1, 1), repeat=3)]), scan))
+        crop = uncropped(mask, crop_around(position + radius_mm * np.array([*product((-1, 1), repeat=3)]), scan))
         is_wanted = crop.array == inside
         voxels = np.argwhere(is_wanted & ~ndimage.binary_erosion(is_wanted, border_value=1))
         centres = transform_points(crop.ijk_to_ras, voxels[:, ::-1])

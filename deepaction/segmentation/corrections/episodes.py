@@ -30,9 +30,9 @@ from deepaction.geometry.crops import as_mask_on, crop_around, voxels_at
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
-from deepaction.segmentation.correction import responded
 from deepaction.segmentation.corrections.corrector import REACH_MM, Corrector
 from deepaction.segmentation.corrections.layer import agreeing, edited, not_overruled, separate
+from deepaction.segmentation.corrections.response import responded
 from deepaction.segmentation.input_checks import stated_modality
 from deepaction.segmentation.scan_agent import ScanAgent
 

@@ -6,14 +6,14 @@ from itertools import combinations
 import numpy as np
 
 from deepaction.episode import Edit, Prompt
-from deepaction.geometry.crops import covering, holds, on_grid_of, voxels_at
-from deepaction.geometry.masks import overlap
+from deepaction.geometry.crops import covering, holds, voxels_at
+from deepaction.geometry.masks import overlap, uncropped
 from deepaction.geometry.volume import Volume
 
 
 def edited(mask: Volume, edits: Sequence[Edit]) -> Volume:
     """A copy of the mask with the edits made in turn, on a crop that is large enough."""
-    result = on_grid_of(mask, covering([mask, *(edit.voxels for edit in edits if edit.inside)]))
+    result = uncropped(mask, covering([mask, *(edit.voxels for edit in edits if edit.inside)]))
     for edit in edits:
         changed, target = overlap(edit.voxels, result)
         target[changed.view(bool)] = edit.inside
@@ -29,7 +29,7 @@ def separate(masks: Sequence[Volume], bases: Sequence[Volume], prompts: Sequence
         ours, theirs = overlap(masks[first], masks[second])
         if not (ours & theirs).any():
             continue
-        was_ours, was_theirs = (on_grid_of(bases[n], masks[first]).array for n in (first, second))
+        was_ours, was_theirs = (uncropped(bases[n], masks[first]).array for n in (first, second))
         to_second = Volume((was_ours > was_theirs).view(np.uint8), masks[first].ijk_to_ras)
         for number in first, second:
             for prompt in (one for one in prompts[number] if one.inside):

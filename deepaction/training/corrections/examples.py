@@ -11,8 +11,7 @@ from scipy import ndimage
 
 from deepaction.backend.roi import Roi
 from deepaction.errors import InputError, OrganNotFound
-from deepaction.geometry.crops import on_grid_of
-from deepaction.geometry.masks import overlap
+from deepaction.geometry.masks import overlap, uncropped
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume, content_box
 from deepaction.organs import ORGANS
@@ -86,7 +85,7 @@ def _signed_distance(truth: Volume, scan: Volume) -> Volume:
     """In mm, positive outside, on a crop of the scan with a margin."""
     start = np.round((scan.ras_to_ijk @ truth.ijk_to_ras)[:3, 3]).astype(int)
     margin = np.ceil(_MARGIN_MM / scan.spacing).astype(int)
-    inside = on_grid_of(truth, scan.crop(np.maximum(start - margin, 0), start + truth.size + margin))
+    inside = uncropped(truth, scan.crop(np.maximum(start - margin, 0), start + truth.size + margin))
     outer, inner = (ndimage.distance_transform_edt(inside.array == side, scan.spacing[::-1]) for side in (0, 1))
     distance = outer - inner
     return replace(inside, array=(distance - np.sign(distance) * 0.4 * scan.spacing.min()).astype(np.float32))

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import ndimage
 
 from deepaction.episode import Prompt
-from deepaction.geometry.crops import holds, on_grid_of, voxels_at
+from deepaction.geometry.crops import holds, voxels_at
+from deepaction.geometry.masks import uncropped
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.segmentation.corrections.inputs import WINDOW, Request, compressed, refiner_inputs
@@ -167,4 +168,4 @@ def _direction(rng: np.random.Generator) -> np.ndarray:
 
 
 def _common(mask: Volume, truth: Volume) -> Volume:
-    return replace(truth, array=on_grid_of(mask, truth).array & truth.array)
+    return replace(truth, array=uncropped(mask, truth).array & truth.array)

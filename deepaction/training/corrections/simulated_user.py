@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from deepaction.geometry.crops import covering, on_grid_of
+from deepaction.geometry.crops import covering
+from deepaction.geometry.masks import uncropped
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 
@@ -21,8 +22,8 @@ class Click(NamedTuple):
 def deepest_errors(mask: Volume, truth: Volume, count: int = 1) -> list[Click]:
     """The centres of the largest balls in the error, the largest first. Both masks are crops of one grid."""
     grid = covering([mask, truth], margin=1)
-    inside = on_grid_of(truth, grid).array > 0
-    wrong = Volume((inside != (on_grid_of(mask, grid).array > 0)).view(np.uint8), grid.ijk_to_ras)
+    inside = uncropped(truth, grid).array > 0
+    wrong = Volume((inside != (uncropped(mask, grid).array > 0)).view(np.uint8), grid.ijk_to_ras)
     if not wrong.array.any():
         return []
     voxels = np.argwhere(wrong.array)

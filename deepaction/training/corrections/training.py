@@ -18,6 +18,7 @@ from deepaction.files.dataset import LabelledScan, find_cases, label_values, org
 from deepaction.geometry.volume import Volume
 from deepaction.segmentation.corrections.refiner import Refiner, RefinerSpec
 from deepaction.segmentation.measurements import intensity_unit, volume_ml
+from deepaction.training import processes
 from deepaction.training.corrections.examples import Example, examples_of
 from deepaction.training.corrections.samples import Sample, Sampler
 from deepaction.training.progress import Progress
@@ -44,7 +45,13 @@ class RefinerRecipe:
 
 def train_refiner(recipe: RefinerRecipe, folders: Sequence[Path], output: Path, device: str | None) -> None:
     """Train on the labelled scans in `folders`, and write the model. Raises InputError if the recipe names none."""
-    run = Run(output.with_suffix(".checkpoints"), recipe.seed)
+    with processes.joined():
+        refiner = _trained(recipe, folders, Run(output.with_suffix(".checkpoints"), recipe.seed), device)
+        if processes.rank() == 0:
+            refiner.save(output)
+
+
+def _trained(recipe: RefinerRecipe, folders: Sequence[Path], run: Run, device: str | None) -> Refiner:
     cases = [(case, label_values(folder, recipe.labels)) for folder in folders for case in find_cases(folder)]
     examples = {
         case.name: made
@@ -76,7 +83,7 @@ def train_refiner(recipe: RefinerRecipe, folders: Sequence[Path], output: Path, 
     card: dict[str, Any] = {"training_patients": names, "validation_patients": held_out, "recipe": settings}
     minutes = round(sum(row["seconds"] for row in run.curve) / 60, 1)
     refiner.card = {**recipe.card, "deepaction_version": __version__, "training_minutes": minutes, **card}
-    refiner.save(output)
+    return refiner
 
 
 def _organs_of(case: LabelledScan, recipe: RefinerRecipe) -> list[str]:

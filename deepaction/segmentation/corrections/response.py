@@ -6,7 +6,7 @@ import numpy as np
 
 from deepaction.episode import Agent, Pin, State
 
-SETTLING_STEPS = 2
+_SETTLING_STEPS = 2
 _MAX_POINTS = 30  # of a stroke, from which the distances are taken
 _BEND = (14.0, 0.5)  # its least radius in mm, and how that grows with the distance to cover
 _HELD_MM = 14.0  # within this of the click the image is ignored, or the surface would form a spike
@@ -39,6 +39,14 @@ def drag(
     return replace(state, points=points, pins=(*pins, Pin(vertex, tuple(position.tolist())))), freedom
 
 
+def pinned(agent: Agent, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
+    """After `drag`, and the steps that settle the surroundings on the image."""
+    state, freedom = drag(state, position, vertex)
+    for _ in range(_SETTLING_STEPS):
+        state = _moved_where_free(agent, state, agent.propose(state, beta).moves["non_rigid"], freedom)
+    return state
+
+
 def responded(agent: Agent, state: State, beta: float, reach_mm: float) -> State:
     """After a non-rigid step that is taken only near the last prompt, and only where it goes the prompt's way."""
     prompt = state.prompts[-1]
@@ -52,10 +60,10 @@ def responded(agent: Agent, state: State, beta: float, reach_mm: float) -> State
     a, b, c = state.points[state.faces.T]
     swept = np.einsum("cfx,fx->fc", step[state.faces.T], np.cross(b - a, c - a))  # the volume that each corner adds
     outward = np.bincount(state.faces.ravel(), swept.ravel())
-    return moved_where_free(agent, state, step, freedom * ((outward > 0) == prompt.inside))
+    return _moved_where_free(agent, state, step, freedom * ((outward > 0) == prompt.inside))
 
 
-def moved_where_free(agent: Agent, state: State, step: np.ndarray, freedom: np.ndarray) -> State:
+def _moved_where_free(agent: Agent, state: State, step: np.ndarray, freedom: np.ndarray) -> State:
     """Each vertex takes its share of the (N, 3) step. Repairing folds moves no vertex far from those that did."""
     moved = agent.move(state, freedom[:, None] * step)
     assert state.faces is not None
