@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from itertools import combinations, permutations
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
+import scipy  # which loads its parts only when they are used
 
 from deepaction.geometry.masks import overlap
 from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.pieces import Runs
 from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.volume import Volume
 
@@ -81,56 +80,21 @@ def _depths_mm(mask: Volume, grid: Volume, shared: np.ndarray) -> np.ndarray:
     if not len(outside):
         return np.full(len(shared), np.inf)
     kji_to_mm = grid.ijk_to_ras[:3, 2::-1].T
-    return KDTree(outside @ kji_to_mm).query(shared @ kji_to_mm)[0]
+    return scipy.spatial.KDTree(outside @ kji_to_mm).query(shared @ kji_to_mm)[0]
 
 
 def _remove_islands(mask: Volume, grid: Volume) -> np.ndarray:
-    """Clear the mask's islands, and return their voxels. It works on runs along i, which are far fewer than voxels."""
-    starts, stops, shape = _runs(mask.array)
-    count, pieces = _pieces(starts, stops, shape) if len(starts) else (0, starts)
-    if count <= 1:
+    """Clear the mask's islands, and return their voxels."""
+    runs, start = Runs.of(mask.array), _start(mask, grid)
+    if not runs.pieces.any():
         return np.empty((0, 3), int)
-    sizes, lengths = np.bincount(pieces, stops - starts), stops - starts
-    first = np.transpose(np.unravel_index(starts, shape)) + _start(mask, grid)
-    last = first + np.outer(lengths - 1, (0, 0, 1))
-    on_edge = ((first == 0) | (last == np.subtract(grid.array.shape, 1))).any(axis=1)
-    is_island = ((sizes < _MAX_ISLAND_SHARE * sizes.max()) & (np.bincount(pieces, on_edge) == 0))[pieces]
-    voxels = first[is_island].repeat(lengths[is_island], axis=0)
-    voxels[:, 2] += _ranges(np.zeros(is_island.sum(), int), lengths[is_island])
+    sizes = np.bincount(runs.pieces, runs.lengths)
+    small = np.flatnonzero((sizes < _MAX_ISLAND_SHARE * sizes.max())[runs.pieces])
+    voxels, pieces = runs.voxels(small) + start, runs.pieces[small].repeat(runs.lengths[small])
+    on_edge = ((voxels == 0) | (voxels == np.subtract(grid.array.shape, 1))).any(axis=1)
+    voxels = voxels[~np.isin(pieces, pieces[on_edge])]
     _fill(mask, grid, voxels, 0)
     return voxels
-
-
-def _runs(array: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[int, int, int]]:
-    """Where each run of ones starts and stops, as flat indices into the shape that is returned too.
-
-    That shape has an empty row after each slice and empty voxels after each row, so that no neighbour wraps around.
-    """
-    rows = np.packbits(array, axis=-1)  # eight voxels a byte make the search eight times shorter
-    packed = np.pad(rows, ((0, 0), (0, 1), (0, 1)))
-    shape, packed = (packed.shape[0], packed.shape[1], 8 * packed.shape[2]), packed.ravel()
-    before = np.concatenate([packed[-1:], packed[:-1]])
-    # All but the bytes that only continue the zeros or the ones of the byte before.
-    mixed = np.flatnonzero((packed != before) | (packed + np.uint8(1) > 1))
-    changes: np.ndarray = packed[mixed] ^ (packed[mixed] >> 1 | before[mixed] << 7)
-    bits = np.flatnonzero(np.unpackbits(changes).view(bool))
-    ends = 8 * mixed[bits >> 3] + (bits & 7)
-    return ends[::2], ends[1::2], shape
-
-
-def _pieces(starts: np.ndarray, stops: np.ndarray, shape: tuple[int, int, int]) -> tuple[int, np.ndarray]:
-    """The number of connected pieces, and the piece of each run. A run joins those it touches one row or slice on."""
-    strides = np.array([[shape[2]], [shape[1] * shape[2]]])
-    first = np.searchsorted(stops, starts + strides, "right").T
-    counts = np.searchsorted(starts, stops + strides, "left").T - first
-    touched, offsets = _ranges(first.ravel(), counts.ravel()), np.append(0, counts.sum(axis=1).cumsum())
-    graph = csr_array((np.ones(len(touched)), touched, offsets), shape=(len(starts), len(starts)))
-    return connected_components(graph, directed=False)
-
-
-def _ranges(first: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """`counts[n]` integers from `first[n]` on, for each n in turn."""
-    return np.arange(counts.sum()) + (first - counts.cumsum() + counts).repeat(counts)
 
 
 def _start(mask: Volume, grid: Volume) -> np.ndarray:

@@ -3,6 +3,8 @@
 import numpy as np
 
 from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.pieces import ranges
+from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
 
 # Rays pass this far beside the voxel centres, so that none runs exactly along an edge of a mesh built on the grid.
@@ -15,42 +17,40 @@ def rasterise(mesh: Mesh, grid: Volume) -> Volume:
     start = np.clip(np.floor(mesh.vertices.min(axis=0)), 0, grid.size - 2).astype(int)
     stop = np.clip(np.ceil(mesh.vertices.max(axis=0)) + 1, start + 2, grid.size).astype(int)
     size = stop - start
-    positions, turns = _crossings((mesh.vertices - start + _NUDGE)[mesh.faces], size)
+    crossings = np.sort(_crossings(mesh.vertices - start + _NUDGE, mesh.faces, size))
 
     # Every ray leaves the mesh as often as it enters, so one running sum gives the winding number along all rays.
-    order = np.argsort(positions)
-    inside = np.concatenate([[False], np.cumsum(turns[order]) > 0])
-    run_lengths = np.diff(positions[order], prepend=0, append=size.prod())
+    inside = np.concatenate([[False], np.cumsum(2 * (crossings & 1) - 1) > 0])
+    run_lengths = np.diff(crossings >> 1, prepend=0, append=size.prod())
     mask = np.repeat(inside.view(np.uint8), run_lengths).reshape(size[::-1])
-    return Volume(mask, grid.crop(start, stop).ijk_to_ras)
+    return Volume(mask, grid.ijk_to_ras @ affine(offset=start))
 
 
-def _crossings(triangles: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Cast a ray along every row. Per crossing: the flat index of the next voxel, and +1 going in or -1 going out."""
-    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
-    turns = np.where(normals[:, 0] < 0, 1, -1)
-    upwards = np.take_along_axis(triangles, np.argsort(triangles[:, :, 2])[:, :, None], axis=1)
+def _crossings(vertices: np.ndarray, faces: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Cast a ray along every row. Per crossing: twice the flat index of the next voxel, plus 1 if it goes in."""
+    _, y, z = vertices.T.take(faces.T, axis=1)
+    enters = (y[1] - y[0]) * (z[2] - z[0]) < (z[1] - z[0]) * (y[2] - y[0])
+    upwards = np.take_along_axis(faces.T, np.argsort(z, axis=0), axis=0)
+    low, middle, high = np.ascontiguousarray(vertices.T).take(upwards, axis=1).swapaxes(0, 1)
 
     # Each slice cuts a triangle in a segment. Edges are always followed upwards, so two faces agree to the last bit.
-    face, k = _integers_between(upwards[:, 0, 2], upwards[:, 2, 2], size[2])
-    low, middle, high = upwards[face, 0], upwards[face, 1], upwards[face, 2]
-    below = (k < middle[:, 2])[:, None]
+    counts, k = _integers_between(low[2], high[2], size[2])
+    low, middle, high = (corner.repeat(counts, axis=1) for corner in (low, middle, high))
+    below, in_slice = k < middle[2], 2 * size[0] * size[1] * k + enters.repeat(counts)
     a, b = _at_slice(low, high, k), _at_slice(np.where(below, low, middle), np.where(below, middle, high), k)
 
-    segment, j = _integers_between(np.minimum(a[1], b[1]), np.maximum(a[1], b[1]), size[1])
-    (ai, aj), (di, dj) = a[:, segment], (b - a)[:, segment]
+    counts, j = _integers_between(np.minimum(a[1], b[1]), np.maximum(a[1], b[1]), size[1])
+    ai, aj, di, dj = (x.repeat(counts) for x in (*a, *(b - a)))
     i = np.clip(np.ceil(ai + (j - aj) / dj * di), 0, size[0]).astype(int)
-    return (k[segment] * size[1] + j) * size[0] + i, turns[face[segment]]
+    return in_slice.repeat(counts) + 2 * (j * size[0] + i)
 
 
 def _at_slice(lower: np.ndarray, upper: np.ndarray, k: np.ndarray) -> np.ndarray:
-    along = (k - lower[:, 2]) / (upper[:, 2] - lower[:, 2])
-    return lower.T[:2] + along * (upper - lower).T[:2]
+    along = (k - lower[2]) / (upper[2] - lower[2])
+    return lower[:2] + along * (upper[:2] - lower[:2])
 
 
 def _integers_between(low: np.ndarray, high: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every integer in each [low, high) and in [0, limit): the number of its interval, and its value."""
+    """The integers in each [low, high) and in [0, limit): how many each interval has, and all of them in turn."""
     first, stop = (np.clip(np.ceil(end), 0, limit).astype(int) for end in (low, high))
-    counts = stop - first
-    interval = np.repeat(np.arange(len(counts)), counts)
-    return interval, np.arange(len(interval)) + (stop - np.cumsum(counts))[interval]
+    return stop - first, ranges(first, stop - first)

@@ -7,11 +7,11 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy import ndimage, special
 
-from deepaction.backend import Array
+from deepaction.backend import NUMPY, Array
 from deepaction.backend.layers import halved
 from deepaction.backend.roi import Roi, Window
+from deepaction.geometry.pieces import pieces_of
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.segmentation.detector import (
@@ -197,8 +197,7 @@ def _read_organ(
         return OrganDetection(0.0, np.zeros(3))
     voxels, probabilities = np.transpose(np.unravel_index(above, mask.array.shape)), mask.array.take(above)
     box = tuple(map(slice, voxels.min(axis=0), voxels.max(axis=0) + 1))
-    pieces = ndimage.label(mask.array[box] > _PIECE_ABOVE)[0]
-    pieces = pieces[pieces > 0]
+    pieces = pieces_of(mask.array[box] > _PIECE_ABOVE)
     is_largest = pieces == np.bincount(pieces, probabilities**2).argmax()
     voxels, probabilities = voxels[is_largest], probabilities[is_largest]
     shares = probabilities * in_view[tuple(voxels.T)]
@@ -208,13 +207,13 @@ def _read_organ(
 
     *to_centre, log_size, cut = np.average(extents[tuple(voxels.T // 2)], axis=0, weights=weights)
     on_edge = probabilities[~is_inner[tuple(voxels.T)]].sum()
-    cut = float(special.expit(cut) * min(on_edge / _EDGE_VOXELS, 1))
+    cut = float(NUMPY.sigmoid(cut) * min(on_edge / _EDGE_VOXELS, 1))
     # For a whole organ, the mask gives the centre and the volume more exactly than the regression does.
     centre = transform_points(mask.ijk_to_ras, np.average(voxels, axis=0, weights=weights)[::-1])
     regressed_ml = np.exp(3 * log_size) / 1000 * abs(np.linalg.det(linear))
     whole_ml = seen_ml * max(regressed_ml / seen_ml, 1) ** cut
 
     confidence = np.clip(np.percentile(probabilities, 75), 0, 0.999)
-    evidence = float(special.logit(confidence)), float(np.log(seen_ml / scale**3))
-    probability = float(special.expit(np.dot(presence, (1, *evidence))))
+    evidence = float(np.log(confidence / (1 - confidence))), float(np.log(seen_ml / scale**3))
+    probability = float(NUMPY.sigmoid(np.dot(presence, (1, *evidence))))
     return OrganDetection(probability, centre + cut * linear @ to_centre, float(whole_ml), cut, mask, evidence)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # which loads its parts only when they are used
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
 from deepaction.errors import InputError
 from deepaction.geometry.masks import overlap
@@ -166,14 +166,14 @@ def parenchyma(mask: Volume, scan: Volume) -> tuple[Volume, Volume]:
     sparse, mm = tuple(slice(None, None, step) for step in steps[::-1]), (steps * mask.spacing)[::-1]
     values = shown_values[sparse].astype(np.float32)
     inside = shown[sparse] * np.isfinite(values)
-    core = ndimage.minimum_filter(inside, 2 * np.ceil(_EDGE_MM / mm).astype(int) + 1, mode="constant").view(bool)
+    core = scipy.ndimage.minimum_filter(inside, 2 * np.ceil(_EDGE_MM / mm).astype(int) + 1, mode="constant").view(bool)
     if core.any():
         # Smoothing lets a vessel stand out of the noise. A thick slice is smooth already.
         near = np.where(mm < 2 * _SAMPLE_MM, 3, 1)
-        smooth = ndimage.uniform_filter(np.where(inside, values, 0), near)
+        smooth = scipy.ndimage.uniform_filter(np.where(inside, values, 0), near)
         centre, width = _densest_half(smooth[core])
         unlike = core & (np.abs(smooth - centre) > _OUTLIER_WIDTHS * width + 1e-3)
-        core &= ~ndimage.maximum_filter(unlike, near)
+        core &= ~scipy.ndimage.maximum_filter(unlike, near)
     start = np.maximum(np.round((mask.ras_to_ijk @ scan.ijk_to_ras)[:3, 3]), 0)
     grid = mask.ijk_to_ras @ affine(np.diag(steps), start)
     return Volume(core.view(np.uint8), grid), Volume(values, grid)

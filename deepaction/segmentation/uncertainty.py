@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy import ndimage
-from scipy.spatial import KDTree
 
 from deepaction.geometry.icosphere import icosphere, subdivided, subdivisions_of
 from deepaction.geometry.masks import uncropped
 from deepaction.geometry.mesh import Mesh
+from deepaction.geometry.pieces import pieces_of
 from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
@@ -44,14 +43,14 @@ def disagreement(mesh: Mesh, detected: Volume) -> Disagreement:
     mesh = Mesh(mesh.vertices[: len(sphere.vertices)], sphere.faces)
     in_view = np.isfinite(detected.array)
     detected_shares, mesh_shares = np.where(in_view, detected.array, 0), _shares(mesh, detected) * in_view
-    detected_shares[_islands(detected_shares, mesh_shares)] = 0
+    detected_shares.put(_islands(detected_shares, mesh_shares), 0)
     differences = np.abs(mesh_shares - detected_shares)
     loss = 100 * np.square(differences).sum() / (np.square(mesh_shares).sum() + np.square(detected_shares).sum() + 1e-6)
 
     disputed = np.flatnonzero(differences > _AGREEMENT)
     volumes_mm3 = (differences.take(disputed) - _AGREEMENT) / (1 - _AGREEMENT) * 1000 * detected.voxel_ml
     places = transform_points(detected.ijk_to_ras, np.transpose(np.unravel_index(disputed, mesh_shares.shape)[::-1]))
-    nearest = KDTree(mesh.vertices).query(places)[1]
+    nearest = _nearest(mesh.vertices, places)
     # Volume over area, each spread over a patch that is wider than a voxel.
     both = np.stack([np.bincount(nearest, volumes_mm3, len(mesh.vertices)), mesh.vertex_areas])
     for _ in range(2):
@@ -61,12 +60,21 @@ def disagreement(mesh: Mesh, detected: Volume) -> Disagreement:
 
 
 def _islands(detected_shares: np.ndarray, mesh_shares: np.ndarray) -> np.ndarray:
-    """The detector's pieces that the mesh does not touch, except its main one: it does not take them for the organ."""
-    pieces = ndimage.label(detected_shares > _AGREEMENT)[0]
-    used = pieces > 0
-    is_island = np.bincount(pieces[used], mesh_shares[used], 1) == 0
-    is_island[[0, np.bincount(pieces[used], detected_shares[used] ** 2, 1).argmax()]] = False
-    return is_island[pieces]
+    """Flat indices of the detector's pieces that the mesh does not touch, except the one it takes for the organ."""
+    is_used = detected_shares > _AGREEMENT
+    used, pieces = np.flatnonzero(is_used), pieces_of(is_used)
+    is_island = np.bincount(pieces, mesh_shares.take(used), 1) == 0
+    is_island[np.bincount(pieces, detected_shares.take(used) ** 2, 1).argmax()] = False
+    return used[is_island[pieces]]
+
+
+def _nearest(vertices: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The number of the vertex that is nearest to each place. For so few, importing a k-d tree would take longer."""
+    middle = vertices.mean(axis=0)
+    vertices, places = vertices - middle, (places - middle).astype(np.float32)
+    halves = np.square(vertices).sum(axis=1) / 2
+    parts = np.array_split(places, len(places) // 100 + 1)  # small enough for the cache
+    return np.concatenate([(halves - part @ vertices.T).argmin(axis=1) for part in parts])
 
 
 def _shares(mesh: Mesh, grid: Volume) -> np.ndarray:
