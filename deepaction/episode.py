@@ -235,17 +235,28 @@ class Episode(Generic[AgentT]):
 
     def propose(self) -> Proposal:
         """Every action and its Q-value, without taking one. Goes on to a finer level when no Q reaches Q_min."""
-        state, settings, handovers = self.state, self.settings, self.agent.handovers
-        if self._proposed is None or self._proposed[:2] != (self.steps[-1], settings):
-            while state.level < len(handovers) and self.t + 1 > handovers[state.level] * settings.t_max:
-                state = self.agent.refine(state)
-            proposal = self.agent.propose(state, settings.beta)
-            while proposal.state.level < len(handovers) and proposal.max_q < settings.q_min:
-                proposal = self.agent.propose(self.agent.refine(proposal.state), settings.beta)
-            self._proposed = self.steps[-1], settings, proposal
-            if self.steps[-1].expected_error_mm is None:
-                self.steps[-1].expected_error_mm = float(proposal.expected_error_mm.mean())
+        while (state := self.awaited()) is not None:
+            self.receive(self.agent.propose(state, self.settings.beta))
+        assert self._proposed is not None
         return self._proposed[2]
+
+    def awaited(self) -> State | None:
+        """The state for which `propose` would now ask the agent, if any. Episodes can so share a batch."""
+        state, settings, handovers = self.state, self.settings, self.agent.handovers
+        if self._proposed is not None and self._proposed[:2] == (self.steps[-1], settings):
+            return None if self._is_final(self._proposed[2]) else self.agent.refine(self._proposed[2].state)
+        while state.level < len(handovers) and self.t + 1 > handovers[state.level] * settings.t_max:
+            state = self.agent.refine(state)
+        return state
+
+    def receive(self, proposal: Proposal) -> None:
+        """The agent's proposal for the `awaited` state."""
+        self._proposed = self.steps[-1], self.settings, proposal
+        if self._is_final(proposal) and self.steps[-1].expected_error_mm is None:
+            self.steps[-1].expected_error_mm = float(proposal.expected_error_mm.mean())
+
+    def _is_final(self, proposal: Proposal) -> bool:
+        return proposal.state.level >= len(self.agent.handovers) or proposal.max_q >= self.settings.q_min
 
     def step(self, action: str | None = None) -> Step | None:
         """Take the best action, or return None if the episode is over. An action given by name is always taken."""

@@ -20,6 +20,7 @@ from deepaction.geometry.metrics import dice
 from deepaction.geometry.transform import affine
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.detector import detector_input
+from deepaction.segmentation.mesh_agent import run_networks
 from deepaction.segmentation.model import load_model
 from deepaction.segmentation.pose import Pose
 from deepaction.segmentation.scan_agent import ScanAgent
@@ -58,8 +59,8 @@ def test_no_tensor_is_made_on_the_wrong_device(demo):
         images = torch.stack([roi.resampled(grid, np.array([16, 20, 24])) for grid in grids])
         outputs = [
             *model.detector(detector_input(images, model.spec.window)),
-            *agent.forward(coarse, 8),
-            *agent.forward(pinned, 8),
+            *run_networks([agent, agent], [coarse, coarse], 8),
+            *run_networks([agent], [pinned], 8),
         ]
     assert {output.device for output in outputs} == {META}
 

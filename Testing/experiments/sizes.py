@@ -35,7 +35,7 @@ def sizes(laboratory):
         agent, state = MeshAgent(model, "liver", RoiCache(shipped.detected, model.spec.window)), shipped.start(affine())
         for level in model.levels:
             rows.append(
-                (f"{name}: a step of {len(state.points):,} vertices", level, lambda a=agent, s=state: a.forward(s, 1))
+                (f"{name}: a step of {len(state.points):,} vertices", level, lambda a=agent, s=state: a.propose(s, 1))
             )
             state = shipped.refine(state) if not state.level else state
     unet = network().eval()

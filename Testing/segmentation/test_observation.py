@@ -39,9 +39,11 @@ def test_padding_and_nan_become_the_windows_floor_and_the_scan_is_untouched():
 def test_profiles_run_outwards_along_the_normals():
     spec = LevelSpec(2, 1, (-10, -5, 0, 5, 10), 8, 1, offsets_mm=(3,), ring_mm=(0,))
     vertices = vertices_of(ellipsoid(50, subdivisions=2))
-    seen = observe(lambda points: points.norm(dim=-1)[None], vertices, Clicks(*[torch.empty(0)] * 3), spec, (0, 100))
-    assert seen.features.shape == (162, feature_count(spec))
-    assert (seen.features[:, :5] * 50 + 50).numpy() == pytest.approx(np.tile([40, 45, 50, 55, 60], (162, 1)), abs=0.02)
+    seen = observe([lambda points: points.norm(dim=-1)[None]], vertices[None], [Clicks()], spec, (0, 100))
+    assert seen.features.shape == (1, 162, feature_count(spec))
+    assert (seen.features[0, :, :5] * 50 + 50).numpy() == pytest.approx(
+        np.tile([40, 45, 50, 55, 60], (162, 1)), abs=0.02
+    )
 
 
 def test_short_moves_pass_and_long_ones_are_cut_to_beta():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -47,10 +47,6 @@ class MeshAgent:
     def template(self) -> Mesh:
         return self.model.template(self.role)
 
-    @cached_property
-    def _organ_on_device(self) -> Array:
-        return self.backend.indices([self.model.spec.organs.index(self.role)])
-
     def sphere(self, level: int) -> Icosphere:
         return icosphere(self.model.spec.levels[level].subdivisions)
 
@@ -59,38 +55,23 @@ class MeshAgent:
         points = template.vertices if placement is None else transform_points(placement, template.vertices)
         return State(points.astype(np.float32), template.faces)
 
-    def observe(self, state: State) -> Observation:
-        spec = self.model.spec.levels[state.level]
-        vertices = self.backend.array(state.points)
-        prompts = ([one.position for one in state.prompts if one.inside == inside] for inside in (True, False))
-        clicks = Clicks(*map(self.backend.array, ([pin.position for pin in state.pins], *prompts)))
-        sample = partial(self.sampler.sample, around=state.points, spec=spec)
-        return observe(sample, vertices, clicks, spec, self.model.spec.sampled_window)
+    def as_seen(self, state: State) -> State:
+        """In the frame of the `sampler`."""
+        return state
 
-    def _run_actor(self, state: State) -> tuple[Observation, ActorOutput]:
-        observation = stack_observations([self.observe(state)])
-        with self.backend.no_grad():
-            return observation, self.model.levels[state.level].actor(observation, self._organ_on_device)
-
-    def forward(self, state: State, beta: float) -> tuple[Array, Array, Array]:
-        """Moves, Q-values and expected errors, each as a batch of one and still on the device."""
-        level, (observation, output) = self.model.levels[state.level], self._run_actor(state)
-        moves = output.moves(observation.vertices, beta * level.spec.beta_share)
-        with self.backend.no_grad():
-            return (
-                moves,
-                level.value(level.value.inputs(observation, output, moves)),
-                present_error(observation, output),
-            )
+    def as_proposed(self, seen: Proposal, state: State) -> Proposal:
+        """The proposal for `state`, from that for `as_seen(state)`."""
+        return seen
 
     def propose(self, state: State, beta: float) -> Proposal:
-        return proposals([state], *self.forward(state, beta))[0]
+        return propose_together([self], [state], beta)[0]
 
     def coarse_errors(self, state: State) -> np.ndarray:
         """(N,) the error in mm that the coarsest level's actor expects at each vertex."""
         levels, sphere = self.model.spec.levels, self.sphere(0)
         coarse = replace(state, points=state.points[: len(sphere.vertices)], faces=sphere.faces, level=0)
-        errors = self.backend.numpy(present_error(*self._run_actor(coarse))[0])
+        with self.backend.no_grad():
+            errors = self.backend.numpy(present_error(*run_actor([self], [coarse]))[0])
         return subdivided(errors[:, None], levels[0].subdivisions, levels[state.level].subdivisions)[:, 0]
 
     def move(self, state: State, displacement: np.ndarray) -> State:
@@ -114,9 +95,41 @@ class MeshAgent:
         return pinned(self, state, position, vertex, beta)
 
 
-def stack_observations(observations: Sequence[Observation]) -> Observation:
-    stack = backend_of(observations[0].vertices).stack
-    return Observation(*(stack(x) if len(x) > 1 else x[0][None] for x in zip(*observations, strict=True)))
+# The agents of a batch share one model, and their states are on one level.
+
+
+def run_actor(agents: Sequence[MeshAgent], states: Sequence[State]) -> tuple[Observation, ActorOutput]:
+    """The states are in the frames of the agents' samplers."""
+    model, level = agents[0].model, agents[0].model.levels[states[0].level]
+    samplers = [
+        partial(agent.sampler.sample, around=state.points, spec=level.spec)
+        for agent, state in zip(agents, states, strict=True)
+    ]
+    vertices = model.backend.array(np.stack([state.points for state in states]))
+    observation = observe(samplers, vertices, [*map(_clicks, states)], level.spec, model.spec.sampled_window)
+    organs = model.backend.indices([model.spec.organs.index(agent.role) for agent in agents])
+    return observation, level.actor(observation, organs)
+
+
+def run_networks(agents: Sequence[MeshAgent], states: Sequence[State], beta: float) -> tuple[Array, Array, Array]:
+    """Moves, Q-values and expected errors, still on the device."""
+    level = agents[0].model.levels[states[0].level]
+    with level.backend.no_grad():
+        observation, output = run_actor(agents, states)
+        moves = output.moves(observation.vertices, beta * level.spec.beta_share)
+        return moves, level.value(level.value.inputs(observation, output, moves)), present_error(observation, output)
+
+
+def propose_together(agents: Sequence[MeshAgent], states: Sequence[State], beta: float) -> list[Proposal]:
+    """Each agent's proposal for its state, from one pass through the networks."""
+    seen = [agent.as_seen(state) for agent, state in zip(agents, states, strict=True)]
+    proposed = proposals(seen, *run_networks(agents, seen, beta))
+    return [agent.as_proposed(one, state) for agent, one, state in zip(agents, proposed, states, strict=True)]
+
+
+def _clicks(state: State) -> Clicks:
+    prompts = ([one.position for one in state.prompts if one.inside == inside] for inside in (True, False))
+    return Clicks([pin.position for pin in state.pins], *prompts)
 
 
 def present_error(observation: Observation, output: ActorOutput) -> Array:

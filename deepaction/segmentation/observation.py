@@ -7,6 +7,7 @@ from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from deepaction.backend import Array, Backend, backend_of
 from deepaction.backend.roi import Window
@@ -56,21 +57,21 @@ class LevelSpec:
 
 
 class Observation(NamedTuple):
-    """Shapes are for one mesh; a batch has one more axis in front."""
+    """Of a batch of B meshes."""
 
-    features: Array  # (N, feature_count)
-    vertices: Array  # (N, 3)
-    normals: Array  # (N, 3)
-    laplacian: Array  # (N, 3)
-    in_view: Array  # (N,) whether the vertex is inside the scan
+    features: Array  # (B, N, feature_count)
+    vertices: Array  # (B, N, 3)
+    normals: Array  # (B, N, 3)
+    laplacian: Array  # (B, N, 3)
+    in_view: Array  # (B, N) whether the vertex is inside the scan
 
 
 class Clicks(NamedTuple):
     """The user's (P, 3) RAS points: on the boundary, in the organ, and not in it."""
 
-    pins: Array
-    included: Array
-    excluded: Array
+    pins: ArrayLike = ()
+    included: ArrayLike = ()
+    excluded: ArrayLike = ()
 
 
 def feature_count(spec: LevelSpec) -> int:
@@ -89,50 +90,58 @@ def offset_points(points: Array, pattern: Array) -> Array:
     return xp.moveaxis(xp.contiguous(points.T)[:, :, None] + pattern[:, None], 0, -1)
 
 
-def observe(sample: Sampler, vertices: Array, clicks: Clicks, spec: LevelSpec, window: Window) -> Observation:
-    """The observation of one mesh.
+def observe(
+    samplers: Sequence[Sampler], vertices: Array, clicks: Sequence[Clicks], spec: LevelSpec, window: Window
+) -> Observation:
+    """The observation of a batch of meshes.
 
     Args:
-        sample: Reads the image. Its result has an axis of channels first: the values, then the darkest if asked for.
-        vertices: (N, 3) in mm, in the frame that `sample` reads.
-        clicks: In the same frame.
+        samplers: Each reads one mesh's image, with an axis of channels first: the values, then any darkest ones.
+        vertices: (B, N, 3) in mm, in the frames that the samplers read.
+        clicks: For each mesh, in the same frame.
         spec: The level, which says where to sample.
         window: The range of the image's values.
     """
     xp = backend_of(vertices)
     mesh = topology(spec.subdivisions, xp)
     normals, laplacian = mesh.normals(vertices), mesh.laplacian(vertices)
-    samples, *darkest = sample(sample_positions(vertices, normals, spec))
+    read = [sample(points) for sample, points in zip(samplers, sample_positions(vertices, normals, spec), strict=True)]
+    samples, *darkest = xp.stack(read, 1) if len(read) > 1 else read[0][:, None]
 
-    arms = vertices - vertices.mean(0)
-    radius = xp.sqrt(dot(arms, arms).mean()[None])
+    arms = vertices - vertices.mean(1, keepdims=True)
+    radius = xp.sqrt(dot(arms, arms).mean(1))[:, None, None]
     bend = laplacian * (2.0**spec.subdivisions / radius * 4)  # alike on every level and for every organ
-    size = xp.broadcast_to(xp.log(radius / 80), (len(arms), 1))
-    point_features = [arms / radius, normals, bend, dot(bend, normals)[:, None], size]
+    size = xp.broadcast_to(xp.log(radius / 80), (*arms.shape[:2], 1))
+    point_features = [arms / radius, normals, bend, dot(bend, normals)[..., None], size]
 
-    features = [
-        *_image_features(samples, spec, window),
-        *(_roughness(samples - low, spec, window) for low in darkest),
-        *point_features,
-        _pin_features(vertices, normals, clicks.pins),
-    ]
-    for points in (clicks.included, clicks.excluded) if spec.prompts else ():
-        features.append(_prompt_features(sample, vertices, normals, points, samples, spec, window))
-    on_surface = min(range(len(spec.profile_mm)), key=lambda n: abs(spec.profile_mm[n]))
-    return Observation(xp.concatenate(features, 1), vertices, normals, laplacian, ~xp.isnan(samples[:, on_surface]))
+    of_clicks = xp.zeros((*arms.shape[:2], _PIN_FEATURES + spec.prompts * PROMPT_FEATURES))
+    for n, (pins, *prompts) in enumerate(clicks):
+        if np.size(pins):
+            of_clicks[n, :, :_PIN_FEATURES] = _pin_features(vertices[n], normals[n], xp.array(pins))
+        for start, points in zip((_PIN_FEATURES, _PIN_FEATURES + PROMPT_FEATURES // 2), prompts, strict=True):
+            if spec.prompts and np.size(points):
+                of_clicks[n, :, start : start + PROMPT_FEATURES // 2] = _prompt_features(
+                    samplers[n], vertices[n], normals[n], xp.array(points), samples[n], spec, window
+                )
+
+    roughness = [_roughness(samples - low, spec, window) for low in darkest]
+    features = xp.concatenate([*_image_features(samples, spec, window), *roughness, *point_features, of_clicks], 2)
+    on_surface = int(np.abs(spec.profile_mm).argmin())
+    return Observation(features, vertices, normals, laplacian, ~xp.isnan(samples[..., on_surface]))
 
 
 def sample_positions(vertices: Array, normals: Array, spec: LevelSpec) -> Array:
-    """(N, sample_count, 3): where the image is read for each vertex."""
+    """(..., sample_count, 3): where the image is read for each of (..., 3) vertices."""
     # One tangent lies in the axial plane. It is undefined only where a normal points exactly up or down.
-    xp = backend_of(vertices)
+    xp, shape = backend_of(vertices), vertices.shape[:-1]
+    vertices, normals = vertices.reshape(-1, 3), normals.reshape(-1, 3)
     x, y, z = normals.T
     axial = normalised(xp.stack([-y, x + 1e-6, xp.zeros_like(z)]).T)
     frame = xp.stack([vertices.T, axial.T, xp.cross(normals, axial).T, normals.T], 2)
     in_frame, in_patient = _pattern(spec, xp)
     positions = (frame.reshape(-1, 4) @ in_frame).reshape(3, len(vertices), -1)
     positions += in_patient[:, None]
-    return xp.moveaxis(positions, 0, -1)
+    return xp.moveaxis(positions.reshape(3, *shape, -1), 0, -1)
 
 
 @cache
@@ -150,16 +159,17 @@ def _pattern(spec: LevelSpec, xp: Backend) -> tuple[Array, Array]:
 def _image_features(samples: Array, spec: LevelSpec, window: Window) -> list[Array]:
     xp = backend_of(samples)
     if spec.intensities == "z-score":
-        centred = samples - _known_mean(samples.reshape(1, -1))
-        return [xp.fill_nan_(centred / (xp.sqrt(_known_mean(centred.reshape(1, -1) ** 2)) + 1e-3), 0)]
+        centred = samples - _known_mean(samples.reshape(len(samples), -1))[:, None, None]
+        deviation = xp.sqrt(_known_mean(centred.reshape(len(samples), -1) ** 2))[:, None, None]
+        return [xp.fill_nan_(centred / (deviation + 1e-3), 0)]
     # The organ's own brightness varies with contrast phase and fat, so each sample also enters relative to it.
-    just_inside = _just_inside(samples, spec)
-    brightness = xp.median(just_inside)
-    unit = (window[1] - window[0]) / 10
-    spread = xp.fill_nan_(xp.median(xp.abs(just_inside - brightness)) / unit, 0)
+    just_inside, unit = _just_inside(samples, spec), (window[1] - window[0]) / 10
+    brightness = _median(just_inside)
+    spread = xp.fill_nan_(_median(xp.abs(just_inside - brightness)) / unit, 0)
     contrast = (samples - brightness) * (1 / unit)
     alike = xp.fill_nan_((1 / 3) / (contrast * contrast + 1 / 6), 0) - 0.7
-    organ = xp.broadcast_to(xp.concatenate([windowed(brightness, window), spread]), (len(samples), _ORGAN_FEATURES))
+    organ = xp.concatenate([windowed(brightness, window), spread], 2)
+    organ = xp.broadcast_to(organ, (*samples.shape[:2], _ORGAN_FEATURES))
     return [windowed(samples, window), xp.fill_nan_(xp.tanh(contrast), 0), alike, organ]
 
 
@@ -167,7 +177,12 @@ def _roughness(above_darkest: Array, spec: LevelSpec, window: Window) -> Array:
     """Relative to the organ's own, which takes the scan's noise out of it."""
     xp = backend_of(above_darkest)
     roughness = xp.log(above_darkest + (window[1] - window[0]) / 50)
-    return xp.fill_nan_(roughness - xp.median(_just_inside(roughness, spec)), 0)
+    return xp.fill_nan_(roughness - _median(_just_inside(roughness, spec)), 0)
+
+
+def _median(samples: Array) -> Array:
+    """(..., N, S) -> (..., 1, 1)."""
+    return backend_of(samples).median(samples.reshape(*samples.shape[:-2], 1, -1))[..., None]
 
 
 def _known_mean(rows: Array) -> Array:
@@ -179,13 +194,12 @@ def _known_mean(rows: Array) -> Array:
 
 
 def _just_inside(samples: Array, spec: LevelSpec) -> Array:
-    """One row."""
-    return _profile_between(samples[:COVERING_VERTICES], spec, -16, -4).reshape(1, -1)
+    return _profile_between(samples[..., :COVERING_VERTICES, :], spec, -16, -4)
 
 
 def _profile_between(samples: Array, spec: LevelSpec, low_mm: float, high_mm: float) -> Array:
     xp = backend_of(samples)
-    return xp.take(samples, _profile_numbers(spec, low_mm, high_mm, xp), 1)
+    return xp.take(samples, _profile_numbers(spec, low_mm, high_mm, xp), -1)
 
 
 @cache
@@ -205,8 +219,6 @@ def _nearest(points: Array, vertices: Array, widths_mm: Sequence[float]) -> tupl
 def _pin_features(vertices: Array, normals: Array, pins: Array) -> Array:
     """How near the nearest of the (P, 3) `pins` is, at three scales, and how far along the normal it lies."""
     xp = backend_of(vertices)
-    if not len(pins):
-        return xp.zeros((len(vertices), _PIN_FEATURES))
     nearest, (pinned, near, wide) = _nearest(pins, vertices, (3, 10, 25))
     return 2 * xp.stack([pinned, near, wide, wide * dot(pins[nearest] - vertices, normals) / 10], 1)
 
@@ -216,14 +228,12 @@ def _prompt_features(
 ) -> Array:
     """Where the nearest of the (P, 3) `points` lies, and how alike its tissue and that on each side of a vertex are."""
     xp = backend_of(vertices)
-    if not len(points):
-        return xp.zeros((len(vertices), PROMPT_FEATURES // 2))
     nearest, (near, middle, wide) = _nearest(points, vertices, (7, 18, 45))
     height, unit = dot(points[nearest] - vertices, normals), (window[1] - window[0]) / 10
     cube = xp.array([*product((-spec.voxel_mm, spec.voxel_mm), repeat=3)]).T
     clicked = _known_mean(sample(offset_points(points, cube))[0])[nearest]
     sides = _profile_between(samples, spec, -16, -4), _profile_between(samples, spec, 4, 16)
     alike = [(1 / (1 + 4 * ((side - clicked[:, None]) / unit) ** 2)).mean(1) * 2 - 1 for side in sides]
-    contrast = xp.tanh((clicked - xp.median(_just_inside(samples, spec))) / unit)
+    contrast = xp.tanh((clicked - _median(_just_inside(samples, spec))[0]) / unit)
     spread = [wide * x for x in (xp.tanh(height / 25), contrast, *alike)]
     return 2 * xp.fill_nan_(xp.stack([near, middle, wide, middle * xp.tanh(height / 4), *spread], 1), 0)

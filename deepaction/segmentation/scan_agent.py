@@ -1,5 +1,7 @@
 """The mesh agent on a user's scan. The detector places it, and it sees every patient as an adult lying flat."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -27,6 +29,8 @@ _WHOLE_ABOVE = 0.8  # of the scan's volume
 
 class ScanAgent(MeshAgent):
     """States, moves and errors are in RAS mm. β and the Q-values are in the patient's frame, so in an adult's mm."""
+
+    sampler: "RoiCache"
 
     def __init__(self, model: Model, organ: str, detected: DetectedScan) -> None:
         """`detected` may be another model's, if that reads the scan in the same way and detects the organ."""
@@ -63,14 +67,12 @@ class ScanAgent(MeshAgent):
             self.detected.require_usable_values()
         return super().start(self.locate() if placement is None else placement)
 
-    def propose(self, state: State, beta: float) -> Proposal:
-        upright = super().propose(self._in_patient(state), beta)
-        moves = {action: self._in_ras(move, state.level) for action, move in upright.moves.items()}
-        errors = self._errors_in_ras(upright.expected_error_mm, state.level)
-        return Proposal(state, moves, upright.q_values, errors)
+    def as_proposed(self, seen: Proposal, state: State) -> Proposal:
+        moves = {action: self._in_ras(move, state.level) for action, move in seen.moves.items()}
+        return Proposal(state, moves, seen.q_values, self._errors_in_ras(seen.expected_error_mm, state.level))
 
     def coarse_errors(self, state: State) -> np.ndarray:
-        return self._errors_in_ras(super().coarse_errors(self._in_patient(state)), state.level)
+        return self._errors_in_ras(super().coarse_errors(self.as_seen(state)), state.level)
 
     def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
         if self.scan.mm_outside(position) > 0:
@@ -81,7 +83,7 @@ class ScanAgent(MeshAgent):
         """A mirrored mesh would be inside out. Renumbering its vertices by their mirror images mends that."""
         return self.sphere(level).mirror_images if self.detected.pose.is_mirrored else slice(None)
 
-    def _in_patient(self, state: State) -> State:
+    def as_seen(self, state: State) -> State:
         """The state in the patient's frame. The pins keep their vertex numbers, as the observation reads none."""
         matrix = self.detected.pose.ras_to_patient
         pins = tuple(Pin(pin.vertex, tuple(transform_points(matrix, pin.position))) for pin in state.pins)
@@ -101,14 +103,23 @@ class RoiCache:
 
     def __init__(self, detected: DetectedScan, window: Window) -> None:
         self._detected, self._window = detected, window
-        self._kept: dict[LevelSpec, tuple[np.ndarray, Roi]] = {}
+        self._kept: dict[tuple[float, ...], tuple[np.ndarray, Roi]] = {}
 
     def sample(self, points: Array, around: np.ndarray, spec: LevelSpec) -> Array:
         """`points` lie within the level's reach of the vertices `around`."""
-        needed, kept = self._box(around, _MIN_MARGIN * spec.reach_mm), self._kept.get(spec)
+        needed, kept = self._box(around, _MIN_MARGIN * spec.reach_mm), self._kept.get(_grid_of(spec))
         if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
-            kept = self._kept[spec] = self._extracted(self._box(around, _MARGIN * spec.reach_mm), spec)
+            kept = self._kept[_grid_of(spec)] = self._extracted(self._box(around, _MARGIN * spec.reach_mm), spec)
         return kept[1].sample_channels(points, spec.darkest)
+
+    def share(self, others: Sequence["RoiCache"], around: Sequence[np.ndarray], spec: LevelSpec) -> None:
+        """Cut the scan once for several meshes, unless they lie so far apart that a region for each is less work."""
+        boxes = [self._box(points, _MARGIN * spec.reach_mm) for points in around]
+        union = self._box(np.concatenate(boxes), 0)
+        if _volume(union) < sum(map(_volume, boxes)):
+            kept = self._extracted(union, spec)
+            for cache in self, *others:
+                cache._kept[_grid_of(spec)] = kept
 
     @cached_property
     def _scan(self) -> Volume:
@@ -119,7 +130,8 @@ class RoiCache:
         return np.array([self._scan.corners.min(axis=0), self._scan.corners.max(axis=0)])
 
     def _box(self, points: np.ndarray, margin_mm: float) -> np.ndarray:
-        return np.clip([points.min(axis=0) - margin_mm, points.max(axis=0) + margin_mm], *self._everything)
+        rows = points.T.copy()  # along which numpy is many times faster
+        return np.clip([rows.min(axis=1) - margin_mm, rows.max(axis=1) + margin_mm], *self._everything)
 
     def _extracted(self, box: np.ndarray, spec: LevelSpec) -> tuple[np.ndarray, Roi]:
         """A box that holds most of the scan becomes the whole scan, which the other organs can then share."""
@@ -131,9 +143,28 @@ class RoiCache:
             )
             return filtered(roi, self._window, model.spec.preprocessing)
 
-        if np.diff(box, axis=0).prod() < _WHOLE_ABOVE * np.diff(self._everything, axis=0).prod():
+        if _volume(box) < _WHOLE_ABOVE * _volume(self._everything):
             return box, extract(box)
-        key = *spec.spacing_mm, *self._window
+        key = *_grid_of(spec), *self._window
         if key not in detected.whole_rois:
             detected.whole_rois[key] = extract(None)
         return self._everything, detected.whole_rois[key]
+
+
+def share_regions(agents: Sequence[ScanAgent], states: Sequence[State]) -> None:
+    """Agents that start from these states on one scan, and read it alike, get one ROI for their coarsest level."""
+    groups = defaultdict(list)
+    for agent, state in zip(agents, states, strict=True):
+        groups[_grid_of(agent.model.spec.levels[0]), agent.model.spec.sampled_window].append((agent, state))
+    for group in groups.values():
+        first, *others = (agent for agent, _ in group)
+        around = [agent.as_seen(state).points for agent, state in group]
+        first.sampler.share([agent.sampler for agent in others], around, first.model.spec.levels[0])
+
+
+def _grid_of(spec: LevelSpec) -> tuple[float, ...]:
+    return spec.voxel_mm, spec.slice_mm
+
+
+def _volume(box: np.ndarray) -> float:
+    return float(np.prod(box[1] - box[0]))

@@ -25,6 +25,7 @@ from deepaction.segmentation.measurements import LiverToSpleen, intensity_unit, 
 from deepaction.segmentation.model_choice import agents_for
 from deepaction.segmentation.organ_result import OrganResult
 from deepaction.segmentation.scan_agent import ScanAgent
+from deepaction.segmentation.together import run_together
 
 _LUNG_BELOW_HU, _CLIPPED_HU = -200.0, 12.0
 
@@ -138,15 +139,18 @@ def segment(
     on_progress("Looking for the organs…")
     agents, notices = agents_for(volume, organs, model, device, modality), []
 
-    def run(agent: ScanAgent) -> ScanEpisode:
+    def placed(agent: ScanAgent) -> ScanEpisode:
         episode = _episode_of(agent, settings)
         episode.on_progress = lambda text: on_progress(f"{title_of(agent.organ)}: {text.lower()}")
-        episode.run()
-        for refusal in episode.set_corrections(np.reshape((corrections or {}).get(agent.organ, ()), (-1, 3))):
-            notices.append(f"A correction of the {spoken(agent.organ)} was left out. {refusal}")
+        episode.place()
         return episode
 
-    episodes = run_each(agents, run)
+    episodes = run_each(agents, placed)
+    run_together(episodes)
+    for episode in episodes:
+        organ = episode.agent.organ
+        for refusal in episode.set_corrections(np.reshape((corrections or {}).get(organ, ()), (-1, 3))):
+            notices.append(f"A correction of the {spoken(organ)} was left out. {refusal}")
     on_progress("Filling the surfaces…")
     # Clearing a large labelmap takes as long as drawing the masks, and each needs only one core.
     with ThreadPoolExecutor(1) as pool:

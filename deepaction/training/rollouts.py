@@ -10,7 +10,7 @@ from torch import Tensor
 
 from deepaction.episode import Episode, Prompt, Proposal, State
 from deepaction.segmentation.corrections.response import drag
-from deepaction.segmentation.mesh_agent import MeshAgent, present_error, proposals, stack_observations
+from deepaction.segmentation.mesh_agent import MeshAgent, present_error, proposals, run_actor
 from deepaction.segmentation.model import Model
 from deepaction.segmentation.networks import ActorOutput
 from deepaction.segmentation.observation import Observation
@@ -135,10 +135,8 @@ class RolloutPool:
     def batch(self, rollouts: Sequence[Rollout], states: Sequence[State] | None = None) -> RolloutBatch:
         """Runs the actor on one state of each rollout: by default its latest."""
         states = states or [rollout.episode.state for rollout in rollouts]
-        agents = [rollout.episode.agent for rollout in rollouts]
-        observation = stack_observations([agent.observe(state) for agent, state in zip(agents, states, strict=True)])
-        organs = self.model.backend.indices([self.model.spec.organs.index(agent.organ) for agent in agents])
-        output = ActorOutput(*(part.cpu() for part in self.level.actor(observation, organs)))
+        observation, output = run_actor([rollout.episode.agent for rollout in rollouts], states)
+        output = ActorOutput(*(part.cpu() for part in output))
         observation = Observation(*(part.cpu() for part in observation))
         beta = (
             tensor([rollout.episode.settings.beta for rollout in rollouts]).view(-1, 1, 1) * self.level.spec.beta_share
