@@ -56,8 +56,8 @@ class DeepActionSeg(ScriptedLoadableModule):
         parent.contributors = ["DeepAction developers"]
         parent.helpText = (
             "<p>Segments organs such as the liver in CT or MRI with one click. A learned agent moves a template "
-            "onto each organ, one action at a time. Open <b>Correct</b> to fix a result by clicking on the true "
-            "boundary, or <b>Watch and step</b> to see each action and choose another.</p><p>Research use only.</p>"
+            "onto each organ, one action at a time. Open <b>Correct</b> to fix any segment with clicks, strokes or "
+            "lassos, or <b>Watch and step</b> to see each action and choose another.</p><p>Research use only.</p>"
         )
         parent.acknowledgementText = (
             'The method is that of Zhong et al., "Deep action learning enables robust 3D segmentation of body organs '

@@ -52,7 +52,11 @@ def stamp(segmentation: Node, scan: ScanNode) -> dict[str, object]:
 
 def is_misaligned(result: OrganSegment, scan: ScanNode) -> bool:
     """Whether one of the two was transformed without the other since the result was written."""
-    return not np.allclose(result.record["places"], places(result.node, scan), atol=_SAME_MM, rtol=0)
+    return not are_same(result.record["places"], places(result.node, scan))
+
+
+def are_same(recorded: list[list[float]], present: list[list[float]]) -> bool:
+    return np.allclose(recorded, present, atol=_SAME_MM, rtol=0)
 
 
 def _holds_result_of(segmentation: Node, volume: Node) -> bool:

@@ -73,14 +73,14 @@ class EffectOptions(slicer.util.VTKObservationMixin):
         scan, output = ScanNode.shown_by(editor.GetSourceVolumeNode()), editor.GetSegmentationNode()
         segment_writer.require_labelmap(output)
         save_for_undo = cache(lambda: self._effect.saveStateForUndo())  # once, so that one Undo takes it all back
-        corrections = {organ: OrganSegment.corrections_of(output, scan, organ) for organ in logic.organs}
         try:
-            found = logic.run_engine(scan, corrections)
+            found = logic.run_engine(scan, logic.organs)
         except OrganNotFound:
-            segment_writer.mark_as_earlier(output, scan, corrections, save_for_undo)
-            self._not_found = scan.fingerprint, tuple(corrections)
+            segment_writer.mark_as_earlier(output, scan, logic.organs, save_for_undo)
+            self._not_found = scan.fingerprint, tuple(logic.organs)
             raise
         selected = editor.GetSelectedSegmentID()
         written = segment_writer.write_organs(output, scan, found, ask_about_edits, save_for_undo, selected)
         editor.SetSelectedSegmentID(next(iter(written.values())).segment_id)
         self._not_found = scan.fingerprint, found.not_found
+        logic.correct_again(list(written.values()), scan)

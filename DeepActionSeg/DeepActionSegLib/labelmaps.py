@@ -39,7 +39,7 @@ def grid_of(segmentation: Node) -> np.ndarray | None:
 def has_grid_of(segmentation: Node, scan: ScanNode) -> bool:
     """Whether the segmentation's voxels coincide with the scan's."""
     grid = grid_of(segmentation)
-    return grid is not None and _same_grid(segmentation, grid, scan)
+    return grid is not None and same_grid(segmentation, grid, scan)
 
 
 def surface_in(segmentation: Node, scan: ScanNode, mesh: Mesh) -> Mesh:
@@ -126,7 +126,7 @@ def in_world(mask: Volume, node: Node) -> Volume:
 def image_of(mask: Volume, segmentation: Node) -> vtk.vtkImageData:
     """A labelmap for the segmentation. It takes over the mask's memory."""
     grid = grid_of(segmentation)
-    assert grid is not None
+    grid = grid if grid is not None and _aligned(grid, mask) else mask.ijk_to_ras
     start = np.rint(transform_points(np.linalg.inv(grid), mask.ijk_to_ras[:3, 3])).astype(int)
     return oriented_image(mask.array, grid, start)
 
@@ -178,7 +178,7 @@ def _cropped(inside: np.ndarray, ijk_to_ras: np.ndarray, owner: object = None) -
     return Volume(inside.view(np.uint8), ijk_to_ras @ affine(offset=box[0]), owner)
 
 
-def _same_grid(node: Node, ijk_to_ras: np.ndarray, scan: ScanNode) -> bool:
+def same_grid(node: Node, ijk_to_ras: np.ndarray, scan: ScanNode) -> bool:
     """Whether a node's voxels coincide with the scan's, apart from a shift by whole voxels."""
     return _aligned(ijk_to_ras, scan.volume) and node.GetParentTransformNode() is scan.node.GetParentTransformNode()
 

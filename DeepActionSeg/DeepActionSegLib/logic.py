@@ -1,33 +1,32 @@
 """What DeepActionSeg does, without its panel: from a volume node, through the engine, to a segmentation node."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 import deepaction
-from deepaction.episode import Q_MIN, Episode, Step
+from deepaction.episode import CORRECTION, EXCLUDE, INCLUDE, Q_MIN, Step
 from deepaction.errors import InputError, OrganNotFound
 from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL
+from deepaction.geometry.volume import Volume
 from deepaction.organs import ORGANS, require_known
-from deepaction.slicer_support.background import Cancelled
-from deepaction.slicer_support.history import RESUMED
-from deepaction.slicer_support.markups import placed_positions, stop_placing
 from deepaction.slicer_support.nodes import Node, points_between
 from deepaction.slicer_support.runner import EpisodeSource
 from deepaction.slicer_support.scan import ScanNode
 from deepaction.slicer_support.stepping_logic import SteppingLogic
-from DeepActionSegLib import alignment, engine_calls, labelmaps, old_scenes, segment_writer
+from DeepActionSegLib import alignment, engine_calls, labelmaps, old_scenes, segment_edits, segment_writer
+from DeepActionSegLib.correcting import Correcting
+from DeepActionSegLib.correction import Correction, journal
 from DeepActionSegLib.episodes import OrganEpisode, OrganEpisodes
 from DeepActionSegLib.modality import choose_modality, chosen_modality
-from DeepActionSegLib.organ_segment import OrganSegment, segmentation_holding
+from DeepActionSegLib.organ_segment import OrganSegment, organ_segments, segmentation_holding, segments_on
 from DeepActionSegLib.segment_writer import AskAboutEdits, Edits
 
 
 class DeepActionSegLogic(SteppingLogic):
-    """`segment` works on all `organs`. Steps and corrections are for one `organ` at a time.
+    """`segment` works on all `organs`. Steps are for one `organ` at a time, and corrections for `chosen_segment`.
 
     Positions are in the volume's own RAS coordinates in mm, which are the world's unless it is under a transform.
     """
@@ -37,6 +36,7 @@ class DeepActionSegLogic(SteppingLogic):
     def __init__(self) -> None:
         super().__init__("segment", DEFAULT_SEGMENTATION_MODEL)
         self.episodes = OrganEpisodes(self.parameters)
+        self._correcting = Correcting(self.runner, self._source_for)
         self.settings.shipped_defaults = lambda: self.history.model_settings
         self.ask_about_edits: AskAboutEdits = lambda _name: Edits.KEEP  # the panel asks the user instead
 
@@ -57,7 +57,7 @@ class DeepActionSegLogic(SteppingLogic):
 
     @property
     def output(self) -> Node | None:
-        """The segmentation that gets the results; None for a new one. Results in it bring their own corrections."""
+        """The segmentation that gets the results; None for a new one. Its segments can be corrected."""
         return self.parameters.reference("Output")
 
     @output.setter
@@ -66,11 +66,7 @@ class DeepActionSegLogic(SteppingLogic):
         if node is not self.output:
             self.parameters.set_reference("Output", node)
             self.parameters.set("Segment", None)
-            for organ, result in self.results.items():
-                if self.episodes[organ].end_reason:
-                    self.episodes.remove(organ)
-                elif self.episodes[organ]:
-                    self.episodes[organ].set_points(result.corrections)
+            self.episodes.remove(*(organ for organ in self.results if self.episodes[organ].end_reason))
 
     @property
     def modality(self) -> str | None:
@@ -133,7 +129,7 @@ class DeepActionSegLogic(SteppingLogic):
 
     @property
     def organ(self) -> str:
-        """The organ that is stepped through and corrected. The others keep their steps and points."""
+        """The organ that is stepped through and corrected. The others keep their steps."""
         known, organ = self.known_organs, self.parameters.get("Organ", "liver")
         return organ if organ in known else known[0]
 
@@ -141,9 +137,7 @@ class DeepActionSegLogic(SteppingLogic):
     def organ(self, organ: str) -> None:
         require_known(organ, self.known_organs)
         self.parameters.set("Segment", None)
-        if organ != self.organ:
-            stop_placing(self.points)
-            self.parameters.set("Organ", organ)
+        self.parameters.set("Organ", organ)
 
     def work_on(self, choice: OrganSegment | str) -> None:
         """Choose what is corrected: one of `segments`, or an organ by its name."""
@@ -170,18 +164,19 @@ class DeepActionSegLogic(SteppingLogic):
 
     @property
     def segments(self) -> list[OrganSegment]:
-        """The output's segments, whoever made them, but for those that belong to another frame of the volume."""
+        """The output's segments for this image, whoever made them."""
         try:
-            frame = self.scan.frame
+            return segments_on(self.output, self.scan)
         except InputError:
             return []
-        return [each for each in OrganSegment.every(self.output) if each.record.get("frame", frame) == frame]
 
     @property
     def organ_segments(self) -> dict[str, OrganSegment]:
-        """`results`, and for the other organs the first segment from elsewhere that holds them."""
-        others = (each for each in reversed(self.segments) if "organ" not in each.record)
-        return {organ: each for each in others if (organ := each.organ)} | self.results
+        """`results`, and the segments from elsewhere that hold other organs."""
+        try:
+            return organ_segments(self.output, self.scan)
+        except InputError:
+            return {}
 
     @property
     def results(self) -> dict[str, OrganSegment]:
@@ -233,39 +228,36 @@ class DeepActionSegLogic(SteppingLogic):
         self._segment(self.organs)
         return self.output
 
-    def run_engine(self, scan: ScanNode, corrections: Mapping[str, np.ndarray]) -> "deepaction.Segmentation":
-        """`deepaction.segment` in the background, for the organs that `corrections` names. It changes no node."""
+    def run_engine(self, scan: ScanNode, organs: Sequence[str]) -> "deepaction.Segmentation":
+        """`deepaction.segment` in the background. It changes no node."""
         volume, modality = scan.volume, chosen_modality(scan.node)
         options = {"model": self.settings.model_path, "modality": modality, "settings": self.settings.changed}
         self.runner.release()
         with self.while_inputs_stay():
-            return self.runner.call(deepaction.segment, volume, [*corrections], corrections=corrections, **options)
+            return self.runner.call(deepaction.segment, volume, organs, **options)
 
     def _segment(self, organs: Sequence[str]) -> None:
         self.sync_with_scene()
         scan = ScanNode.shown_by(self.volume)
         scan.show_frame()  # stops a sequence that is playing
-        corrections = {organ: self._corrections_for(organ, scan) for organ in organs}
         try:
-            found = self.run_engine(scan, corrections)
+            found = self.run_engine(scan, organs)
         except OrganNotFound:
             segment_writer.mark_as_earlier(self.output, scan, organs)
             self._update_not_found(scan, missing=organs)
             raise
-        self._write(scan, found)
+        written = self._write(scan, found)
         for organ, result in found.organs.items():
             episode = self.episodes.open(organ, scan, result.model_settings)
-            # After a correction the agent may see a gain again, but the episode had ended before.
-            episode.record(list(result.steps), result.end_reason or Q_MIN, self.settings.changed)
-            if episode.points is None:
-                episode.set_points(episode.corrections)
-            episode.remove_refused_points(corrections[organ])
+            episode.record(list(result.steps), result.end_reason, self.settings.changed)
         self.organ = self.organ if self.organ in found.organs else next(iter(found.organs))
+        self.correct_again(written, scan)
 
-    def _write(self, scan: ScanNode, found: "deepaction.Segmentation") -> None:
+    def _write(self, scan: ScanNode, found: "deepaction.Segmentation", blank: bool = False) -> list[OrganSegment]:
         self.output = self.output or segment_writer.new_segmentation(scan)
-        segment_writer.write_organs(self.output, scan, found, self.ask_about_edits)
+        written = segment_writer.write_organs(self.output, scan, found, self.ask_about_edits, blank=blank)
         self._update_not_found(scan, found.not_found, [*found.organs])
+        return list(written.values())
 
     def _update_not_found(self, scan: ScanNode, missing: Sequence[str], found: Sequence[str] = ()) -> None:
         fingerprint, before = self.parameters.get("NotFound", (None, []))
@@ -275,68 +267,120 @@ class DeepActionSegLogic(SteppingLogic):
     # Corrections
 
     @property
-    def points(self) -> Node | None:
-        """The point list of the organ's corrections. After changing it, call `apply_corrections`."""
-        return self.history.points
+    def corrections(self) -> list[Correction]:
+        """Those of `chosen_segment`, in the order in which they were made."""
+        segment = self.chosen_segment
+        return segment.corrections if segment and segment.is_on(self.scan) else []
 
-    def correct(self, position: ArrayLike, organ: str | None = None) -> None:
-        """Make an organ's surface pass through a point, and update its segment. It is segmented first if need be.
+    @property
+    def undone(self) -> list[Correction]:
+        """The corrections that `redo` would make again."""
+        segment = self.chosen_segment
+        return segment.undone if segment and segment.is_on(self.scan) else []
+
+    def include(self, points: ArrayLike, organ: str | None = None) -> None:
+        """Add points to `chosen_segment`, with what the image shows to belong with them.
+
+        An organ that has no segment is segmented first: from these points, if it is not found.
 
         Args:
-            position: (3,) in the volume's own RAS coordinates, mm.
+            points: (N, 3) in the volume's own RAS coordinates, mm: one click, or the points of one stroke or lasso.
             organ: Sets `organ`.
 
         Raises:
-            InputError: The point lies outside the scan.
+            InputError: No point is in the scan.
         """
-        self.organ = organ or self.organ
-        self.points_to_edit().AddControlPoint(*np.asarray(position, float))
-        self.apply_corrections()
+        self.add_correction(INCLUDE, points, organ)
 
-    def points_to_edit(self) -> Node:
-        """`points`, once the organ has a result and the episode that led to it."""
+    def exclude(self, points: ArrayLike, organ: str | None = None) -> None:
+        """As `include`, for points that do not belong to the segment."""
+        self.add_correction(EXCLUDE, points, organ)
+
+    def correct(self, position: ArrayLike, organ: str | None = None) -> None:
+        """As `include`, for a (3,) point that the segment's boundary is to pass through."""
+        self.add_correction(CORRECTION, position, organ)
+
+    def add_correction(self, kind: str, points: ArrayLike, organ: str | None = None) -> Volume:
+        """`include`, `exclude` or `correct`. Returns the voxels that changed, in the segmentation's coordinates."""
+        self.parameters.require_readable()
+        if organ:
+            self.organ = organ
         self.sync_with_scene()
-        if self._restore_episode():
-            self.history.set_points(self.history.corrections)
-        elif not self.history:
-            self._segment([self.organ])
-        elif not self.history.end_reason:
+        return self._make(Correction.of(kind, points, self.scan.volume))
+
+    def undo(self) -> Volume | None:
+        """Take back the last correction of `chosen_segment`, and return the voxels that changed."""
+        self.parameters.require_readable()
+        if not ((segment := self.chosen_segment) and (corrections := self.corrections)):
+            return None
+        if corrections[-1].is_made:
+            return segment_edits.take_back(segment, self.scan)
+        # Format 1 did not save what a boundary point changed, so the result is drawn again without it.
+        found = self.compute([], engine_calls.segmentation_from, segment.start, segment.later_actions)
+        written = self._write(self.scan, found)
+        self.episodes.remove(self.organ)
+        self.correct_again(written, self.scan, but=1)
+        return None
+
+    def undo_all(self) -> None:
+        while self.corrections:
+            self.undo()
+
+    def redo(self) -> Volume | None:
+        """Make the correction that was last undone again, and return the voxels that changed."""
+        self.parameters.require_readable()
+        undone = self.undone
+        return self._make(undone[0], undone[1:]) if undone else None
+
+    def move_clicks(self, positions: Mapping[int, ArrayLike | None]) -> None:
+        """Move the clicks with these numbers among `corrections`, or with None remove them, and redo the later ones."""
+        scan, first, later = self.scan, min(positions), []
+        for number, correction in enumerate(self.corrections[first:], first):
+            if number not in positions:
+                later.append(correction.prompt_only)
+            elif (position := positions[number]) is not None:
+                later.append(Correction.of(correction.kind, position, scan.volume))
+        while len(self.corrections) > first:
+            self.undo()
+        if segment := self.chosen_segment:
+            segment.update_record(**journal(segment.corrections, later))
+        while self.undone:
+            self.redo()
+
+    def correct_again(self, written: Sequence[OrganSegment], scan: ScanNode, but: int = 0) -> None:
+        """Make the corrections of the results that these replaced, `but` the last ones. Redo makes the rest."""
+        for segment in written:
+            while len(undone := segment.undone) > but:
+                self._correcting.make(segment, scan, undone[0], undone[1:])
+
+    def prepare_corrections(self) -> None:
+        """Do now what would slow the first correction."""
+        if segment := self.chosen_segment:
+            self._correcting.prepare(segment, self.scan)
+
+    def _make(self, correction: Correction, undone: Sequence[Correction] = ()) -> Volume:
+        segment = self.chosen_segment
+        if segment is None and self.history:  # the user may have placed the template
             self.run_to_end()
-        return self.history.point_list()
-
-    def apply_corrections(self) -> None:
-        """Make the segment follow `points`. During an episode they wait for its end.
-
-        If that is cancelled, the points go back to where the segment has them.
-        """
-        history = self.history
-        if not (history.end_reason and history.points_changed):
-            return
-        sequence, steps = history.sequence, history.steps
-        try:
-            if self._restore_episode():
-                steps = history.steps
-            if history.points_changed:
+            if not self.result:
                 self.write_result()
-        except Cancelled:
-            if history and history.sequence is sequence and self.volume is not None:
-                history.write(steps)
-                history.set_points(result.corrections if (result := self.result) else history.corrections)
-            raise
+            segment = self.result
+        is_missing = segment is None or (segment == self.result and not segment.mask)
+        if is_missing and correction.kind == INCLUDE and not correction.is_made:
+            return self._segment_from(correction, undone)
+        if segment is None:
+            self._segment([self.organ])
+        assert self.chosen_segment is not None
+        return self._correcting.make(self.chosen_segment, self.scan, correction, undone)
 
-    def _corrections_for(self, organ: str, scan: ScanNode) -> np.ndarray:
-        """(N, 3): the organ's points on this image or, without any, the corrections of its result."""
-        if self.episodes[organ].points is not None and self.episodes.belong_to(scan):
-            return placed_positions(self.episodes[organ].points)
-        return OrganSegment.corrections_of(self.output, scan, organ)
-
-    def _restore_episode(self) -> bool:
-        """Replace the steps with those of the result, unless they are the same. The segment is not written."""
-        result = self.result
-        if result is None or (self.history.end_reason and result.was_made_by(self.history.steps)):
-            return False
-        self._begin(self.scan, RESUMED, engine_calls.restore, *result.replay_log)
-        return True
+    def _segment_from(self, correction: Correction, undone: Sequence[Correction]) -> Volume:
+        """The whole organ is this correction's change, so that Undo removes it."""
+        scan = self.scan
+        found = self.compute([], engine_calls.segmentation_including, correction.points)
+        (segment,), result = self._write(scan, found, blank=True), found.organs[self.organ]
+        episode = self.episodes.open(self.organ, scan, result.model_settings)
+        episode.record(list(result.steps[:-1]), result.end_reason or Q_MIN, self.settings.changed)
+        return self._correcting.fill(segment, scan, correction, result.mask, undone)
 
     # Episodes
 
@@ -356,9 +400,11 @@ class DeepActionSegLogic(SteppingLogic):
             OrganNotFound: `where` is None, and the detector does not find the organ.
         """
         self.sync_with_scene()
-        self._begin(ScanNode.shown_by(self.volume), None, engine_calls.place, where)
-        if self.points is None and (earlier := self.result):
-            self.history.set_points(earlier.corrections)
+        scan = ScanNode.shown_by(self.volume)
+        scan.show_frame()
+        with self.while_inputs_stay():
+            episode = self.runner.call_on_episode(self._source_on(scan, self.organ), [], engine_calls.place, where)
+        self.episodes.open(self.organ, scan, episode.agent.settings).record(episode.steps, None, self.settings.changed)
 
     def placement(self) -> np.ndarray:
         """The (4, 4) template-to-RAS matrix that the episode began with."""
@@ -369,24 +415,16 @@ class DeepActionSegLogic(SteppingLogic):
         return points_between(self.history.steps_so_far[-1].state.points, self.volume)
 
     def write_result(self) -> None:
-        """Apply the correction points to the last step, and write the segment. A refused point is removed."""
-        history, scan = self.history, self.scan
-        refusals: list[InputError] = []
-        if history.points_changed:
-            positions = placed_positions(history.points)
-            steps, refusals = self.compute(history.steps, engine_calls.set_corrections, positions)
-            history.write(steps)
-            history.remove_refused_points(positions)
-        self._write(scan, self.compute(history.steps, engine_calls.segmentation))
-        if refusals:
-            raise refusals[0]
+        """Write the last step as the organ's segment, and make its corrections again."""
+        scan = self.scan
+        self.correct_again(self._write(scan, self.compute(self.history.steps, engine_calls.segmentation)), scan)
 
     def episode_source(self) -> EpisodeSource:
         had_episode = bool(self.history)
         self.sync_with_scene()
         if had_episode and not self.history:
             raise InputError("The volume has changed since the episode began. Segment it again.")
-        return self._source_on(self.scan, self.history.steps)
+        return self._source_on(self.scan, self.organ, self.history.steps)
 
     def sync_with_scene(self) -> None:
         if self.parameters.readable:
@@ -396,21 +434,15 @@ class DeepActionSegLogic(SteppingLogic):
                 self.runner.release()
 
     def discard_episode(self) -> None:
-        """Remove the steps and points of every organ. The segments and their corrections stay."""
+        """Remove the steps of every organ. The segments and their corrections stay."""
         self.episodes.remove(*self.episodes.organs)
         self.runner.release()
 
-    def _source_on(self, scan: ScanNode, steps: Sequence[Step] = ()) -> EpisodeSource:
-        volume, organ, model = scan.volume, self.organ, self.settings.model_path
-        key = scan.fingerprint, scan.node.GetImageData().GetMTime(), volume.modality, organ, self.settings.model_file
-        return EpisodeSource(
-            (*key, model, self.modality), partial(engine_calls.open_episode, volume, organ, model, self.modality, steps)
-        )
+    def _source_on(self, scan: ScanNode, organ: str, steps: Sequence[Step] = ()) -> EpisodeSource:
+        volume, model, modality = scan.volume, self.settings.model_path, chosen_modality(scan.node)
+        image = scan.fingerprint, scan.node.GetImageData().GetMTime(), volume.modality, modality
+        make = partial(engine_calls.open_episode, volume, organ, model, modality, steps)
+        return EpisodeSource((*image, organ, self.settings.model_file, model), make)
 
-    def _begin(self, scan: ScanNode, end_reason: str | None, function: Callable[..., Episode], *arguments: Any) -> None:
-        """Record the steps that `function(episode, *arguments)` gives a new episode."""
-        scan.show_frame()
-        with self.while_inputs_stay():
-            episode = self.runner.call_on_episode(self._source_on(scan), [], function, *arguments)
-        history = self.episodes.open(self.organ, scan, episode.agent.settings)
-        history.record(episode.steps, end_reason, self.settings.changed)
+    def _source_for(self, scan: ScanNode, organ: str) -> EpisodeSource | None:
+        return self._source_on(scan, organ) if organ in self.known_organs else None

@@ -1,16 +1,24 @@
 """Converts what DeepActionSeg saved in format 1.
 
 That format had nodes for one organ's episode, under names without the organ, and the other episodes as text.
+Its boundary points were a point list as well as a part of the segment's record.
 """
 
 import numpy as np
+import slicer
 
 from deepaction.errors import InputError
+from deepaction.organs import title_of
 from deepaction.slicer_support import history
+from deepaction.slicer_support.markups import placed_positions
+from deepaction.slicer_support.nodes import add_node, share_transform
 from deepaction.slicer_support.parameters import Parameters
 from deepaction.slicer_support.scan import ScanNode
 from DeepActionSegLib import records
-from DeepActionSegLib.episodes import POINTS, OrganEpisodes
+from DeepActionSegLib.episodes import OrganEpisodes
+from DeepActionSegLib.organ_segment import OrganSegment
+
+_POINTS = "Corrections"
 
 
 def convert(parameters: Parameters) -> None:
@@ -27,7 +35,7 @@ def convert(parameters: Parameters) -> None:
 
 def _rename_current_episode(parameters: Parameters) -> None:
     organ = parameters.get("Organ", "liver")
-    for role in *history.ROLES, POINTS:
+    for role in history.ROLES:
         parameters.scoped(organ).set_reference(role, parameters.reference(role))
         parameters.set_reference(role, None)
     for name in history.VALUES:
@@ -35,8 +43,9 @@ def _rename_current_episode(parameters: Parameters) -> None:
         parameters.set(name, None)
     parameters.set("EpisodeModel", None)
     parameters.set("Episodes", [organ])
-    if points := parameters.scoped(organ).reference(POINTS):
-        points.SetDisplayVisibility(True)  # they were saved hidden if another module was open
+    points = placed_positions(parameters.reference(_POINTS))
+    parameters.remove(_POINTS)
+    _keep_unapplied(parameters, organ, points)
 
 
 def _add_episode(parameters: Parameters, organ: str, fingerprint: str, saved: list) -> None:
@@ -55,4 +64,16 @@ def _add_episode(parameters: Parameters, organ: str, fingerprint: str, saved: li
     episode = episodes.open(organ, scan, None)
     episode.record(steps, values["EndReason"], values["RecordedSettings"] or {})
     episode.position = position
-    episode.set_points(np.reshape(points, (-1, 3)))
+    _keep_unapplied(parameters, organ, np.reshape(points, (-1, 3)))
+
+
+def _keep_unapplied(parameters: Parameters, organ: str, points: np.ndarray) -> None:
+    """Boundary points that no segment records, as after it was deleted, become a point list of the user's."""
+    output, volume = parameters.reference("Output"), parameters.reference("Volume")
+    results = [each for each in OrganSegment.every(output) if each.record.get("organ") == organ]
+    applied = [correction.points[0] for each in results for correction in each.corrections]
+    if left := [point for point in points if not any(np.allclose(point, at, atol=0.01) for at in applied)]:
+        node = add_node("vtkMRMLMarkupsFiducialNode", f"{title_of(organ)} corrections")
+        slicer.util.updateMarkupsControlPointsFromArray(node, np.array(left))
+        if volume is not None:
+            share_transform(node, volume)

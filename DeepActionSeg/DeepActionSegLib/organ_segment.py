@@ -1,14 +1,14 @@
 """A segment, and what DeepAction has recorded of it."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import slicer
 
-from deepaction.episode import ReplayEntry, State, Step, replay_log
+from deepaction.episode import CORRECTION, ReplayEntry, State
 from deepaction.errors import InputError
 from deepaction.files.segments import terminology
 from deepaction.geometry.mesh import Mesh
@@ -18,6 +18,7 @@ from deepaction.segmentation.measurements import Measurements, craniocaudal_mm, 
 from deepaction.slicer_support.nodes import LABELMAP, Node
 from deepaction.slicer_support.scan import ScanNode
 from DeepActionSegLib import labelmaps, records
+from DeepActionSegLib.correction import Correction
 
 EARLIER = "earlier result"  # the flag of a segment whose organ a later run did not find
 _SUFFIX = re.compile(rf" \((({PARTIAL}|{CHECK_THIS}|{EARLIER})(, )?)+\)$")
@@ -30,12 +31,13 @@ class SegmentFigures(Measurements):
 
     name: str  # without its flags
     flags: tuple[str, ...]
+    corrected: bool
     edited: bool  # by hand, since DeepAction wrote it
     expected_surface_error_mm: float | None  # unknown once it is edited, like the volume's range
 
     @property
     def remarks(self) -> tuple[str, ...]:
-        return self.flags + ("edited",) * self.edited
+        return self.flags + ("corrected",) * self.corrected + ("edited",) * self.edited
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,9 @@ class OrganSegment:
         ours = sorted((each for each in segments if each.record["scan"] == fingerprint), key=lambda each: each.label)
         return {each.record["organ"]: each for each in ours}
 
-    @classmethod
-    def corrections_of(cls, node: Node | None, scan: ScanNode, organ: str) -> np.ndarray:
-        """(N, 3): the corrections of an organ's segment for this image. Empty if it has no segment."""
-        segment = cls.of_scan(node, scan).get(organ)
-        return segment.corrections if segment else np.empty((0, 3))
+    def is_on(self, scan: ScanNode) -> bool:
+        """Whether its record is of this very image."""
+        return self.record.get("scan") == scan.fingerprint
 
     def is_of(self, volume: Node) -> bool:
         """Whether the volume, in whichever frame, still holds the image that this was made on."""
@@ -101,15 +101,16 @@ class OrganSegment:
         records.write(self.node, self.segment, {**self.record, "segment": self.segment_id, **values})
 
     @property
-    def replay_log(self) -> tuple[State, list[ReplayEntry]]:
-        """As `episode.replay_log` gave it. With it the result can be corrected after its episode is gone."""
+    def start(self) -> State:
+        """A result's mesh before its corrections."""
         record = self.record
         mesh, _ = records.unpack_mesh(record["mesh"], columns=3)
-        return State(mesh.vertices, mesh.faces, record["level"]), [ReplayEntry(*entry) for entry in record["moves"]]
+        return State(mesh.vertices, mesh.faces, record["level"])
 
-    def was_made_by(self, steps: Sequence[Step]) -> bool:
-        record = self.record
-        return all(record[name] == value for name, value in replay_fields(steps).items())
+    @property
+    def later_actions(self) -> list[ReplayEntry]:
+        """Those that the agent took after `start`. Only format 1 has any: it logged them with the boundary points."""
+        return [ReplayEntry(*entry) for entry in self.record.get("moves", ()) if entry[0] != CORRECTION]
 
     @property
     def surface(self) -> tuple[Mesh, np.ndarray] | None:
@@ -141,9 +142,23 @@ class OrganSegment:
         return self.segment.GetName().replace(self._suffix, "")
 
     @property
-    def corrections(self) -> np.ndarray:
-        """(N, 3) points in the scan's coordinates."""
-        return np.reshape([position for _, _, position in self.record["moves"] if position], (-1, 3))
+    def corrections(self) -> list[Correction]:
+        """In the order in which they were made."""
+        record = self.record
+        of_format_1 = [{"kind": CORRECTION, "position": at} for _, _, at in record.get("moves", ()) if at]
+        return [*map(Correction, record.get("corrections", of_format_1))]
+
+    @property
+    def undone(self) -> list[Correction]:
+        """The corrections that can be redone, the next one first."""
+        return [*map(Correction, self.record.get("undone", ()))]
+
+    @property
+    def grid(self) -> np.ndarray:
+        """The IJK-to-RAS matrix of its voxels or, if it is empty, of the segmentation's."""
+        grid = mask.ijk_to_ras if (mask := self.mask) else labelmaps.grid_of(self.node)
+        assert grid is not None
+        return grid
 
     @property
     def labelmap(self) -> Any:
@@ -170,7 +185,7 @@ class OrganSegment:
         """The figures of the voxels as they are now, on the image `scan`."""
         mask, record, flags = self.mask, self.record, self.flags
         edited = "checksum" in record and labelmaps.checksum(mask) != record["checksum"]
-        expected = record if mask and not edited and record.get("scan") == scan.fingerprint else {}
+        expected = record if mask and not edited and self.is_on(scan) else {}
         on_scan = mask and labelmaps.on_scan(mask, self.node, scan)
         figures = Measurements.of(on_scan, scan.volume) if on_scan else Measurements(0, None, np.nan, np.nan, 0)
         if mask and (mask is not on_scan or self.node.GetParentTransformNode()):
@@ -181,16 +196,26 @@ class OrganSegment:
             **vars(figures),
             name=self.plain_name,
             flags=flags,
+            corrected=bool(self.corrections),
             edited=edited,
             expected_surface_error_mm=expected.get("error"),
         )
 
 
-def replay_fields(steps: Sequence[Step]) -> dict[str, Any]:
-    """The replay log of these steps, as a record holds it."""
-    start, log = replay_log(steps)
-    moves = [[entry.action, entry.level, entry.position and list(entry.position)] for entry in log]
-    return {"mesh": records.pack(start.points), "level": start.level, "moves": moves}
+def segments_on(node: Node | None, scan: ScanNode) -> list[OrganSegment]:
+    """A segmentation's segments, whoever made them, but for those that belong to another frame of the volume.
+
+    Raises:
+        InputError: The volume holds no image.
+    """
+    every = OrganSegment.every(node)
+    return [each for each in every if each.is_on(scan) or each.record.get("frame", scan.frame) == scan.frame]
+
+
+def organ_segments(node: Node | None, scan: ScanNode) -> dict[str, OrganSegment]:
+    """The results for this image and, for the other organs, the first segment from elsewhere that holds them."""
+    others = (each for each in reversed(segments_on(node, scan)) if "organ" not in each.record)
+    return {organ: each for each in others if (organ := each.organ)} | OrganSegment.of_scan(node, scan)
 
 
 def is_made_on(segmentation: Node, volume: Node) -> bool:

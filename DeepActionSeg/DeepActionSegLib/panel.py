@@ -7,6 +7,7 @@ import numpy as np
 import slicer
 import vtk
 
+from deepaction.episode import CORRECTION
 from deepaction.errors import InputError
 from deepaction.slicer_support import markups, views
 from deepaction.slicer_support.nodes import Events, Node, points_between
@@ -40,8 +41,9 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         self._organs = OrganBoxes(ui, logic, commands, self._segment)
         self._table = ResultControls(ui, logic, commands, self._hide_steps)
         self._result = ResultDisplay(logic)
-        self._uncertainty = UncertaintyControls(ui, logic, commands, self.start_correcting)
-        self._corrections = CorrectionControls(ui, logic, commands)
+        self._uncertainty = UncertaintyControls(ui, logic, commands, partial(self.start_correcting, CORRECTION))
+        self._corrections = CorrectionControls(ui, logic, commands, self.update_soon)
+        ui.correct_section.connect("contentsCollapsed(bool)", self.update_soon)
         self._placement = PlacementControls(ui, logic, commands)
         self.stepping = QValueControls(ui.stepping_frame, logic, commands)
         self.review = ReviewControls(self.widget, ui, logic, commands)
@@ -53,10 +55,6 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         if self.logic.parameters.readable:
             self._select_shown_volume(opening=True)
         super().enter()
-
-    def cleanup(self) -> None:
-        super().cleanup()
-        self._corrections.cleanup()
 
     # The user's commands
 
@@ -70,9 +68,10 @@ class Panel(ModulePanel[DeepActionSegLogic]):
         vertices = np.concatenate([mesh.vertices for mesh, _ in surfaces])
         views.centre_cameras(points_between(vertices, self.logic.volume))
 
-    def start_correcting(self) -> None:
+    def start_correcting(self, tool: str | None = None) -> None:
+        """Open the section Correct, and choose this tool if the user has chosen none."""
         self.ui.watch_section.collapsed, self.ui.correct_section.collapsed = True, False
-        self._corrections.start_adding()
+        self._corrections.choose(self._corrections.tool or tool)
 
     def _choose_volume(self, node: Node | None) -> None:
         if self.commands.run(partial(self._switch_to, node)) and node is not None:
@@ -118,7 +117,7 @@ class Panel(ModulePanel[DeepActionSegLogic]):
             yield markups.interaction_node(), slicer.vtkMRMLInteractionNode.InteractionModeChangedEvent
             yield logic.volume, slicer.vtkMRMLVolumeNode.ImageDataModifiedEvent
             yield from ((node, moved) for node in (logic.volume, logic.output))
-            yield from markups.point_events(logic.points)
+            yield from self._corrections.events()
             yield from self._result.events()
             yield from self._placement.events()
 
@@ -151,7 +150,9 @@ class Panel(ModulePanel[DeepActionSegLogic]):
             for organ, each in results.items()
             if report and report.figures[each].expected_surface_error_mm is not None
         }
-        self._result.hide_covering_segments(results, watching, coloured=self._uncertainty.show(known, watching))
+        self._result.hide_covering_segments(
+            results, watching, coloured=self._uncertainty.show(known, watching, bool(self._corrections.tool))
+        )
 
     def _hide(self) -> None:
         self._hide_steps()

@@ -74,9 +74,13 @@ def pack(rows: np.ndarray) -> str:
     return base64.b64encode(rows.astype("<f4").tobytes()).decode()
 
 
+def unpack(text: str, columns: int) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<f4").reshape(-1, columns).astype(np.float32)
+
+
 def unpack_mesh(text: str, columns: int = 4) -> tuple[Mesh, np.ndarray]:
     """A mesh from its packed vertices, and their last column. Every template is an icosphere, which gives the faces."""
-    rows = np.frombuffer(base64.b64decode(text), "<f4").reshape(-1, columns).astype(np.float32)
+    rows = unpack(text, columns)
     subdivisions = round(math.log((len(rows) - 2) / 10, 4))
     return Mesh(rows[:, :3].copy(), icosphere(subdivisions).faces), rows[:, -1].copy()
 

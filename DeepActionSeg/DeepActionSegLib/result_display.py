@@ -73,8 +73,9 @@ def expected_error(report: Report | None, segment: OrganSegment | None) -> str:
     figures = report.figures.get(segment) if report and segment else None
     if figures is None or figures.expected_surface_error_mm is None:
         return ""
+    outline = "before your corrections, the outline was" if figures.corrected else "the outline is"
     return (
-        f"{figures.name}: the outline is expected to be off by {figures.expected_surface_error_mm:.1f} mm on average. "
+        f"{figures.name}: {outline} expected to be off by {figures.expected_surface_error_mm:.1f} mm on average. "
         "Single places can be off by much more."
     )
 

@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from enum import Enum
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,8 @@ from deepaction.slicer_support.parameters import FORMAT_VERSIONS
 from deepaction.slicer_support.scan import ScanNode
 from deepaction.slicer_support.surfaces import surface_of
 from DeepActionSegLib import alignment, labelmaps, records
-from DeepActionSegLib.organ_segment import EARLIER, OrganSegment, replay_fields
+from DeepActionSegLib.correction import journal
+from DeepActionSegLib.organ_segment import EARLIER, OrganSegment
 
 if TYPE_CHECKING:
     from deepaction.segmentation.organ_result import OrganResult
@@ -68,8 +69,11 @@ def write_organs(
     ask: AskAboutEdits,
     before_change: Callable[[], None] = lambda: None,
     spare_id: str | None = None,
+    blank: bool = False,
 ) -> dict[str, OrganSegment]:
     """Replace this image's earlier results in a segmentation, or add segments.
+
+    The corrections of a result that is replaced are left as `undone` in the new one, to be made again.
 
     Args:
         node: The segmentation node.
@@ -78,6 +82,7 @@ def write_organs(
         ask: Decides about each segment that was edited by hand.
         before_change: Called before the node is changed, to save a state for Undo.
         spare_id: A segment to fill instead of adding one, if it is still blank.
+        blank: Leave the segments empty, for a correction to fill.
 
     Returns:
         The segment of each organ that was found.
@@ -92,11 +97,11 @@ def write_organs(
         raise Cancelled
 
     mark_as_earlier(node, scan, found.not_found, before_change)
-    _prepare(node, scan)
-    changes = _changed_masks(node, scan, found.organs, present)
+    prepare(node, scan)
+    changes = _nothing(node, found.organs) if blank else _changed_masks(node, scan, found.organs, present)
+    prompts = {organ: [one.prompt_only for one in each.corrections] for organ, each in present.items()}
     targets = {organ: each for organ, each in present.items() if each not in kept}
-    about = {"scan": scan.fingerprint, "frame": scan.frame, "modality": found.modality, "notices": found.notices}
-    places = alignment.places(node, scan)
+    about, stamp = {"modality": found.modality, "notices": found.notices}, alignment.stamp(node, scan)
     before_change()
     with slicer.util.NodeModify(node):
         for each in kept:
@@ -104,12 +109,17 @@ def write_organs(
         values: dict[str, dict[str, Any]] = defaultdict(dict)
         for exported in segments_of(found):
             organ = exported.id
-            target = targets[organ] = targets.get(organ) or _new_segment(node, scan, exported.organ, spare_id)
-            values[organ] = {"segment": target.segment_id, "organ": organ, **about, **_record_of(found.organs[organ])}
+            targets[organ] = targets.get(organ) or _new_segment(node, scan, exported.organ, spare_id)
+            values[organ] = {
+                "organ": organ,
+                **about,
+                **_record_of(found.organs[organ]),
+                **journal([], prompts.get(organ, [])),
+            }
         for organ, (mask, surface) in changes.items():
             if surfaces is not None:
                 surfaces[targets[organ].segment_id] = surface_of(surface)
-            values[organ] |= {"places": places, "checksum": labelmaps.checksum(labelmaps.cropped(mask))}
+            values[organ] |= {**stamp, "checksum": labelmaps.checksum(labelmaps.cropped(mask))}
         for organ, new in values.items():
             targets[organ].update_record(**new)
         images = {targets[organ]: labelmaps.image_of(mask, node) for organ, (mask, _) in changes.items()}
@@ -119,6 +129,13 @@ def write_organs(
     for organ in found.organs:
         node.GetDisplayNode().SetSegmentVisibility(targets[organ].segment_id, True)
     return {organ: targets[organ] for organ in found.organs}
+
+
+def write_voxels(node: Node, masks: Mapping[OrganSegment, Volume]) -> None:
+    """Replace segments' voxels, and their surfaces if the segmentation is shown in 3D. It takes over the masks."""
+    in_3d = node.GetSegmentation().ContainsRepresentation(SURFACE)
+    surfaces = {each.segment_id: surface_of(surface_of_mask(mask)) for each, mask in masks.items() if in_3d}
+    _replace(node, {each: labelmaps.image_of(mask, node) for each, mask in masks.items()}, surfaces)
 
 
 def show_in_3d(node: Node, shown: bool) -> None:
@@ -147,8 +164,8 @@ def _changed_masks(
 ) -> dict[str, tuple[Volume, Mesh]]:
     """The mask and surface of each new result, and of each `present` organ that gains or loses voxels.
 
-    The engine's `organ_masks` decides between the organs. A segment that was edited by hand keeps all its voxels, and
-    an earlier result for an organ that is no longer found gets only those that are left.
+    The engine's `organ_masks` decides between the organs. A segment that was corrected or painted keeps all its voxels,
+    and an earlier result for an organ that is no longer found gets only those that are left.
     """
     current = {organ: (result.label, result.mesh) for organ, result in results.items()}
     earlier: dict[str, tuple[int, Mesh]] = {}
@@ -157,7 +174,7 @@ def _changed_masks(
         if organ in results or (mask := segment.mask) is None:
             continue
         stored = segment.surface
-        if segment.differs_from_written(mask) or (stored is None and not segment.is_earlier):
+        if segment.corrections or segment.differs_from_written(mask) or (stored is None and not segment.is_earlier):
             fixed.append(mask)
         elif stored is not None:
             (earlier if segment.is_earlier else current)[organ] = segment.label, stored[0]
@@ -183,6 +200,13 @@ def _changed_masks(
     }
 
 
+def _nothing(node: Node, organs: Iterable[str]) -> dict[str, tuple[Volume, Mesh]]:
+    """In the form of `_changed_masks`."""
+    grid = labelmaps.grid_of(node)
+    assert grid is not None
+    return {organ: (mask := Volume(np.zeros((2, 2, 2), np.uint8), grid), surface_of_mask(mask)) for organ in organs}
+
+
 def _record_of(result: "OrganResult") -> dict[str, Any]:
     return {
         "format": FORMAT_VERSIONS["DeepActionSeg"],
@@ -192,11 +216,13 @@ def _record_of(result: "OrganResult") -> dict[str, Any]:
         "error": result.expected_surface_error_mm,
         "flags": result.flags,
         "surface": records.pack(np.column_stack([result.mesh.vertices, result.expected_error_mm])),
-        **replay_fields(result.steps),
+        "mesh": records.pack(result.steps[-1].state.points),
+        "level": result.steps[-1].state.level,
+        "moves": [],
     }
 
 
-def _prepare(node: Node, scan: ScanNode) -> None:
+def prepare(node: Node, scan: ScanNode) -> None:
     """An empty segmentation takes on the scan's grid and transform; one with content keeps its own."""
     segmentation = node.GetSegmentation()
     if not segmentation.GetNumberOfSegments():
@@ -249,7 +275,7 @@ def _missing_surfaces(node: Node, but: list[OrganSegment]) -> dict[str, vtk.vtkP
 
 
 def _replace(node: Node, images: Mapping[OrganSegment, vtk.vtkImageData], surfaces: dict[str, vtk.vtkPolyData]) -> None:
-    """Give each segment a layer of its own, and its mesh as surface: making one from the voxels takes seconds."""
+    """Give each segment a layer of its own, and these surfaces: Slicer takes seconds to make one from the voxels."""
     segmentation = node.GetSegmentation()
     # Slicer drops all surfaces when a segment leaves a shared layer, though none has changed.
     kept = {each: segmentation.GetSegment(each).GetRepresentation(SURFACE) for each in segmentation.GetSegmentIDs()}

@@ -5,6 +5,7 @@ from unittest import TestCase
 import numpy as np
 import slicer
 
+from deepaction.geometry.transform import transform_points
 from deepaction.segmentation.demo_scan import demo_scan
 from deepaction.slicer_support.nodes import Node
 from deepaction.slicer_support.sample_data import save_and_reopen
@@ -31,12 +32,14 @@ def steps_corrections_and_saving(test: TestCase) -> None:
     test.assertGreater(_dice(_voxels(logic.output, logic.volume), one_click_result), 0.98, "Dice against one click")
 
     vertices = logic.history.steps[-1].state.points
-    point = vertices[vertices[:, 0].argmax()] + (6, 0, 0)
-    logic.correct(point)
+    point, before = vertices[vertices[:, 0].argmax()] + (6, 0, 0), _voxels(logic.output, logic.volume)
+    logic.include([point])
     save_and_reopen(test)
     logic.sync_with_scene()
-    gap = np.linalg.norm(logic.history.steps[-1].state.points - point, axis=1).min()
-    test.assertLess(gap, 1, "mm from the correction point to the surface")
+    i, j, k = np.rint(transform_points(logic.scan.volume.ras_to_ijk, point)).astype(int)
+    test.assertTrue(_voxels(logic.output, logic.volume)[k, j, i], "the included point is in the segment")
+    logic.undo()
+    test.assertTrue(np.array_equal(_voxels(logic.output, logic.volume), before), "Undo restores the segment")
 
 
 def _voxels(segmentation: Node, volume: Node) -> np.ndarray:

@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 import vtk
+from scipy.spatial import KDTree
 
+from deepaction.geometry.mask_surface import surface_of_mask
 from deepaction.geometry.mesh import Mesh
 from deepaction.segmentation.measurements import SPOT_RADIUS_MM, uncertain_points, visible_vertices
-from deepaction.slicer_support import markups, surfaces, views
+from deepaction.slicer_support import surfaces, views
 from deepaction.slicer_support.nodes import Node, add_colour_ramp, add_drawing, points_between, share_transform
 from deepaction.slicer_support.panel.commands import CommandRunner
 from deepaction.slicer_support.panel.widgets import Ui, connect_button
@@ -21,6 +23,7 @@ from DeepActionSegLib.organ_segment import OrganSegment
 _EXPECTED_ERROR = "Expected error (mm)"
 _WANTED = "ShowUncertainty"
 _MODEL, _COLOURS, _MARKER = "UncertaintyModel", "UncertaintyColours", "SpotMarker"
+_MOVED_MM = 4  # a spot this far from the corrected surface has been dealt with
 _RED_AT_MM = 4  # fixed, so that a colour means the same in every scan
 
 
@@ -35,13 +38,13 @@ class UncertaintyControls:
         self._box.connect("clicked(bool)", lambda wanted: commands.run(partial(logic.parameters.set, _WANTED, wanted)))
         connect_button(self._button, commands.slot(self._go_to_next_spot), RESOURCES / "Icons" / "DeepActionSpot.png")
 
-    def show(self, results: Mapping[str, OrganSegment], watching: bool) -> list[OrganSegment]:
+    def show(self, results: Mapping[str, OrganSegment], watching: bool, correcting: bool) -> list[OrganSegment]:
         """`results` are those whose uncertainty is known. Returns the ones that now have colours in their place."""
         logic, parameters = self._logic, self._logic.parameters
-        current = results.get(logic.organ)
+        current = logic.chosen_segment if logic.chosen_segment in results.values() else None
         self._frame.visible, self._button.enabled = bool(results), current is not None
         self._box.checked, self._box.enabled = parameters.get(_WANTED, False), not watching
-        if not (current and current.state == self._visited[0] and markups.is_placing(logic.points)):
+        if not (current and current.state == self._visited[0] and correcting):
             parameters.remove(_MARKER)
             self._visited = None, 0
 
@@ -63,7 +66,11 @@ class UncertaintyControls:
         if (result := logic.result) is None or result.surface is None:
             return
         mesh, errors = result.surface
-        if spots := list(uncertain_points(mesh, errors, visible_vertices(mesh, logic.scan.volume), result.corrections)):
+        visible = visible_vertices(mesh, logic.scan.volume)
+        if (corrected := _corrected_surface(result, logic.scan)) is not None:
+            visible &= KDTree(corrected.vertices).query(mesh.vertices)[0] < _MOVED_MM
+        prompted = [point for each in result.corrections for point in each.points[:: len(each.points) // 30 + 1]]
+        if spots := list(uncertain_points(mesh, errors, visible, prompted)):
             seen = self._visited[1] if self._visited[0] == result.state else 0
             self._visited, spot = (result.state, seen + 1), spots[seen % len(spots)]
             _show_marker(logic.parameters, spot, logic.volume)
@@ -110,10 +117,21 @@ def _show_marker(parameters: Parameters, spot: np.ndarray, volume: Node) -> None
 def _coloured(results: Sequence[OrganSegment], scan: ScanNode) -> vtk.vtkPolyData:
     """Beyond the scan a mesh is a guess, and is left out."""
     whole, volume = vtk.vtkAppendPolyData(), scan.volume
-    for mesh, errors in filter(None, (result.surface for result in results)):
+    for result in results:
+        if result.surface is None:
+            continue
+        mesh, errors = result.surface
+        if (corrected := _corrected_surface(result, scan)) is not None:
+            mesh, errors = corrected, errors[KDTree(mesh.vertices).query(corrected.vertices)[1]]
         in_view = volume.mm_outside(mesh.vertices) < 0
         surface = surfaces.surface_of(Mesh(mesh.vertices, mesh.faces[in_view[mesh.faces].any(axis=1)]))
         surfaces.set_values(surface, _EXPECTED_ERROR, errors)
         whole.AddInputData(surface)
     whole.Update()
     return whole.GetOutput()
+
+
+def _corrected_surface(result: OrganSegment, scan: ScanNode) -> Mesh | None:
+    """In the scan's coordinates. None while the agent's mesh is still the segment's surface."""
+    mask = result.mask_on(scan) if result.corrections else None
+    return surface_of_mask(mask) if mask else None

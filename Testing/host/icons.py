@@ -45,11 +45,17 @@ def draw_brain_icon():
 
 
 def draw_button_icons():
-    """A correction point with a plus, and the ring that marks the least certain spot."""
-    with painting(icon_folder("DeepActionSeg") / "DeepActionAddPoints.png") as painter:
-        draw_shape(painter, circle(46, 82, 32), (50, 255, 100), (20, 120, 50))
-        painter.setPen(QtGui.QPen(BLUE, 16, cap=QtCore.Qt.RoundCap))
-        painter.drawLines(QtCore.QLine(70, 34, 118, 34), QtCore.QLine(94, 10, 94, 58))
+    """The three tools in the colours of their marks, and the ring that marks the least certain spot."""
+    bars = QtCore.QLine(34, 64, 94, 64), QtCore.QLine(64, 34, 64, 94)
+    for name, colour, sign in ("Include", (40, 175, 70), bars), ("Exclude", (225, 45, 45), bars[:1]):
+        with painting(icon_folder("DeepActionSeg") / f"DeepAction{name}.png") as painter:
+            painter.fillPath(circle(64, 64, 58), QtGui.QColor(*colour))
+            painter.setPen(QtGui.QPen(QtCore.Qt.white, 18, cap=QtCore.Qt.RoundCap))
+            painter.drawLines(*sign)
+    with painting(icon_folder("DeepActionSeg") / "DeepActionBoundary.png") as painter:
+        painter.strokePath(circle(150, 150, 122), QtGui.QPen(QtGui.QColor(221, 130, 101), 18))
+        painter.fillPath(circle(64, 64, 36), QtGui.QColor(60, 60, 60))
+        painter.fillPath(circle(64, 64, 26), QtCore.Qt.white)
     with painting(icon_folder("DeepActionSeg") / "DeepActionSpot.png") as painter:
         painter.strokePath(circle(64, 64, 48), QtGui.QPen(QtGui.QColor(225, 60, 225), 16))
         draw_shape(painter, circle(64, 64, 14), (240, 60, 40), (140, 30, 20))

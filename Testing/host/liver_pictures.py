@@ -38,7 +38,7 @@ def take(application, user, picture):
     others = "Spleen", "Right kidney", "Left kidney"
     picture("organs", *others, "Segment 4 organs")
     picture("uncertainty", "Show uncertainty", "Least certain spot")
-    for click in "Add points", "Correct", "Show uncertainty", *others:
+    for click in "Correct", "Show uncertainty", *others:
         user.click(click)
     logic.parameters.remove("Output")
     logic.discard_episode()
@@ -46,10 +46,10 @@ def take(application, user, picture):
     spot = worst_spot(logic.history.steps[-1].mesh, liver)
     slicer.modules.markups.logic().JumpSlicesToLocation(*spot, False)
     user.click("Correct")
-    user.click("Add points")
+    user.click("Include")
     user.click_at(spot)
-    picture("correction", "Add points")
-    for click in "Remove all", "Correct", "Segment liver", "Watch and step":
+    picture("correction")
+    for click in "Undo all", "Correct", "Watch and step":
         user.click(click)
     user.click_row("Steps", [step.action for step in logic.history.steps].index("non_rigid"))
     picture("stepping")

@@ -3,6 +3,7 @@
 import re
 import time
 from contextlib import contextmanager
+from itertools import pairwise
 
 import numpy as np
 import slicer
@@ -86,15 +87,29 @@ class User:
         self.drag(ras, ras, view)
 
     def drag(self, start, end, view="Red"):
+        self.draw([start, np.add(start, end) / 2, end], view)
+
+    def draw(self, path, view="Red", held=QtCore.Qt.NoModifier, before_release=lambda: None):
+        """Scroll a slice view to the first of some world positions, and move along them with the button down."""
+        widget, first = self.point_at(path[0], view)
+        pixels = [QtCore.QPoint(*self.pixel_of(point, view)) for point in path]
+        QTest.mousePress(widget, LEFT, held, first)
+        self._move(widget, *(pixel for before, pixel in pairwise(pixels) if pixel != before), held=held)
+        before_release()
+        QTest.mouseRelease(widget, LEFT, held, pixels[-1])
+        self.settle()
+
+    def point_at(self, ras, view="Red"):
+        """Scroll a slice view to a world position, and move the mouse there. Returns the view and the pixel."""
         widget = self.application.views[view]
-        widget._node.JumpSliceByOffsetting(*start)
+        widget._node.JumpSliceByOffsetting(*ras)
         widget.forceRender()
-        first, last = (QtCore.QPoint(*self.pixel_of(point, view)) for point in (start, end))
-        self._move(widget, first + QtCore.QPoint(1, 0), first)
-        QTest.mousePress(widget, LEFT, pos=first)
-        if first != last:
-            self._move(widget, (first + last) / 2, last)
-        QTest.mouseRelease(widget, LEFT, pos=last)
+        pixel = QtCore.QPoint(*self.pixel_of(ras, view))
+        self._move(widget, pixel + QtCore.QPoint(1, 0), pixel)
+        return widget, pixel
+
+    def press_delete_at(self, ras, view="Red"):
+        QTest.keyClick(self.point_at(ras, view)[0], QtCore.Qt.Key_Delete)
         self.settle()
 
     def pixel_of(self, ras, view="Red"):
@@ -109,10 +124,10 @@ class User:
         rows_run_down = affine(np.diag([1, -1, 1]), (0, widget.height() - 1, 0))
         return slicer.util.arrayFromVTKMatrix(widget._node.GetXYToRAS()) @ rows_run_down
 
-    def _move(self, widget, *positions):
+    def _move(self, widget, *positions, held=QtCore.Qt.NoModifier):
         for position in positions:
             no_button = QtCore.Qt.NoButton
-            event = QtGui.QMouseEvent(QtCore.QEvent.MouseMove, position, no_button, no_button, QtCore.Qt.NoModifier)
+            event = QtGui.QMouseEvent(QtCore.QEvent.MouseMove, position, no_button, no_button, held)
             self.application.qt.sendEvent(widget, event)
             self.settle()
 

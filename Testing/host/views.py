@@ -40,6 +40,15 @@ class View(QtWidgets.QWidget):
     def displayableManagerByClassName(self, name):
         return self._managers.GetDisplayableManagerByClassName(name)
 
+    def setViewCursor(self, cursor):
+        self.setCursor(cursor)
+
+    def unsetViewCursor(self):
+        self.unsetCursor()
+
+    def setDefaultViewCursor(self, _cursor):
+        """The one that Slicer goes back to when the mouse leaves a point."""
+
     def scheduleRender(self):
         """Views are drawn only when a test looks or clicks: software rendering is slow."""
 
@@ -56,11 +65,20 @@ class View(QtWidgets.QWidget):
             QtGui.QPainter(self).drawImage(0, 0, self._picture)
 
     def _pass_on(self, event, name):
-        self._interactor.SetEventInformationFlipY(event.x(), event.y())
+        control, shift = (bool(event.modifiers() & key) for key in (QtCore.Qt.ControlModifier, QtCore.Qt.ShiftModifier))
+        self._interactor.SetEventInformationFlipY(event.x(), event.y(), control, shift)
         self._interactor.InvokeEvent(name.format("Left" if event.button() == QtCore.Qt.LeftButton else "Right"))
 
     def mousePressEvent(self, event):
         self._pass_on(event, "{}ButtonPressEvent")
+
+    def mouseDoubleClickEvent(self, event):
+        self._pass_on(event, "{}ButtonDoubleClickEvent")
+
+    def keyPressEvent(self, event):
+        if event.key() == QtCore.Qt.Key_Delete:
+            self._interactor.SetKeyEventInformation(0, 0, chr(127), 1, "Delete")
+            self._interactor.InvokeEvent("KeyPressEvent")
 
     def mouseReleaseEvent(self, event):
         self._pass_on(event, "{}ButtonReleaseEvent")

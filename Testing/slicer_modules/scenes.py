@@ -7,8 +7,10 @@ from functools import partial
 import numpy as np
 import slicer
 import vtk
+from scipy import ndimage
 
 from deepaction.geometry.masks import overlap
+from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 
 TAGS = "DeepAction", "DeepActionMesh", "DeepActionSurface", "DeepActionRecord"
@@ -142,10 +144,26 @@ def beside_the_surface(mesh, direction=(1, 0, 0), mm=7):
 
 
 def gap_mm(logic, point):
-    """From a point to the segment's surface."""
-    distance = vtk.vtkImplicitPolyDataDistance()
-    distance.SetInput(logic.output.GetClosedSurfaceInternalRepresentation(logic.result.segment_id))
-    return abs(distance.EvaluateFunction(*point))
+    """From a point to the boundary of the chosen segment's voxels, less half a voxel's diagonal."""
+    inside, scan = on_volume(logic.chosen_segment, logic.volume), logic.scan.volume
+    other_side = np.argwhere(ndimage.binary_dilation(inside) & ~ndimage.binary_erosion(inside))
+    other_side = other_side[inside[tuple(other_side.T)] != at(inside, scan, point)]
+    distances = np.linalg.norm(transform_points(scan.ijk_to_ras, other_side[:, ::-1]) - point, axis=1)
+    return distances.min() - np.linalg.norm(scan.spacing) / 2
+
+
+def on_volume(segment, volume):
+    return slicer.util.arrayFromSegmentBinaryLabelmap(segment.node, segment.segment_id, volume) > 0
+
+
+def at(array, scan, points):
+    """An array's values at (..., 3) RAS points."""
+    return array[tuple(np.rint(transform_points(scan.ras_to_ijk, points)).astype(int).T[::-1])]
+
+
+def marks(kind):
+    """The point list of the clicks of one kind."""
+    return slicer.mrmlScene.GetFirstNodeByName(f"DeepAction {kind} clicks")
 
 
 def rows(user):

@@ -167,13 +167,10 @@ def test_a_correction_is_met_and_removing_it_undoes_it(logic, volume, engine_res
         logic.correct(point)
     assert max(scenes.gap_mm(logic, right), scenes.gap_mm(logic, top)) < 1
     assert scenes.voxels(node, volume).sum() > before.sum()
-    assert np.median(logic.history.steps[-1].moved_mm) < 0.1
 
-    logic.points.RemoveNthControlPoint(0)
-    logic.apply_corrections()
+    logic.move_clicks({0: None})
     assert scenes.gap_mm(logic, top) < 1 < scenes.gap_mm(logic, right)
-    logic.points.RemoveAllControlPoints()
-    logic.apply_corrections()
+    logic.undo_all()
     assert np.array_equal(scenes.voxels(node, volume), before)
 
 
@@ -182,28 +179,21 @@ def test_corrections_outlast_a_second_run_and_a_visit_to_another_volume(logic, v
     logic.correct(point)
     corrected = scenes.voxels(node, volume)
     logic.volume = scenes.add_volume(demo, "Another")
-    assert logic.output is None and logic.points is None
+    assert logic.output is None and not logic.corrections
     assert logic.segment(volume) is node
     assert scenes.gap_mm(logic, point) < 1
     assert scenes.dice(scenes.voxels(node, volume), corrected) > 0.9999
 
 
-def test_a_point_outside_the_scan_is_refused_and_removed(logic, volume):
-    logic.segment(volume)
-    with pytest.raises(deepaction.InputError, match="outside the scan"):
-        logic.correct((5000, 0, 0))
-    assert logic.points.GetNumberOfControlPoints() == 0
-    assert logic.history.steps[-1].state.pins == ()
-
-
-def test_the_one_click_leaves_out_a_waiting_point_outside_the_scan_and_says_so(logic, volume, engine_result):
-    inside = scenes.beside_the_surface(engine_result.mesh)
-    logic.segment(volume)
-    for point in (5000, 0, 0), inside:
-        logic.points_to_edit().AddControlPoint(*point)
-    logic.segment()
-    assert np.allclose(slicer.util.arrayFromMarkupsControlPoints(logic.points), [inside])
-    assert scenes.gap_mm(logic, inside) < 1 and "outside the scan" in logic.result.record["notices"][-1]
+@pytest.mark.parametrize(
+    ("points", "message"), [([(5000, 0, 0)], "outside the scan"), ([(0, np.nan, 0)], "finite"), ([1, 2], "three")]
+)
+def test_unusable_points_are_refused_before_anything_changes(logic, volume, points, message):
+    logic.volume = volume
+    for prompt in logic.include, logic.exclude, lambda points: logic.correct(points[0]):
+        with pytest.raises(deepaction.InputError, match=message):
+            prompt(points)
+    assert logic.output is None
 
 
 def test_an_episode_ends_when_its_volume_changes(logic, volume):

@@ -13,7 +13,7 @@ from deepaction.segmentation import segment as engine
 
 
 def test_one_click_shows_the_liver_and_its_volume(user, module, volume, engine_result):
-    assert not any(user.find(name).isVisible() for name in ("Step", "Add points", "beta", "Organs"))
+    assert not any(user.find(name).isVisible() for name in ("Step", "Boundary", "beta", "Organs"))
     assert "Research use only" in user.reads("Notice")
     before = {view: user.look(view).copy() for view in ("Red", "3D")}
     user.click("Segment liver")
@@ -98,26 +98,24 @@ def test_the_frame_shown_is_segmented_and_corrections_stay_with_it(user, module,
 
     point = scenes.beside_the_surface(engine_result.mesh)
     logic.correct(point)
-    on_its_frame = logic.history.steps[-1].state.points
-    user.application.views["Red"]._node.JumpSliceByOffsetting(*point)
-    assert user.sees(logic.points.SetDisplayVisibility, "Red")
+    on_its_frame = scenes.on_volume(logic.result, proxy)
+    user.click("Correct")
+    assert scenes.marks("correction")
     browser.SetSelectedItemNumber(0)
-    assert logic.points.GetDisplayVisibility() and not user.sees(logic.points.SetDisplayVisibility, "Red")
-    logic.points.RemoveAllControlPoints()
-    assert "time 30 s" in user.reads("Remark")
+    assert "time 30 s" in user.reads("Remark") and not scenes.marks("correction")
+    logic.undo()
     logic.correct(point)
-    assert np.allclose(logic.history.steps[-1].state.points, on_its_frame, atol=0.2)
+    assert np.array_equal(scenes.on_volume(logic.result, proxy), on_its_frame)
 
     scenes.save_and_reopen(tmp_path)
-    user.click("Correct")
-    user.click("Add points")
+    user.click("Boundary")
     browser = logic.scan.browser
-    assert browser.GetSelectedItemNumber() == 1 and user.reads("Points") == "1 point"
+    assert browser.GetSelectedItemNumber() == 1 and user.reads("Count") == "1 correction"
 
     browser.SetSelectedItemNumber(0)
     user.click("Segment liver")
     assert scenes.names(logic.output) == ["Liver, time 30 s", "Liver, time 0 s"]
-    assert user.reads("Points") == "0 points"
+    assert user.reads("Count") == "No corrections"
 
 
 @pytest.fixture

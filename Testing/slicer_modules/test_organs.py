@@ -80,10 +80,10 @@ def test_each_organ_keeps_its_steps_and_corrections_also_in_a_saved_scene(user, 
     logic.segment(organs=["liver", "spleen", "left_kidney"])
     before, point = masks(logic), scenes.beside_the_surface(four.organs["spleen"].mesh, (-1, 0, 0), 5)
     user.choose("Organ", "Spleen")
-    for name in "Correct", "Add points":
+    for name in "Correct", "Boundary":
         user.click(name)
     user.click_at(point)
-    assert "spleen" in user.reads("Hint") and scenes.gap_mm(logic, logic.result.corrections[0]) < 1
+    assert logic.result.corrections and scenes.gap_mm(logic, logic.corrections[0].points[0]) < 1
     assert np.array_equal(masks(logic)["liver"], before["liver"])
 
     user.choose("Organ", "Left kidney")
@@ -93,7 +93,7 @@ def test_each_organ_keeps_its_steps_and_corrections_also_in_a_saved_scene(user, 
     table = scenes.rows(user)
     scenes.save_and_reopen(tmp_path)
     assert scenes.rows(user) == table and logic.organs == ["liver", "spleen", "left_kidney"]
-    assert user.reads("Points") == "0 points"
+    assert user.reads("Count") == "No corrections"
 
     user.choose("Organ", "Left kidney")
     step, expected = logic.history.steps[-1], four.organs["left_kidney"].steps[1]
@@ -104,8 +104,8 @@ def test_each_organ_keeps_its_steps_and_corrections_also_in_a_saved_scene(user, 
     user.choose("Organ", "Liver")
     user.click("Segment 3 organs")
     user.choose("Organ", "Spleen")
-    assert user.reads("Points") == "1 point"
-    user.click("Remove last")
+    assert user.reads("Count") == "1 correction"
+    user.click("Undo")
     assert np.array_equal(masks(logic)["spleen"], before["spleen"])
 
     slicer.mrmlScene.RemoveNode(logic.volume)
@@ -117,49 +117,73 @@ def test_only_the_points_of_the_organ_being_worked_on_are_drawn(user, module, fo
     logic, point = module.logic, scenes.beside_the_surface(four.organs["spleen"].mesh, (-1, 0, 0), 5)
     logic.segment(organs=["liver", "spleen"])
     logic.correct(point, "spleen")
+    user.click("Correct")
     user.application.views["Red"]._node.JumpSliceByOffsetting(*point)
-    of_spleen = logic.points
-    assert user.sees(of_spleen.SetDisplayVisibility, "Red")
+    assert user.sees(scenes.marks("correction").SetDisplayVisibility, "Red")
     user.choose("Organ", "Liver")
-    user.application.views["Red"]._node.JumpSliceByOffsetting(*point)
-    assert of_spleen.GetDisplayVisibility() and not user.sees(of_spleen.SetDisplayVisibility, "Red")
+    assert not scenes.marks("correction").GetNumberOfControlPoints()
 
 
-def test_neighbours_get_the_engines_border_and_their_voxels_back(logic, volume, demo, four, tmp_path):
-    def assert_equal(expected):
-        assert all(np.array_equal(mask, expected[organ]) for organ, mask in masks(logic).items())
+def test_neighbours_get_the_engines_border_whichever_is_segmented_first(logic, volume, demo, four):
+    logic.segment(volume, organs=["right_kidney"])
+    logic.segment(organs=["liver"])
+    drawn = organ_masks([logic.results[organ].surface[0] for organ in NEIGHBOURS], demo)
+    for organ, mask in zip(NEIGHBOURS, drawn, strict=True):
+        assert np.array_equal(masks(logic)[organ], scenes.on_grid(mask, demo))
 
+
+def test_an_include_takes_voxels_from_a_neighbour_but_its_own_includes_and_undo_gives_them_back(
+    logic, volume, demo, four, tmp_path
+):
     point = inside(four.organs["right_kidney"], four.organs["liver"])
     logic.segment(volume, organs=NEIGHBOURS)
+    logic.include([claimed := np.add(point, (0, 0, demo.spacing[2]))], "right_kidney")
     before = masks(logic)
-    logic.correct(point, "liver")
-    drawn = organ_masks([logic.results[organ].surface[0] for organ in NEIGHBOURS], demo)
-    after = {organ: scenes.on_grid(mask, demo) for organ, mask in zip(NEIGHBOURS, drawn, strict=True)}
-    assert_equal(after)
-    assert (after["liver"] & before["right_kidney"]).any() and not logic.results["right_kidney"].measure(
-        logic.scan
-    ).edited
-    logic.segment(organs=["right_kidney"])
-    assert_equal(after)
-
-    logic.segment(organs=NEIGHBOURS)
-    by_engine = deepaction.segment(demo, NEIGHBOURS, corrections={"liver": [point]})
-    assert_equal({name: scenes.on_grid(organ.mask, demo) for name, organ in by_engine.organs.items()})
+    logic.include([point], "liver")
+    after = masks(logic)
+    assert scenes.at(after["liver"], demo, point) and scenes.at(after["right_kidney"], demo, claimed)
+    assert np.array_equal(after["right_kidney"], before["right_kidney"] & ~after["liver"])
+    assert not (after["liver"] & after["right_kidney"]).any()
+    assert not logic.results["right_kidney"].measure(logic.scan).edited
 
     scenes.save_and_reopen(tmp_path)
-    logic.organ = "liver"
-    logic.points.RemoveAllControlPoints()
-    logic.apply_corrections()
-    assert_equal(before)
+    for act, expected in (logic.undo, before), (logic.redo, after):
+        act()
+        assert all(np.array_equal(mask, expected[organ]) for organ, mask in masks(logic).items())
+    logic.segment(organs=["right_kidney"])
+    liver, kidney = (masks(logic)[organ] for organ in NEIGHBOURS)
+    assert scenes.at(liver, demo, point) and scenes.at(kidney, demo, claimed) and not (liver & kidney).any()
 
 
-def test_an_organ_edited_by_hand_gives_way_to_none(logic, volume, four):
-    logic.segment(volume, organs=NEIGHBOURS)
-    scenes.paint(logic.output, "Right kidney", volume)
-    painted = masks(logic)["right_kidney"]
-    logic.correct(inside(four.organs["right_kidney"], four.organs["liver"]), "liver")
+def test_an_organ_edited_by_hand_gives_way_to_no_new_result(logic, volume, demo, four):
+    node = logic.segment(volume, organs=["right_kidney"])
+    painted = masks(logic)["right_kidney"] | np.roll(masks(logic)["right_kidney"], 12, axis=0)
+    assert (painted & scenes.on_grid(four.organs["liver"].mask, demo)).any()
+    slicer.util.updateSegmentBinaryLabelmapFromArray(painted.astype(np.uint8), node, logic.result.segment_id, volume)
+    logic.segment(organs=["liver"])
     after = masks(logic)
     assert np.array_equal(after["right_kidney"], painted) and not (after["liver"] & painted).any()
+
+
+def test_one_click_segments_an_organ_that_was_not_found_and_undo_removes_it(user, module, demo, four, remove_organ):
+    logic, spleen = module.logic, four.organs["spleen"]
+    remove_organ.append("spleen")
+    logic.segment(organs=["liver", "spleen"])
+    user.click_row("Organs", 1)
+    user.click("Correct")
+    assert "spleen is there" in user.reads("Hint")
+    user.click("Include")
+    user.click_at(spleen.mesh.centroid)
+    found = masks(logic)["spleen"]
+    assert scenes.dice(found, scenes.on_grid(spleen.mask, demo)) > 0.9 and logic.not_found == []
+    assert len(logic.history) > 1 and scenes.seen(user, logic.result, "Red")
+    assert logic.output.GetClosedSurfaceInternalRepresentation(logic.result.segment_id).GetNumberOfPoints()
+    user.click("Undo")
+    assert scenes.rows(user)["Spleen"]["Volume ml"] == "0"
+    user.click("Redo")
+    assert np.array_equal(masks(logic)["spleen"], found)
+    logic.move_clicks({0: spleen.mesh.centroid + 4})
+    assert scenes.dice(masks(logic)["spleen"], found) > 0.9 and scenes.names(logic.output) == ["Liver", "Spleen"]
 
 
 def test_an_edited_mask_on_another_grid_is_resampled_to_the_organs_grid(application):

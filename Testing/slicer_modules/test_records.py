@@ -60,8 +60,11 @@ def test_a_scene_of_format_1_gets_short_tags_and_keeps_its_result(logic, path, t
     assert not logic.result.measure(logic.scan).edited
 
     logic.discard_episode()
-    assert logic.points_to_edit().GetNumberOfControlPoints() == 1
-    assert np.array_equal(logic.history.steps[0].state.points, floats(tags["DeepActionMesh"], 3))
+    logic.undo()
+    assert not logic.corrections and not np.array_equal(scenes.voxels(logic.output, logic.volume), voxels)
+    assert np.array_equal(logic.result.start.points, floats(tags["DeepActionMesh"], 3))
+    logic.redo()
+    assert scenes.gap_mm(logic, logic.corrections[0].points[0]) < 1
 
 
 def test_a_segmentation_file_of_format_1_is_taken_up_too(logic, tmp_path):

@@ -51,7 +51,7 @@ def test_settings_history_and_corrections_survive_an_mrb(user, module, volume, e
     user.click("Watch and step")
     assert scenes.seen(user, logic.result)
     user.click("Correct")
-    user.click("Remove last")
+    user.click("Undo")
     assert np.array_equal(scenes.voxels(logic.output, logic.volume), uncorrected)
 
 
@@ -117,13 +117,18 @@ def test_the_panel_works_at_once_after_reload(user, application, module):
         reloaded.cleanup()
 
 
-def test_an_episode_goes_on_after_reopening_a_left_handed_volume(logic, demo, tmp_path):
+def test_steps_and_corrections_go_on_after_reopening_a_left_handed_volume(logic, demo, engine_result, tmp_path):
     flip = np.diag([1.0, 1, -1, 1])
     flip[2, 3] = len(demo.array) - 1
     logic.volume = scenes.add_volume(deepaction.Volume(demo.array[::-1], demo.ijk_to_ras @ flip))
     logic.place()
     logic.step()
+    logic.stop_here()
+    before = scenes.voxels(logic.output, logic.volume)[::-1]  # Slicer turns the slices around as it reads them
+    logic.exclude([engine_result.mesh.centroid])
     scenes.save_and_reopen(tmp_path)
+    logic.undo()
+    assert np.array_equal(scenes.voxels(logic.output, logic.volume), before)
     logic.step()
     assert len(logic.history) == 3
 
@@ -151,9 +156,9 @@ def test_a_scene_of_format_1_still_opens(user, module):
     logic = module.logic
     assert [step.action == "correction" for step in logic.history.steps] == [False, False, False, True]
     assert "edited" not in scenes.rows(user)["Liver"]["Flags"]
-    assert (logic.settings.current.t_max, logic.history.end_reason, user.reads("Points")) == (2, "t_max", "1 point")
+    assert (logic.settings.current.t_max, logic.history.end_reason, user.reads("Count")) == (2, "t_max", "1 correction")
     user.click("Segment liver")
-    assert scenes.names(logic.output) == ["Liver"] and len(logic.history.steps[-1].state.pins) == 1
+    assert scenes.names(logic.output) == ["Liver"] and len(logic.corrections) == 1
 
 
 def test_a_scene_of_format_1_keeps_every_organs_steps_and_points(logic, tmp_path):
@@ -163,15 +168,14 @@ def test_a_scene_of_format_1_keeps_every_organs_steps_and_points(logic, tmp_path
         found = {}
         for organ, result in logic.results.items():
             logic.organ, history = organ, logic.episodes[organ]
-            found[organ] = len(history), history.position, history.end_reason, len(history.corrections)
-            assert not history.points_changed and not result.measure(logic.scan).edited
+            found[organ] = len(history), history.position, history.end_reason, len(result.corrections)
+            assert not result.measure(logic.scan).edited
         assert found == {"liver": (3, 2, "t_max", 0), "spleen": (4, 1, "t_max", 1), "left_kidney": (1, 0, None, 0)}
         assert "Shelf" not in logic.getParameterNode().GetParameterNamesAsCommaSeparatedList()
         scenes.save_and_reopen(tmp_path)
     logic.organ = "spleen"
-    logic.points.RemoveAllControlPoints()
-    logic.apply_corrections()
-    assert len(logic.history) == 3 and len(logic.result.corrections) == 0
+    logic.undo_all()
+    assert len(logic.result.corrections) == 0 and "vtkMRMLMarkupsFiducialNode" not in scenes.census()
 
 
 def test_a_scene_of_a_newer_format_is_left_as_it_is(user, module):
@@ -196,14 +200,11 @@ def test_deleting_a_node_mid_episode_removes_the_rest(user, module, role, entere
     assert not scenes.census() - before
 
 
-def test_deleting_the_result_or_the_points_is_taken_calmly(user, module, engine_result):
+def test_deleting_the_result_while_correcting_is_taken_calmly(user, module, engine_result):
     logic = module.logic
-    user.click("Segment liver")
-    logic.correct(scenes.beside_the_surface(engine_result.mesh))
-    user.settle()
-    slicer.mrmlScene.RemoveNode(logic.points)
-    user.settle()
-    assert logic.history.steps[-1].state.pins == ()
+    for name in "Segment liver", "Correct", "Include":
+        user.click(name)
+    user.click_at(scenes.beside_the_surface(engine_result.mesh))
     mine = scenes.add_segmentation(logic.volume)
     slicer.mrmlScene.RemoveNode(logic.output)
     assert not scenes.rows(user)
@@ -242,7 +243,7 @@ def test_a_closed_module_observes_nothing(application, volume):
 
     user, module = User(application), application.open_module("DeepActionSeg")
     try:
-        for name in "Correct", "Add points", "Watch and step", "Handles":
+        for name in "Watch and step", "Handles", "Correct", "Boundary":
             user.click(name)
     finally:
         application.close_module(module)

@@ -123,10 +123,9 @@ def test_only_the_results_make_way_for_the_steps(user, logic, volume):
 def test_the_table_keeps_no_values_of_an_earlier_episode(user, logic):
     for name in "Step", "Step", "Reset", "Stop here":
         user.click(name)
-    logic.correct(scenes.beside_the_surface(logic.history.steps[0].mesh))
-    assert user.reads_table("Steps") == {"Action": ["Placement", "Correction"]}
+    assert user.reads_table("Steps") == {"Action": ["Placement"]}
     user.click("Step")
-    assert [bool(text) for text in user.reads_table("Steps")["Rotation"]] == [False, False, True]
+    assert [bool(text) for text in user.reads_table("Steps")["Rotation"]] == [False, True]
 
 
 def test_keys_step_while_the_buttons_show(user, logic):

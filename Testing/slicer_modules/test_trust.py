@@ -37,7 +37,7 @@ def test_the_uncertainty_colours_the_result_while_it_is_the_agents(user, module,
     point = scenes.beside_the_surface(engine_result.mesh)
     logic.correct(point)
     user.settle()
-    assert np.linalg.norm(slicer.util.arrayFromModelPoints(colours()) - point, axis=1).min() < 0.1
+    assert np.linalg.norm(slicer.util.arrayFromModelPoints(colours()) - point, axis=1).min() < 3, "within a voxel"
     module.exit()
     assert colours() is None and scenes.census()["vtkMRMLColorTableNode"] == before["vtkMRMLColorTableNode"]
     module.enter()
@@ -59,9 +59,9 @@ def test_the_least_certain_spot_is_one_click_from_being_corrected(user, module, 
     assert np.linalg.norm(slice_centre(user, "Red") - first) > 25
 
     user.click_at(first + 2)
-    assert user.reads("Points") == "1 point" and not slicer.mrmlScene.GetFirstNodeByName("DeepAction spot")
+    assert user.reads("Count") == "1 correction" and not slicer.mrmlScene.GetFirstNodeByName("DeepAction spot")
     user.click("Least certain spot")
-    assert np.linalg.norm(slice_centre(user, "Red") - to_world(logic.result.corrections[0])) > 15
+    assert np.linalg.norm(slice_centre(user, "Red") - to_world(logic.corrections[0].points[0])) > 15
 
 
 def test_flags_come_and_go_in_a_name_that_the_user_has_changed(user, module, monkeypatch):

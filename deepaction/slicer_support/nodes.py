@@ -88,9 +88,9 @@ def file_beside(node: Node, leader: Node) -> None:
             hierarchy.CreateItem(parent, node)
 
 
-def points_between(points: np.ndarray, source: Node, target: Node | None = None) -> np.ndarray:
-    """(N, 3) points from the coordinates of `source` to those of `target` or the world, through any transforms."""
-    parents = source.GetParentTransformNode(), target.GetParentTransformNode() if target else None
+def points_between(points: np.ndarray, source: Node | None, target: Node | None = None) -> np.ndarray:
+    """(N, 3) points from the coordinates of `source` to those of `target`, through transforms. None is the world."""
+    parents = (node.GetParentTransformNode() if node else None for node in (source, target))
     return transformed(points, transform_between(*parents))
 
 

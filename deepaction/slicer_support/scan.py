@@ -1,13 +1,12 @@
 """A volume node, or one frame of a sequence, as the engine's input."""
 
-import hashlib
 from dataclasses import dataclass
 
-import numpy as np
 import slicer
 import vtk
 
 from deepaction.errors import InputError
+from deepaction.geometry.fingerprint import fingerprint
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
 from deepaction.slicer_support.nodes import Node
@@ -97,21 +96,11 @@ class ScanNode:
         """A hash that identifies the image. Unlike a node's ID or name, it survives saving, renaming and import."""
         source, matrix = self._source, vtk.vtkMatrix4x4()
         if source is None or source.GetImageData() is None:
-            return self._fingerprint()  # raises, and names what is missing
+            return fingerprint(self.volume, self.frame)  # raises, and names what is missing
         source.GetIJKToRASMatrix(matrix)
         # No two VTK objects have the same time of modification.
         state = source.GetImageData().GetMTime(), slicer.util.arrayFromVTKMatrix(matrix).tobytes(), self.frame
         if state not in _latest_fingerprint:
             _latest_fingerprint.clear()
-            _latest_fingerprint[state] = self._fingerprint()
+            _latest_fingerprint[state] = fingerprint(self.volume, self.frame)
         return _latest_fingerprint[state]
-
-    def _fingerprint(self) -> str:
-        volume = self.volume
-        array, matrix = volume.array, volume.ijk_to_ras
-        if np.linalg.det(matrix) < 0:  # Slicer reverses the slices of such a volume when it reads it back
-            array, matrix = array[::-1], matrix @ affine(np.diag([1, 1, -1]), (0, 0, len(array) - 1))
-        sample = array[tuple(slice(None, None, 1 + n // 24) for n in array.shape)].astype(np.float32)
-        # The odd offset keeps usual spacings away from the points where rounding could go either way.
-        geometry = np.floor(matrix * 1000 + 0.537).astype("<i8")
-        return hashlib.sha256(geometry.tobytes() + sample.tobytes() + self.frame.encode()).hexdigest()[:16]

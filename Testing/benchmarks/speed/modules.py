@@ -5,6 +5,8 @@ process have run it, both are slower.
 """
 
 import multiprocessing
+import time
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -40,14 +42,36 @@ def segment_steps(scan, points):
     with _opened("DeepActionSeg", lambda scenes: scenes.add_volume(Volume.from_image(scan))) as (logic, user, _):
 
         def correct(point):
-            logic.points_to_edit().AddControlPoint(*point)
+            logic.correct(point)
             user.settle()
 
         user.click("Segment liver")
         user.click("Watch and step")
         episodes = np.array([_steps(user, logic) for _ in range(5)])
+        user.click("Correct")
+        user.click("Boundary")
         corrections = [once(partial(correct, point)) for point in points]
         return np.median(episodes[:, :-1]), np.median(episodes[:, -1]), np.median(corrections)
+
+
+def segment_prompts(scan, organs, clock=time.perf_counter):
+    """By tool, the times from letting go of the mouse button 7 mm from the liver's surface. Also those of Undo."""
+    with _opened("DeepActionSeg", lambda scenes: scenes.add_volume(Volume.from_image(scan))) as (logic, user, _):
+        logic.segment(organs=organs)
+        user.click("Correct")
+        vertices, times = logic.result.start.points, defaultdict(list)
+        for tool, beyond_mm in ("Include", 7), ("Exclude", -7), ("Boundary", 7):
+            user.click(tool)
+            for way in *np.eye(3), *-np.eye(3):
+                point = vertices[np.argmax(vertices @ way)] + beyond_mm * way
+                if logic.scan.volume.mm_outside(point) < 0:
+                    user.draw([point], before_release=partial(lambda tool: times[tool].append(-clock()), tool))
+                    times[tool][-1] += clock()
+            while logic.corrections:
+                start = clock()
+                user.click("Undo")
+                times["Undo"].append(clock() - start)
+        return dict(times)
 
 
 def register_clicks(pair):

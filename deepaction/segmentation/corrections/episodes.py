@@ -69,11 +69,11 @@ class SegmentEpisode(Episode[AgentT]):
         Raises:
             InputError: No point is in the scan.
         """
-        return self._prompt(Prompt.of(self._in_scan(points), True))
+        return self._prompt(Prompt.of(points_in_scan(points, self.corrector.scan), True))
 
     def exclude(self, points: ArrayLike) -> Step:
         """As `include`, for points that are not part of the segment."""
-        return self._prompt(Prompt.of(self._in_scan(points), False))
+        return self._prompt(Prompt.of(points_in_scan(points, self.corrector.scan), False))
 
     def pin(self, position: ArrayLike, vertex: int | None = None) -> Step:
         """Make the segment's boundary, and the mesh, pass through a point from now on. See `Episode.pin`."""
@@ -120,22 +120,6 @@ class SegmentEpisode(Episode[AgentT]):
         else:
             self._prompt(entry.prompt)
 
-    def _in_scan(self, points: ArrayLike) -> np.ndarray:
-        try:
-            array = np.array(points, dtype=float, ndmin=2)
-        except (TypeError, ValueError) as error:
-            raise InputError("Expected points as rows of three RAS coordinates in mm.") from error
-        if array.shape[1:] != (3,) or not 0 < len(array) <= MAX_POINTS or not np.isfinite(array).all():
-            raise InputError(
-                f"Expected 1 to {MAX_POINTS:,} points as rows of three finite RAS coordinates in mm, "
-                f"got an array of shape {array.shape}."
-            )
-        array = array[self.corrector.scan.mm_outside(array) <= 0]  # first, as a huge number is no index
-        array = array[voxels_at(array, self.corrector.scan)[0]]
-        if not len(array):
-            raise InputError("The point lies outside the scan. Put it on the organ or beside it.")
-        return array
-
     def _responded(self, state: State) -> State:
         """The agent's response to the last of the state's prompts."""
         return state
@@ -157,7 +141,7 @@ class ScanEpisode(SegmentEpisode[ScanAgent]):
     def include(self, points: ArrayLike) -> Step:
         """See `SegmentEpisode.include`. An episode without steps is run first: from here, if no organ is found."""
         if not self.steps:
-            self._run_from(Prompt.of(self._in_scan(points), True))
+            self._run_from(Prompt.of(points_in_scan(points, self.corrector.scan), True))
         return super().include(points)
 
     def mesh_of(self, step: Step) -> Mesh:
@@ -272,6 +256,24 @@ def correction_episode(
     episode = TakenUpEpisode(Corrector(volume, stated_modality(volume, modality) or "CT", choose_backend(device)))
     episode.take_up(labels)
     return episode
+
+
+def points_in_scan(points: ArrayLike, scan: Volume) -> np.ndarray:
+    """(N, 3): those of a prompt's points that lie in the scan. Raises InputError if none does."""
+    try:
+        array = np.array(points, dtype=float, ndmin=2)
+    except (TypeError, ValueError) as error:
+        raise InputError("Expected points as rows of three RAS coordinates in mm.") from error
+    if array.shape[1:] != (3,) or not 0 < len(array) <= MAX_POINTS or not np.isfinite(array).all():
+        raise InputError(
+            f"Expected 1 to {MAX_POINTS:,} points as rows of three finite RAS coordinates in mm, "
+            f"got an array of shape {array.shape}."
+        )
+    array = array[scan.mm_outside(array) <= 0]  # first, as a huge number is no index
+    array = array[voxels_at(array, scan)[0]]
+    if not len(array):
+        raise InputError("The point lies outside the scan. Put it on the organ or beside it.")
+    return array
 
 
 def _pins(state: State) -> np.ndarray:

@@ -34,11 +34,16 @@ def connect_button(button: Widget, on_click: Callable[[], object], icon: str | P
         set_icon(button, icon)
     if keys:
         button.toolTip = f"{button.toolTip} ({keys})"
-        # As the button's child it works only while the button can be clicked, and so never in other modules.
-        shortcut = qt.QShortcut(button)
-        shortcut.setKey(qt.QKeySequence(keys))
-        shortcut.setContext(qt.Qt.ApplicationShortcut)
-        shortcut.connect("activated()", lambda: button.click())
+        add_shortcut(button, keys, lambda: button.click())
+
+
+def add_shortcut(widget: Widget, keys: str, on_keys: Callable[[], object]) -> Widget:
+    """As the widget's child it works only while that is visible and enabled, and so never in other modules."""
+    shortcut = qt.QShortcut(widget)
+    shortcut.setKey(qt.QKeySequence(keys))
+    shortcut.setContext(qt.Qt.ApplicationShortcut)
+    shortcut.connect("activated()", on_keys)
+    return shortcut
 
 
 def set_icon(button: Widget, icon: str | Path) -> None:
