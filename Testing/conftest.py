@@ -1,4 +1,6 @@
 import signal
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,18 @@ def real_data():
     if not DATA.is_dir():
         pytest.skip("needs real scans: set DEEPACTION_DATA to a folder laid out as CONTRIBUTING.md says")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def python_without_torch(tmp_path_factory):
+    """The interpreter of an environment that links to every installed package but torch and DeepAction."""
+    folder = tmp_path_factory.mktemp("environment")
+    venv.create(folder, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if "torch" not in package.name and "deepaction" not in package.name:
+            (site / package.name).symlink_to(package)
+    return folder / "bin" / "python"
 
 
 @pytest.fixture(scope="session")
