@@ -10,7 +10,7 @@ from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.registration.descriptor_network import DescriptorNetworks
 from deepaction.registration.descriptors import DESCRIPTOR_MM, FeatureMap
-from deepaction.registration.grids import dilated, halved
+from deepaction.registration.grids import dilated
 from deepaction.registration.resampling import BLOCK, ResampledImage
 from deepaction.registration.search import REACH_MM, Placement, search
 
@@ -53,7 +53,7 @@ class Sweep:
     def reaches(self, origin: np.ndarray, size: np.ndarray) -> np.ndarray:
         """For each block of a `_box`, whether the search can move a part of the sweep there."""
         margin = REACH_MM // BLOCK + 2  # such a box ends within REACH_MM of `box`, rounded outwards
-        reached = dilated(np.pad(halved(self.features.known) > 0, margin), REACH_MM // BLOCK)
+        reached = dilated(np.pad(self.features.known[::2, ::2, ::2], margin), REACH_MM // BLOCK)
         i, j, k = np.round((origin - self.origin) / BLOCK).astype(int) + margin
         return reached[k:, j:, i:][tuple(map(slice, size[::-1] // BLOCK))]
 
@@ -93,7 +93,8 @@ class Alignment:
         """The similarity of both images' features at the sweep's centre: as given, and with the images swapped."""
         corner, size = self.placement.centre - _PROBE_MM / 2, np.full(3, _PROBE_MM)
         a, b = (resampled.cube(corner, size) for resampled in (self.placed(self.placement), sweep.resampled))
-        return _agreement(descriptors, mri=a, sweep=b), _agreement(descriptors, mri=b, sweep=a)
+        forwards, backwards = descriptors.backend.map(lambda cubes: _agreement(descriptors, *cubes), [(a, b), (b, a)])
+        return forwards, backwards
 
 
 def _agreement(descriptors: DescriptorNetworks, mri: np.ndarray, sweep: np.ndarray) -> float:

@@ -100,11 +100,11 @@ class Strips:
 
     def filled(self, of_rows: Callable[[slice], Array]) -> Array:
         """An array of all rows, computed a few at a time so that the steps stay in the processor's cache."""
-        *others, last = parts(self.zero, _ROWS_AT_ONCE)
-        values = of_rows(last)
+        last = slice(self.zero - _STRIP_ROWS, self.zero)
+        values = of_rows(last)  # which gives the width and the type
         out = self.xp.empty((self.zero + 1, values.shape[1]), like=values)
         out[last], out[self.zero] = values, 0
-        self.xp.map(lambda rows: out.__setitem__(rows, of_rows(rows)), others)
+        self.xp.map(lambda rows: out.__setitem__(rows, of_rows(rows)), parts(last.start, _ROWS_AT_ONCE))
         return out
 
 
