@@ -60,23 +60,23 @@ class Edges:
         patches, patch = np.unique(patches, axis=0, return_inverse=True)
         centres = np.stack([np.bincount(patch.ravel(), along) / np.bincount(patch.ravel()) for along in boundary.T], 1)
 
-        def patch_means(voxels: np.ndarray, values: np.ndarray) -> np.ndarray:
-            squared = cdist(centres, voxels, "sqeuclidean") * (VOXEL_MM / search.patch_mm) ** 2
-            weights = np.exp(-0.5 * squared) * ((patches[:, :1] == labels[tuple(voxels.T)]) & (squared < 25))
-            return (weights / (weights.sum(axis=1, keepdims=True) + 2)).astype(
-                np.float32
-            ) @ values  # damps small patches
+        def patch_weights(voxels: np.ndarray) -> np.ndarray:
+            """(patches, voxels), for a mean over each patch. The 2 damps small patches."""
+            squared = cdist(centres, voxels, "sqeuclidean").astype(np.float32) * (VOXEL_MM / search.patch_mm) ** 2
+            near = (patches[:, :1] == labels[tuple(voxels.T)]) & (squared < 25)
+            weights = np.exp(-0.5 * squared.clip(0, 25)) * near
+            return weights / (weights.sum(axis=1, keepdims=True) + 2)
 
         k, j, i = (_around(self._slopes[axis], boundary, search.reach) * inwards[:, axis, None] for axis in range(3))
-        steps = k + j + i
+        steps, on_boundary = k + j + i, patch_weights(boundary)
         offsets = np.indices([2 * search.reach + 1] * 3).reshape(3, -1).T - search.reach
         shifts = offsets[:, ::-1] @ self._grid.ijk_to_ras[:3, :3].T
         odds = (
-            _EITHER_WAY * patch_means(boundary, np.square(steps))
-            + _EDGES_INSIDE * patch_means(inner, _around(self._strength, inner, search.reach))
+            _EITHER_WAY * (on_boundary @ np.square(steps))
+            + _EDGES_INSIDE * (patch_weights(inner) @ _around(self._strength, inner, search.reach))
             - np.square(shifts / search.expected_mm, dtype=np.float32).sum(axis=1) / 2
         )
-        brighter = _ONE_WAY * patch_means(boundary, steps)
+        brighter = _ONE_WAY * (on_boundary @ steps)
         # Most structures are brighter than the fat around them, but a lung is not. Choose one sign for each label.
         darker_by = (odds - brighter).max(axis=1) - (odds + brighter).max(axis=1) - _BRIGHTER_IS_LIKELIER
         label = np.unique(patches[:, 0], return_inverse=True)[1]

@@ -9,13 +9,11 @@ import SimpleITK as sitk
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from scipy import ndimage, sparse
-from scipy.interpolate import BSpline
 
 from deepaction.geometry.transform import LPS_TO_RAS, transform_points
 from deepaction.geometry.volume import Volume
 
 RIM = 3  # this many outer layers of knots are fixed, so that the deformation is zero where ITK stops evaluating it
-_CUBIC = BSpline.basis_element(np.arange(-2, 3))
 _TO_BEZIER = np.array([[1, 4, 1, 0], [0, 4, 2, 0], [0, 2, 4, 0], [0, 1, 4, 1]]) / 6
 _FIRST_HALF = np.array([[8, 0, 0, 0], [4, 4, 0, 0], [2, 4, 2, 0], [1, 3, 3, 1]]) / 8  # de Casteljau
 _EIGHTHS = list(product((_FIRST_HALF, _FIRST_HALF[::-1, ::-1]), repeat=3))
@@ -25,8 +23,15 @@ _LOCAL_ROUNDS = 40
 
 def basis(positions: np.ndarray, knot_count: int, derivative: int = 0) -> np.ndarray:
     """(positions, knots): each knot's weight along one axis, on which knot n lies at n."""
-    offsets = positions[:, None] - np.arange(knot_count)
-    return np.where(np.abs(offsets) < 2, _CUBIC(offsets, derivative), 0)
+    return _cubic(positions[:, None] - np.arange(knot_count), derivative)
+
+
+def _cubic(offsets: np.ndarray, derivative: int = 0) -> np.ndarray:
+    """The cubic B-spline, or its first derivative."""
+    outer, inner = ((reach - np.abs(offsets)).clip(0) for reach in (2, 1))
+    if derivative:
+        return np.sign(offsets) * (4 * inner * inner - outer * outer) / 2
+    return (outer * outer * outer - 4 * inner * inner * inner) / 6
 
 
 def along_axes(values: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
@@ -55,7 +60,7 @@ class Spline:
         shape = self.coefficients.shape[1:]
         positions = transform_points(np.linalg.inv(self.knots_to_ras), points).T[::-1, :, None]
         knots = np.floor(positions).astype(int) + np.arange(-1, 3)
-        weights = np.einsum("nk,nj,ni->nkji", *_CUBIC(positions - knots)).ravel()
+        weights = np.einsum("nk,nj,ni->nkji", *_cubic(positions - knots)).ravel()
         k, j, i = (along.clip(0, n - 1) for along, n in zip(knots, shape, strict=True))  # the rim's knots are 0
         columns = (((k[:, :, None] * shape[1] + j[:, None]) * shape[2])[..., None] + i[:, None, None]).ravel()
         return sparse.csr_array((weights, columns, 64 * np.arange(len(points) + 1)), (len(points), np.prod(shape)))

@@ -1,6 +1,6 @@
 """Warping a labelled phantom onto a patient's scan: the paper's Fig. 6."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -28,6 +28,7 @@ from deepaction.segmentation.model_choice import agents_for
 from deepaction.segmentation.organ_result import OrganResult
 from deepaction.segmentation.scan_agent import ScanAgent
 from deepaction.segmentation.segment import found_organs, run_each
+from deepaction.segmentation.together import run_together
 
 POOR_FIT, CUT_IN_PHANTOM = "poor fit", "partial in the phantom"
 _POOR_BELOW_DICE = 80
@@ -129,7 +130,7 @@ def warp(
         raise InputError("The scan shows mirrored anatomy, and a phantom cannot be warped onto that without folding.")
 
     on_progress("Carrying them onto the patient's…")
-    segmentation = found_organs(run_each(agents, lambda agent: _episode_from(meshes[agent.organ], agent)), agents)
+    segmentation = found_organs(_episodes_from(meshes, agents), agents)
     found, missing = segmentation.organs, segmentation.not_found
 
     on_progress("Fitting the warp…")
@@ -159,20 +160,33 @@ def warp(
     )
 
 
-def _episode_from(mesh: Mesh, agent: ScanAgent) -> ScanEpisode:
-    """Run an episode from the phantom's organ, placed where the detector finds the patient's.
+def _episodes_from(meshes: dict[str, Mesh], agents: Sequence[ScanAgent]) -> list[ScanEpisode]:
+    """Run an episode from each of the phantom's organs, placed where the detector finds the patient's.
 
     An organ that is very unlike the patient's can mislead the agent. If an episode from the agent's own template
     ends with a clearly lower expected error, that one is taken. Both meshes have corresponding vertices.
     """
-    ours, usual = ScanEpisode(agent), ScanEpisode(agent)
-    centre = usual.place().state.points.mean(axis=0)
-    arms = (mesh.vertices - mesh.vertices.mean(axis=0)) @ agent.detected.pose.linear.T
-    ours.start_from(State((arms + centre).astype(np.float32), mesh.faces))
-    for episode in ours, usual:
-        episode.run()
-    errors = [episode.propose().expected_error_mm.mean() for episode in (ours, usual)]
-    return usual if errors[0] > _MAX_ERROR_RATIO * errors[1] else ours
+    usual = run_each(agents, _placed)
+    pairs = [(_in_place_of(episode, meshes[episode.agent.organ]), episode) for episode in usual]
+    run_together([episode for pair in pairs for episode in pair])
+    return [theirs if _error(ours) > _MAX_ERROR_RATIO * _error(theirs) else ours for ours, theirs in pairs]
+
+
+def _placed(agent: ScanAgent) -> ScanEpisode:
+    episode = ScanEpisode(agent)
+    episode.place()
+    return episode
+
+
+def _in_place_of(usual: ScanEpisode, mesh: Mesh) -> ScanEpisode:
+    arms = (mesh.vertices - mesh.vertices.mean(axis=0)) @ usual.agent.detected.pose.linear.T
+    episode = ScanEpisode(usual.agent)
+    episode.start_from(State((arms + usual.state.points.mean(axis=0)).astype(np.float32), mesh.faces))
+    return episode
+
+
+def _error(episode: ScanEpisode) -> float:
+    return float(episode.propose().expected_error_mm.mean())
 
 
 def _surface_pair(found: OrganResult, organ: PhantomOrgan, start: Mesh) -> SurfacePair:
