@@ -14,7 +14,7 @@ from deepaction.slicer_support import views
 from deepaction.slicer_support.background import Cancelled
 from deepaction.slicer_support.nodes import points_between
 from deepaction.slicer_support.panel.commands import CommandRunner
-from deepaction.slicer_support.panel.widgets import Ui, Widget, ask, connect_button, load_ui, set_text
+from deepaction.slicer_support.panel.widgets import Ui, Widget, add_shortcut, ask, connect_button, load_ui, set_text
 from DeepActionSegLib import RESOURCES
 from DeepActionSegLib.logic import DeepActionSegLogic
 from DeepActionSegLib.review_logic import ReviewLogic
@@ -38,7 +38,8 @@ class ReviewControls:
         connect_button(ui.next_scan_button, commands.slot(partial(self._move, 1)), "ArrowRight")
         connect_button(ui.doubtful_spot_button, commands.slot(self._centre))
         accept, reject = (commands.slot(partial(self._decide, verdict)) for verdict in ("accepted", "rejected"))
-        connect_button(ui.accept_button, accept, "DialogApplyButton", "Ctrl+Return")
+        connect_button(ui.accept_button, accept, "DialogApplyButton")
+        add_shortcut(ui.accept_button, "Ctrl+Return", accept).autoRepeat = False  # a held key must accept only one scan
         connect_button(ui.reject_button, reject, "DialogCancelButton")
         ui.scan_box.connect("activated(int)", lambda position: commands.run(partial(self._go_to, position)))
         self.show()

@@ -67,7 +67,9 @@ def test_a_cohort_is_reviewed_least_certain_first_and_leaves_the_users_nodes_alo
     shown = " ".join(rows(user)["Liver"].values())
     assert all(f"{float(line[x]):.0f}" in shown for x in ("liver_ml", "liver_low_ml", "liver_median_intensity"))
 
-    paint_a_corner(logic, logic.organ.capitalize())
+    for tool, offset in ("Include", 8), ("Exclude", -8):
+        user.click(tool)
+        user.click_at(first.doubtful_spot + np.array([offset, offset, 0]))
     organ, corrected = logic.organ, voxels(logic.output, logic.volume, logic.organ.capitalize())
     user.click("Accept")
     line = table(results)[1]
@@ -102,6 +104,15 @@ def test_leaving_a_scan_with_corrections_asks_first(module, reviewer, results):
     reviewer.click("Review a cohort")
     reviewer.click_for_file("Open batch", results)
     assert logic.volume.GetName().startswith("clean.nii")
+
+
+def test_an_organ_that_the_batch_lacks_is_segmented_and_saved_beside_the_others(module, reviewer, results):
+    before = table(results)[1]
+    for click in "Liver", "Left kidney", "Segment left kidney", "Accept":
+        reviewer.click(click)
+    after = table(results)[1]
+    assert float(after["left_kidney_ml"]) > 50 and after["corrected"] == "left_kidney"
+    assert (after["liver_ml"], after["spleen_ml"]) == (before["liver_ml"], before["spleen_ml"])
 
 
 def test_a_second_click_while_the_next_scan_loads_does_not_accept_it(reviewer, results):
@@ -162,3 +173,22 @@ def test_moved_scans_are_asked_for_and_an_unreadable_one_can_be_passed(module, r
     with reviewer.answering("OK") as errors:
         reviewer.click_for_file("Open batch", moved)
     assert "not the output of" in errors[0] and reviewer.find("Accept").isEnabled()
+
+
+def test_an_automatic_file_that_was_edited_and_saved_in_slicer_opens_with_its_edits(application, results, tmp_path):
+    import slicer
+    from slicer_modules.scenes import add_volume, on_grid, paint, voxels
+
+    cohort, scan = Cohort(results), read_volume(tmp_path / "scans/noisy.nii")
+    path, volume = str(results / cohort.queue()[0].result.segmentations[0]), add_volume(scan)
+    node = slicer.modules.segmentations.logic().LoadSegmentationFromFile(path)
+    paint(node, "Spleen", volume)
+    liver = voxels(node, volume, "Liver")
+    node.GetSegmentation().AddEmptySegment("Lobe", "Lobe")
+    node.GetSegmentation().SeparateSegmentLabelmap("Lobe")
+    slicer.util.updateSegmentBinaryLabelmapFromArray(liver.astype(np.uint8), node, "Lobe", volume)
+    assert node.GetSegmentation().GetNumberOfLayers() > 1 and node.GetStorageNode().WriteData(node)
+
+    opened = cohort.open(cohort.queue()[0])
+    assert np.array_equal(on_grid(opened.masks["spleen"], scan), voxels(node, volume, "Spleen"))
+    assert np.array_equal(on_grid(opened.masks["liver"], scan), liver) and [*opened.automatic_masks] == ["liver"]

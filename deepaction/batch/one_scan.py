@@ -86,7 +86,7 @@ def _segment_and_write(plan: Plan, scan: FoundScan, errors: list[str]) -> ScanRe
         intensity_unit=result.intensity_unit,
         liver_to_spleen=result.liver_to_spleen,
     )
-    files = ResultFiles(plan, plan.output / RESULTS, RESULTS, record, [*result.notices])
+    files = ResultFiles(plan, plan.output / RESULTS, RESULTS, record, result.notices)
     for ending in plan.formats:
         with _collecting_errors(errors):
             files.write_segmentation(result, ending)

@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -139,20 +140,20 @@ class OutputFolder:
     def _with_review(self, record: ScanRecord) -> Row:
         for path in (self.folder / verdict / record.name / REVIEW_FILE for verdict in (REJECTED, ACCEPTED)):
             try:
-                review = build(Review, json.loads(path.read_bytes()))
+                review = _review_in(path.read_bytes())
             except FileNotFoundError:
                 continue
             except (OSError, ValueError):
-                return Row(record.with_note(_DAMAGED))
+                return Row(record, note=_DAMAGED)
             if record.fingerprint not in ("", review.result.fingerprint):
-                return Row(record.with_note(_OUTDATED.format(verdict=review.verdict)))
+                return Row(record, note=_OUTDATED.format(verdict=review.verdict))
             return Row(record, replace(review, result=replace(review.result, series=record.series)))
         return Row(record)
 
     def _listed_records(self) -> Sequence[ScanRecord]:
         path = self.folder / _LIST
         try:
-            return [build(ScanRecord, one) for one in json.loads(path.read_bytes())["scans"]]
+            return _records_in(path.read_bytes())
         except FileNotFoundError:
             return self._records_of_earlier_version()
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -164,7 +165,7 @@ class OutputFolder:
         # A table that a spreadsheet has saved in its own way is passed over.
         with suppress(OSError, ValueError, KeyError, csv.Error):
             with (self.folder / TABLE).open(encoding="utf-8-sig", newline="") as file:
-                lines = [*csv.DictReader(file)]
+                lines = [*csv.DictReader(file, restval="")]
             saved, listed = {(as_text(record.path), str(record.series or "")): record for record in records}, []
             for line in lines:
                 if record := saved.get((line["path"], line["series"])):
@@ -215,6 +216,17 @@ def _read_record(path: Path) -> ScanRecord | None:
         return build(ScanRecord, json.loads(path.read_bytes()))
     except (OSError, ValueError):
         return None
+
+
+# Each verdict has the whole folder read several times, and checking a thousand records takes a second.
+@lru_cache(maxsize=1)
+def _records_in(content: bytes) -> tuple[ScanRecord, ...]:
+    return tuple(build(ScanRecord, one) for one in json.loads(content)["scans"])
+
+
+@lru_cache(maxsize=4096)
+def _review_in(content: bytes) -> Review:
+    return build(Review, json.loads(content))
 
 
 def _numbers(version: str) -> list[int]:

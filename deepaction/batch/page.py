@@ -12,7 +12,7 @@ from urllib.parse import quote
 from deepaction.batch.record import Row, ScanRecord, least_certain_first, status_counts
 from deepaction.files.batch_folder import ACCEPTED, REJECTED
 from deepaction.files.output import whole_file
-from deepaction.organs import CHECK_THIS, PARTIAL, spoken, title_of
+from deepaction.organs import CHECK_THIS, PARTIAL, title_of
 
 _NOT_FOUND, _NO_FLAG, _CORRECTED, _UNREVIEWED = "not found", "no flag", "corrected", "not reviewed"
 
@@ -23,7 +23,7 @@ td, th { border-bottom: 1px solid #ddd; padding: 8px 16px 8px 0; text-align: lef
 thead th { position: sticky; top: 0; background: #fff; box-shadow: 0 1px #888; white-space: nowrap }
 td p { margin: 0 0 3px }
 .scan { overflow-wrap: anywhere; min-width: 13em; max-width: 22em }
-.figures { white-space: nowrap }
+.figures { min-width: 9.5em; max-width: 11em }
 button { font: inherit; color: inherit; background: none; border: 0; padding: 0; cursor: pointer }
 th button::after { content: " ↕"; color: #888 }
 th[aria-sort=ascending] button::after { content: " ↑"; color: inherit }
@@ -222,10 +222,7 @@ def _organ_cell(row: Row, name: str) -> str:
     if organ.craniocaudal_mm is not None:
         lines.append(_small(f"length {organ.craniocaudal_mm:.0f} mm"))
     if organ.expected_error_mm is not None:
-        explanation = (
-            f"The expected mean distance from the {spoken(name)}'s true surface. One place may be off by more."
-        )
-        lines.append(f'<small title="{escape(explanation)}">mean error about {organ.expected_error_mm:.1f} mm</small>')
+        lines.append(_small(f"outline about {organ.expected_error_mm:.1f} mm off on average"))
     return _cell(round(organ.volume_ml, 1), "figures", *lines)
 
 

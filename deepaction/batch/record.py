@@ -112,11 +112,12 @@ class Row:
 
     automatic: ScanRecord
     review: Review | None = None
+    note: str = ""  # why a review that is there does not count
 
     @property
     def result(self) -> ScanRecord:
         """As reviewed, or else the automatic one."""
-        return self.review.result if self.review else self.automatic
+        return self.review.result if self.review else self.automatic.with_note(self.note)
 
     @property
     def verdict(self) -> str:

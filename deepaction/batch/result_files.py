@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,11 +21,12 @@ from deepaction.geometry.volume import Volume
 
 
 class ResultFiles:
-    """Writes into `folder`, which the record calls `recorded_as`. `notices` grows by what each format loses."""
+    """Writes into `folder`, which the record calls `recorded_as`. Each format adds to `notices` what it loses."""
 
-    def __init__(self, plan: Plan, folder: Path, recorded_as: str, record: ScanRecord, notices: list[str]) -> None:
+    def __init__(self, plan: Plan, folder: Path, recorded_as: str, record: ScanRecord, notices: Sequence[str]) -> None:
         self._plan, self._folder, self._recorded_as, self._record = plan, folder, recorded_as, record
-        self._notices = notices
+        self._notices = list[str]()
+        self._note(*notices)
         self._segmentations, self._others = list[str](), list[str]()
 
     @property
@@ -34,7 +35,7 @@ class ResultFiles:
         segmentations, others = (
             tuple(f"{self._recorded_as}/{name}" for name in names) for names in (self._segmentations, self._others)
         )
-        message = " ".join(dict.fromkeys(self._notices))
+        message = " ".join(self._notices)
         return replace(self._record, segmentations=segmentations, other_files=others, message=message)
 
     def write_segmentation(self, result: ExportedResult, ending: str) -> None:
@@ -46,10 +47,10 @@ class ResultFiles:
         except NoDicomSeg:  # its message may quote the headers, which the table must not
             is_dicom = bool(result.scan.source_files)
             why = "the DICOM headers do not allow one" if is_dicom else "there are no DICOM files to refer to"
-            self._notices.append(f"No DICOM SEG, as {why}: the result is in .seg.nrrd.")
+            self._note(f"No DICOM SEG, as {why}: the result is in .seg.nrrd.")
             self.write_segmentation(result, "seg.nrrd")
         else:
-            self._notices += writing_notices(result.labelmap, name)
+            self._note(*writing_notices(result.labelmap, name))
             self._segmentations.append(name)
 
     def mesh_name(self, organ: str) -> str:
@@ -66,7 +67,7 @@ class ResultFiles:
 
     def write_report(self, report: dict[str, Any]) -> None:
         name = f"{self._record.name}.json"
-        write_report(self._folder / name, report | {"notices": [*dict.fromkeys(self._notices)]})
+        write_report(self._folder / name, report | {"notices": self._notices})
         self._others.append(name)
 
     def draw(self, result: ExportedResult, masks: Mapping[str, Volume], thumbnail: Path) -> None:
@@ -80,3 +81,8 @@ class ResultFiles:
                 slices = picture.crop((0, 0, picture.width, picture.width // 3))  # the page has the caption as text
                 slices.save(scratch, "JPEG", quality=70, subsampling=0)  # full colour resolution, for the outlines
         self._others += [name] * self._plan.picture
+
+    def _note(self, *notices: str) -> None:
+        for notice in notices:
+            if notice not in " ".join(self._notices):  # a review begins with the automatic result's whole message
+                self._notices.append(notice)

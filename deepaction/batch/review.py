@@ -165,7 +165,7 @@ class Cohort:
         return labels
 
     def _measured(self, opened: OpenScan, masks: Masks, verdict: Verdict) -> ScanRecord:
-        before, scan, organs = opened.row.result, opened.scan, {}
+        before, scan, organs = replace(opened.row, note="").result, opened.scan, {}
         for name, label in self._labels_for(masks, before).items():
             mask, earlier = masks[name], before.organs.get(name)
             if earlier and name in opened.automatic_masks and _same(mask, opened.masks[name]):
@@ -212,9 +212,8 @@ class Cohort:
             files.write_segmentation(result, ending)
         for name, organ in record.organs.items() if plan.mesh else ():
             automatic = self.folder / RESULTS / files.mesh_name(name)
-            files.write_mesh(
-                name, surface_of_mask(masks[name]) if organ.corrected or not automatic.exists() else automatic
-            )
+            is_same = not organ.corrected and automatic.exists()
+            files.write_mesh(name, automatic if is_same else surface_of_mask(masks[name]))
         if plan.report:
             files.write_report(self._report(record) | {"verdict": verdict})
         files.draw(result, masks, folder / THUMBNAIL)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from deepaction.batch.record import ScanRecord, Status
 from deepaction.errors import InputError
-from deepaction.files.batch_folder import ScanSource, is_batch_folder
+from deepaction.files.batch_folder import ScansNotFound, ScanSource, is_batch_folder
 from deepaction.files.dicom import DicomTree, SeriesFiles, modalities_in_archive, series_among
 from deepaction.files.images import count_frames, data_files, image_stem
 from deepaction.geometry.volume import UNSTATED, Volume
@@ -61,13 +61,13 @@ def find_scans(root: Path, modality: str | None = None, below: str = "") -> list
 
 
 def source_of(record: ScanRecord, root: Path) -> ScanSource:
-    """Where a recorded scan is now. Raises InputError if its series is gone."""
+    """Where a recorded scan is now. Raises ScansNotFound if its series is gone."""
     if not record.path.endswith("/"):
         return ScanSource(record.path, number=record.series)
     for scan in find_scans(root, below=record.path):
         if scan.record.name == record.name:
             return scan.source
-    raise InputError(f"The series {record.title} is no longer in {root}. Put it back, or run the batch again.")
+    raise ScansNotFound(f"The scan {record.title} is no longer in {root}.")
 
 
 def _walk(folder: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[Path, list[Path] | None]]:

@@ -31,8 +31,8 @@ def read_masks(path: Path, scan: Volume, labels: Mapping[str, int]) -> dict[str,
 
         numbers = read_dicom_seg(path, scan)
         found = {organ: (numbers, number) for number, organ in enumerate(labels, 1)}
-    elif ending == SEG_NRRD:
-        found = {organ: place for organ, place in _segments_in(path).items() if organ in labels}
+    elif ending == SEG_NRRD and (segments := _segments_in(path)):  # other editors drop the segments' fields
+        found = {organ: place for organ, place in segments.items() if organ in labels}
     else:
         labelmap = _tilted_back(read_volume(path), scan, path)
         found = {organ: (labelmap, label) for organ, label in labels.items()}
