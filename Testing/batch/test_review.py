@@ -22,7 +22,12 @@ from deepaction.files.batch_folder import ScansNotFound
 from deepaction.files.dataset import find_cases, label_values
 from deepaction.files.images import read_volume, write_image
 from deepaction.geometry.masks import uncropped
+from deepaction.schema import build
 from deepaction.segmentation.evaluate import evaluate
+from deepaction.segmentation.model import load_model
+from deepaction.training.reading import read_patients
+from deepaction.training.recipe import load_recipe
+from deepaction.training.segment_recipe import SegmentRecipe
 
 pytestmark = pytest.mark.usefixtures("in_process")
 OPTIONS = ["--organ", "liver", "spleen", "--format", "dcm", "nii.gz", "--mesh", "stl", "--report", "--picture"]
@@ -45,6 +50,13 @@ def results(finished, tmp_path):
     shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
     settings = tmp_path / "results/deepaction-batch.json"
     settings.write_text(settings.read_text().replace(str(finished), str(tmp_path / "gone")))
+    return tmp_path / "results"
+
+
+@pytest.fixture
+def released(tmp_path):
+    with tarfile.open(Path(__file__).with_name("version_0.1.0.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
     return tmp_path / "results"
 
 
@@ -180,6 +192,8 @@ def test_a_batch_that_redoes_a_reviewed_scan_leaves_the_review_alone(results, tm
     assert batch(tmp_path / "scans", results, *OPTIONS) == 0
     assert line(results, "a.nii")["verdict"] == "" and "review it again" in line(results, "a.nii")["message"]
     assert contents(results / "accepted") == files
+    review(results, "a.nii")
+    assert [line(results, "a.nii")[x] for x in ("verdict", "message")] == ["accepted", row["message"]]
 
 
 def test_a_review_during_a_batch_loses_neither_its_own_work_nor_the_batchs(scans, tmp_path, monkeypatch):
@@ -276,6 +290,14 @@ def test_only_accepted_scans_and_their_organs_count_as_labelled(results):
     assert scored.scores.dice == pytest.approx(200 * kept / (kept + automatic), abs=0.5)
 
 
+def test_the_fine_tuning_recipe_starts_from_the_shipped_model_and_reads_a_batch(results):
+    recipe = build(SegmentRecipe, load_recipe("ct_liver_fine_tuning"))
+    assert recipe.model_spec.levels == load_model(recipe.start_from, "numpy").spec.levels
+    saved = review(results, "a.nii")
+    (patient,) = read_patients([results], recipe)
+    assert ml(patient.masks["liver"]) == ml(saved.masks["liver"]) and patient.absent == ()
+
+
 @pytest.mark.parametrize("ending", ["dcm", "nii.gz"])
 def test_a_tilted_series_with_missing_slices_is_read_back_from_its_only_file(tmp_path, ending):
     scan = small_scan()
@@ -294,10 +316,8 @@ def test_a_tilted_series_with_missing_slices_is_read_back_from_its_only_file(tmp
         assert np.count_nonzero((ours != theirs).any(axis=(1, 2))) <= (2 if ending == "dcm" else 0)
 
 
-def test_a_folder_of_version_0_1_is_reviewed_with_its_failed_rows_and_its_edited_files(tmp_path):
-    with tarfile.open(Path(__file__).with_name("version_0.1.0.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    results = tmp_path / "results"
+def test_a_folder_of_version_0_1_is_reviewed_with_its_failed_rows_and_its_edited_files(released, tmp_path):
+    results = released
     with (results / "volumes.csv").open("a", newline="") as file:
         file.write('"\'1.nii","","failed","","","","","","","Cannot read 1.nii."\r\n')
     edited = str(results / table(results)[0]["segmentation"])
@@ -317,6 +337,17 @@ def test_a_folder_of_version_0_1_is_reviewed_with_its_failed_rows_and_its_edited
     assert float(table(results)[0]["liver_ml"]) < 1500 and table(results)[1]["liver_ml"] == "1852.0"
     assert batch(tmp_path / "scans", results) == 0
     assert [row["verdict"] for row in table(results)] == ["accepted"] * 2
+
+
+def test_the_label_of_an_own_models_organ_is_kept_though_version_0_1_did_not_record_it(released):
+    for path in released / "deepaction-batch.json", released / "volumes.csv", *released.glob("progress/*.json"):
+        path.write_text(path.read_text().replace("model multimodal", "--model").replace("liver", "bean"))
+    path = next(released.glob("segmentations/ct*"))
+    labels = read_volume(path)
+    write_image(Volume(labels.array * 5, labels.ijk_to_ras).to_image(), path)
+    assert review(released, "ct.nii", change=lambda masks: masks).row.corrected == []
+    assert label_values(released, {"bean": (7,)}) == {"bean": (5,)}
+    assert np.array_equal(find_cases(released)[0].read()[1].array, labels.array * 5)
 
 
 def test_another_folder_is_refused(tmp_path):
