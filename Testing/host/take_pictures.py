@@ -1,6 +1,6 @@
 """Makes the tutorials' pictures, the icons and the Sample Data thumbnails, from generated scans.
 
-Run from Testing/ as `python -m host.take_pictures [segment] [register]`.
+Run from Testing/ as `python -m host.take_pictures [segment] [register] [cohort]`.
 """
 
 import sys
@@ -9,10 +9,14 @@ from functools import partial
 import slicer
 
 import host
-from host import brain_pictures, liver_pictures
+from host import brain_pictures, cohort_pictures, liver_pictures
 from host.user import User
 
-TUTORIALS = {"segment": ("DeepActionSeg", liver_pictures), "register": ("DeepActionReg", brain_pictures)}
+TUTORIALS = {
+    "segment": ("DeepActionSeg", liver_pictures),
+    "register": ("DeepActionReg", brain_pictures),
+    "cohort": ("DeepActionSeg", cohort_pictures),
+}
 
 
 def picture(user, tutorial, name, *clicks):
