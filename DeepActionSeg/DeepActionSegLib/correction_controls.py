@@ -64,7 +64,7 @@ class CorrectionControls:
             kind, drawing = self._waiting.pop(0)
             if not self._commands.run(partial(self._highlighted, partial(self._correct, kind, drawing))):
                 self._waiting.clear()
-        if moved := self._marks.moved_by_user(logic.corrections):
+        if (moved := self._marks.moved_by_user()) and self._marks.shown == logic.corrections:
             self._commands.run(partial(logic.move_clicks, moved))
 
     def show(self) -> None:

@@ -25,7 +25,7 @@ class CorrectionMarks:
 
     def __init__(self, parameters: Parameters) -> None:
         self._parameters, self._drags = parameters, markups.DragObserver()
-        self._shown: Sequence[Correction] = ()
+        self.shown: Sequence[Correction] = ()
 
     def events(self) -> Events:
         for kind in COLOURS:
@@ -39,26 +39,26 @@ class CorrectionMarks:
             self._show_clicks(kind, clicks)
             now, before = (
                 [each for each in those if each.kind == kind and not each.is_click]
-                for those in (corrections, self._shown)
+                for those in (corrections, self.shown)
             )
             if now != before or not self._strokes(kind):
                 self._show_strokes(kind, now)
             for node in self._clicks(kind), self._strokes(kind):
                 share_transform(node, volume)
-        self._shown = corrections
+        self.shown = corrections
         self._drags.observe(*map(self._clicks, COLOURS))
 
     def hide(self) -> None:
-        self._shown = ()
+        self.shown = ()
         self._drags.observe()
         for kind in COLOURS:
             self._parameters.scoped(kind).remove("Clicks")
             self._parameters.scoped(kind).remove("Strokes")
 
-    def moved_by_user(self, corrections: Sequence[Correction]) -> dict[int, np.ndarray | None]:
-        """The new position of each click that was dragged, by its number among the corrections. None if deleted."""
+    def moved_by_user(self) -> dict[int, np.ndarray | None]:
+        """The new position of each click that was dragged, by its number in `shown`. None if deleted."""
         moved: dict[int, np.ndarray | None] = {}
-        for number, each in enumerate(corrections if corrections == self._shown and not self._drags.dragging else ()):
+        for number, each in enumerate(() if self._drags.dragging else self.shown):
             if each.is_click and (node := self._clicks(each.kind)):
                 index = node.GetControlPointIndexByLabel(str(number))
                 position = np.array(node.GetNthControlPointPosition(index)) if index >= 0 else None

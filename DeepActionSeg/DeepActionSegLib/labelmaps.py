@@ -2,6 +2,8 @@
 
 import zlib
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import slicer
@@ -87,13 +89,15 @@ def resampled(
         target: None is the world.
         size: The grid's, if it has an end.
     """
+    if source is target and _aligned(grid, mask):
+        first = np.rint(np.linalg.solve(grid, mask.ijk_to_ras)[:3, 3])
+        if size is None or (first.min() >= 0 and (first + mask.size <= size).all()):
+            return mask
     transform = transform_between(source, target)
     lattice = np.stack(np.meshgrid(*(np.linspace(-0.5, n - 0.5, 9) for n in mask.size)), axis=-1).reshape(-1, 3)
     reach = transform_points(np.linalg.inv(grid), transformed(transform_points(mask.ijk_to_ras, lattice), transform))
-    start, stop = np.floor(reach.min(axis=0) + 0.6).astype(int), np.ceil(reach.max(axis=0) + 0.4).astype(int)
-    if source is target and _aligned(grid, mask) and (size is None or (start.min() >= 0 and (stop <= size).all())):
-        return mask
-    start, stop = start - 2, stop + 2  # a transform may bulge between the lattice's points
+    # With a margin, as a transform may bulge between the lattice's points.
+    start, stop = np.floor(reach.min(axis=0)).astype(int) - 1, np.ceil(reach.max(axis=0)).astype(int) + 2
     if size is not None:
         start, stop = np.maximum(start, 0), np.minimum(stop, size)
     if (stop <= start).any():
@@ -135,10 +139,29 @@ def read_mask(image: vtk.vtkImageData | None, label: int = 1) -> Volume | None:
     """The voxels with this label, cropped to them. None if there are none. It may be a view on the image."""
     if image is None or image.IsEmpty() or image.GetPointData().GetScalars() is None:
         return None
-    voxels, ijk_to_ras = contents_of(image)
-    alone = label == 1 and voxels.dtype == np.uint8 and voxels.max() <= 1  # as written here: no copy is needed
-    inside = voxels.view(bool) if alone else voxels == label
-    return _cropped(inside, ijk_to_ras, image.GetPointData().GetScalars())
+    (voxels, ijk_to_ras), known = contents_of(image), _known_of(image.GetMTime(), label)
+    if "box" not in known:
+        known["alone"] = label == 1 and voxels.dtype == np.uint8 and voxels.max() <= 1  # as written here
+        known["box"] = content_box(voxels if known["alone"] else voxels == label)
+    if known["box"] is None:
+        return None
+    voxels = voxels[tuple(map(slice, known["box"][0][::-1], known["box"][1][::-1]))]
+    inside = voxels.view(bool) if known["alone"] else voxels == label
+    return _as_mask(inside, ijk_to_ras @ affine(offset=known["box"][0]), image.GetPointData().GetScalars())
+
+
+def read_checksum(image: vtk.vtkImageData | None, label: int) -> str:
+    """The `checksum` of `read_mask`."""
+    known = _known_of(image.GetMTime(), label) if image else {}
+    if "checksum" not in known:
+        known["checksum"] = checksum(read_mask(image, label))
+    return known["checksum"]
+
+
+@lru_cache(maxsize=256)
+def _known_of(modified: int, label: int) -> dict[str, Any]:
+    """Keeps what takes a pass over all voxels. No two VTK objects have the same time of modification."""
+    return {}
 
 
 def cropped(mask: Volume) -> Volume | None:
@@ -169,13 +192,16 @@ def _voxel_centres(mask: Volume, about: int) -> np.ndarray:
     return transform_points(mask.ijk_to_ras, (indices if len(indices) else np.argwhere(mask.array))[:, ::-1])
 
 
-def _cropped(inside: np.ndarray, ijk_to_ras: np.ndarray, owner: object = None) -> Volume | None:
+def _cropped(inside: np.ndarray, ijk_to_ras: np.ndarray) -> Volume | None:
     if (box := content_box(inside)) is None:
         return None
-    inside = inside[tuple(map(slice, box[0][::-1], box[1][::-1]))]
+    return _as_mask(inside[tuple(map(slice, box[0][::-1], box[1][::-1]))], ijk_to_ras @ affine(offset=box[0]))
+
+
+def _as_mask(inside: np.ndarray, ijk_to_ras: np.ndarray, owner: object = None) -> Volume:
     if min(inside.shape) < 2:  # a Volume is at least two voxels thick
         inside = np.pad(inside, (0, 1))
-    return Volume(inside.view(np.uint8), ijk_to_ras @ affine(offset=box[0]), owner)
+    return Volume(inside.view(np.uint8), ijk_to_ras, owner)
 
 
 def same_grid(node: Node, ijk_to_ras: np.ndarray, scan: ScanNode) -> bool:

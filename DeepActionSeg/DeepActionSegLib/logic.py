@@ -16,7 +16,7 @@ from deepaction.slicer_support.nodes import Node, points_between
 from deepaction.slicer_support.runner import EpisodeSource
 from deepaction.slicer_support.scan import ScanNode
 from deepaction.slicer_support.stepping_logic import SteppingLogic
-from DeepActionSegLib import alignment, engine_calls, labelmaps, old_scenes, segment_edits, segment_writer
+from DeepActionSegLib import alignment, engine_calls, old_scenes, segment_edits, segment_writer
 from DeepActionSegLib.correcting import Correcting
 from DeepActionSegLib.correction import Correction, journal
 from DeepActionSegLib.episodes import OrganEpisode, OrganEpisodes
@@ -96,7 +96,7 @@ class DeepActionSegLogic(SteppingLogic):
         for organ, (dice, error_mm) in (expected or {}).items():
             if segment := organs.get(organ):
                 about = alignment.stamp(segmentation, self.scan)
-                segment.update_record(**about, dice=dice, error=error_mm, checksum=labelmaps.checksum(segment.mask))
+                segment.update_record(**about, dice=dice, error=error_mm, checksum=segment.checksum)
         if segments and not self.chosen_segment:
             self.work_on(segments[0])
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -88,10 +89,8 @@ class OrganSegment:
     @property
     def organ(self) -> str | None:
         """As recorded or, for a segment from elsewhere, by its ID, its terminology or its name."""
-        codes = tuple(self.segment.GetTerminology().split("~")[2:4])
-        words = sorted(re.findall(r"[^\W_]+", self.plain_name.lower()))
-        named = (name for name in ORGANS if name == self.segment_id or sorted(name.split("_")) == words)
-        return self.record.get("organ") or _BY_CODES.get(codes) or next(named, None)
+        segment = self.segment
+        return self.record.get("organ") or _recognised(self.segment_id, segment.GetName(), segment.GetTerminology())
 
     def update_record(self, **values: Any) -> None:
         """Flags also go into the segment's name, and so wherever it is exported."""
@@ -178,13 +177,19 @@ class OrganSegment:
         mask = self.mask
         return mask and labelmaps.on_scan(mask, self.node, scan)
 
-    def differs_from_written(self, mask: Volume | None) -> bool:
-        return mask is not None and labelmaps.checksum(mask) != self.record.get("checksum")
+    @property
+    def checksum(self) -> str:
+        """Of its voxels. Empty if it has none."""
+        return labelmaps.read_checksum(self.labelmap, self.segment.GetLabelValue())
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether its voxels differ from those that DeepAction last wrote or was told of."""
+        return "checksum" in self.record and self.checksum != self.record["checksum"]
 
     def measure(self, scan: ScanNode) -> SegmentFigures:
         """The figures of the voxels as they are now, on the image `scan`."""
-        mask, record, flags = self.mask, self.record, self.flags
-        edited = "checksum" in record and labelmaps.checksum(mask) != record["checksum"]
+        mask, record, flags, edited = self.mask, self.record, self.flags, self.is_edited
         expected = record if mask and not edited and self.is_on(scan) else {}
         on_scan = mask and labelmaps.on_scan(mask, self.node, scan)
         figures = Measurements.of(on_scan, scan.volume) if on_scan else Measurements(0, None, np.nan, np.nan, 0)
@@ -202,14 +207,22 @@ class OrganSegment:
         )
 
 
+@lru_cache(maxsize=1024)
+def _recognised(segment_id: str, name: str, codes: str) -> str | None:
+    words = sorted(re.findall(r"[^\W_]+", _SUFFIX.sub("", name).lower()))
+    named = (organ for organ in ORGANS if organ == segment_id or sorted(organ.split("_")) == words)
+    return _BY_CODES.get(tuple(codes.split("~")[2:4])) or next(named, None)
+
+
 def segments_on(node: Node | None, scan: ScanNode) -> list[OrganSegment]:
     """A segmentation's segments, whoever made them, but for those that belong to another frame of the volume.
 
     Raises:
         InputError: The volume holds no image.
     """
-    every = OrganSegment.every(node)
-    return [each for each in every if each.is_on(scan) or each.record.get("frame", scan.frame) == scan.frame]
+    if segments := OrganSegment.every(node):
+        _ = scan.fingerprint  # raises, and is kept
+    return [each for each in segments if each.record.get("frame", scan.frame) == scan.frame]
 
 
 def organ_segments(node: Node | None, scan: ScanNode) -> dict[str, OrganSegment]:

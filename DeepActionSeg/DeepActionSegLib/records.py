@@ -30,10 +30,10 @@ def read(node: Node, segment: Any) -> Mapping[str, Any]:
     """Empty for a segment that is not DeepAction's, or whose file was loaded without its scene."""
     if key := _tag(segment, _TAG):
         # A segment that was moved here has left its record in another node.
-        text = node.GetAttribute(_attribute(key)) or next(
-            filter(None, (other.GetAttribute(_attribute(key)) for other in _segmentations())), None
-        )
-        return _parse(text) if text else {}
+        holder = node if key in _keys(node) else next((each for each in _segmentations() if key in _keys(each)), None)
+        if holder is not None and not (parsed := _parsed(key)):
+            parsed.update(json.loads(holder.GetAttribute(_attribute(key))))
+        return _parsed(key) if holder else {}
     if text := _tag(segment, _FORMAT_1_TAG):
         return json.loads(text) | {name: _tag(segment, tag) for name, tag in _FORMAT_1_MESHES.items()}
     return {}
@@ -47,7 +47,7 @@ def write(node: Node, segment: Any, record: Mapping[str, Any]) -> None:
         node.SetAttribute(_attribute(key), text)
         _remove_format_1_tags(segment)
         segment.SetTag(_TAG, key)
-        keys = [other for other in (node.GetAttribute(_KEYS) or "").split() if other != key] + [key]
+        keys = [other for other in _keys(node) if other != key] + [key]
         in_use = {_tag(each, _TAG) for other in (node, *_segmentations()) for each in _segments(other)}
         for dropped in [other for other in keys if other not in in_use][:-_MAX_REPLACED]:
             node.RemoveAttribute(_attribute(dropped))
@@ -65,7 +65,7 @@ def migrate() -> None:
     """Store each segment's record in its own node: from the tags of format 1, or from the node that it came from."""
     for node in _segmentations():
         for segment in _segments(node):
-            if not node.GetAttribute(_attribute(_tag(segment, _TAG))) and (record := read(node, segment)):
+            if _tag(segment, _TAG) not in _keys(node) and (record := read(node, segment)):
                 write(node, segment, record)
 
 
@@ -89,9 +89,14 @@ def _attribute(key: str) -> str:
     return f"DeepAction.Record.{key}"
 
 
-@lru_cache(maxsize=16)
-def _parse(text: str) -> Mapping[str, Any]:
-    return json.loads(text)
+def _keys(node: Node) -> list[str]:
+    return (node.GetAttribute(_KEYS) or "").split()
+
+
+@lru_cache(maxsize=64)
+def _parsed(key: str) -> dict[str, Any]:
+    """Keeps a record once it is read. Its key is a hash of its text, so that never changes."""
+    return {}
 
 
 def _tag(segment: Any, name: str) -> str:

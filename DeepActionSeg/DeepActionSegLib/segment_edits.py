@@ -1,7 +1,6 @@
 """Makes a correction's edit in a segmentation, and takes it back. No other voxel changes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import slicer
@@ -105,7 +104,8 @@ def _places(segment: OrganSegment, scan: ScanNode) -> list[list[float]]:
 def _differing(segment: OrganSegment, edit: Edit) -> Volume:
     """Those of an edit's voxels that it would change, as a new mask on a crop of the segment's grid."""
     grid, mask = segment.grid, segment.mask
-    voxels = labelmaps.resampled(edit.voxels, grid) or _crop_holding(edit.voxels.corners[:1], grid)
+    voxels = labelmaps.cropped(edit.voxels)
+    voxels = (voxels and labelmaps.resampled(voxels, grid)) or _crop_holding(edit.voxels.corners[:1], grid)
     inside = uncropped(mask, voxels).array if mask else 0
     return Volume(voxels.array & (inside != edit.inside), voxels.ijk_to_ras)
 
@@ -116,19 +116,18 @@ def _write(
     corrections: Sequence[Correction],
     undone: Sequence[Correction],
 ) -> None:
-    masks = {}
-    records: dict[OrganSegment, dict[str, Any]] = {segment: journal(corrections, undone)}
-    for target, edit in edits.items():
-        if edit.voxels.array.any():
-            before = target.mask
-            masks[target] = after = edited(before or covering([edit.voxels]), [edit])
-            # A segment that was painted keeps the checksum that tells so.
-            if "checksum" in target.record and labelmaps.checksum(before) == target.record["checksum"]:
-                records.setdefault(target, {})["checksum"] = labelmaps.checksum(labelmaps.cropped(after))
+    masks = {
+        target: edited(target.mask or covering([edit.voxels]), [edit])
+        for target, edit in edits.items()
+        if edit.voxels.array.any()
+    }
+    # A segment that was painted keeps the checksum that tells so.
+    unedited = [target for target in masks if "checksum" in target.record and not target.is_edited]
     with slicer.util.NodeModify(segment.node):
-        for target, values in records.items():
-            target.update_record(**values)
         segment_writer.write_voxels(segment.node, masks)
+        for target in {segment, *unedited}:
+            checksum = {"checksum": target.checksum} if target in unedited else {}
+            target.update_record(**checksum, **journal(corrections, undone) if target == segment else {})
 
 
 def _crop_holding(points: np.ndarray, grid: np.ndarray) -> Volume:

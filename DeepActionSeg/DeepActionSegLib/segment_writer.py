@@ -90,7 +90,7 @@ def write_organs(
     require_labelmap(node)
     present = OrganSegment.of_scan(node, scan)
     replaced = [present[organ] for organ in found.organs if organ in present]
-    edited = [each for each in replaced if each.differs_from_written(each.mask)]
+    edited = [each for each in replaced if each.is_edited and each.mask]
     kept = [each for each in edited if ask(each.segment.GetName()) is Edits.KEEP]
     surfaces = _missing_surfaces(node, but=[each for each in replaced if each not in kept])
     if not (slicer.mrmlScene.IsNodePresent(node) and slicer.mrmlScene.IsNodePresent(scan.node)):
@@ -174,7 +174,7 @@ def _changed_masks(
         if organ in results or (mask := segment.mask) is None:
             continue
         stored = segment.surface
-        if segment.corrections or segment.differs_from_written(mask) or (stored is None and not segment.is_earlier):
+        if segment.corrections or segment.is_edited or (stored is None and not segment.is_earlier):
             fixed.append(mask)
         elif stored is not None:
             (earlier if segment.is_earlier else current)[organ] = segment.label, stored[0]

@@ -15,13 +15,9 @@ def draw_thumbnail(scan, liver):
     thumbnail.save(icon_folder("DeepActionSeg") / "DeepActionDemoCT.png")
 
 
-def worst_spot(mesh, liver):
-    """The point of the drawn liver's boundary that lies farthest from the mesh."""
-    from scipy import ndimage, spatial
-
-    edge = np.argwhere((liver.array > 0) & ~ndimage.binary_erosion(liver.array))[:, ::-1]
-    points = edge @ liver.ijk_to_ras[:3, :3].T + liver.ijk_to_ras[:3, 3]
-    return points[spatial.KDTree(mesh.vertices).query(points)[0].argmax()]
+def lasso(centre, radii):
+    """Most of an ellipse in an axial slice."""
+    return [centre + np.multiply(radii, (np.cos(angle), np.sin(angle), 0)) for angle in np.linspace(0, 6, 24)]
 
 
 def take(application, user, picture):
@@ -43,11 +39,11 @@ def take(application, user, picture):
     logic.parameters.remove("Output")
     logic.discard_episode()
     user.click("Segment liver")
-    spot = worst_spot(logic.history.steps[-1].mesh, liver)
-    slicer.modules.markups.logic().JumpSlicesToLocation(*spot, False)
+    vein = np.array((45.0, 15.0, 44.0))
+    slicer.modules.markups.logic().JumpSlicesToLocation(*vein, True)
     user.click("Correct")
-    user.click("Include")
-    user.click_at(spot)
+    user.click("Exclude")
+    user.draw(lasso(vein, (20, 11, 0)))
     picture("correction")
     for click in "Undo all", "Correct", "Watch and step":
         user.click(click)

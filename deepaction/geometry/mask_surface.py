@@ -6,9 +6,9 @@ from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
 
-_CELLS = 100_000  # about so many fill a large mask, so that a liver takes no longer than a kidney
+_CELLS = 60_000  # about so many fill a large mask, so that a liver takes no longer than a kidney
 _MAX_BLOCK = 6  # voxels a side, whose sum fits a byte
-_SMOOTHING_ROUNDS, _PASS_BAND = 16, 0.02
+_SMOOTHING_ROUNDS, _PASS_BAND = 12, 0.03
 
 
 def surface_of_mask(mask: Volume) -> Mesh:

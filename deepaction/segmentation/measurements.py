@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
-import scipy  # which loads its parts only when they are used
 from numpy.typing import ArrayLike
 
 from deepaction.errors import InputError
@@ -166,14 +166,14 @@ def parenchyma(mask: Volume, scan: Volume) -> tuple[Volume, Volume]:
     sparse, mm = tuple(slice(None, None, step) for step in steps[::-1]), (steps * mask.spacing)[::-1]
     values = shown_values[sparse].astype(np.float32)
     inside = shown[sparse] * np.isfinite(values)
-    core = scipy.ndimage.minimum_filter(inside, 2 * np.ceil(_EDGE_MM / mm).astype(int) + 1, mode="constant").view(bool)
+    core = _over_box(np.minimum, inside, np.ceil(_EDGE_MM / mm).astype(int)).view(bool)
     if core.any():
         # Smoothing lets a vessel stand out of the noise. A thick slice is smooth already.
-        near = np.where(mm < 2 * _SAMPLE_MM, 3, 1)
-        smooth = scipy.ndimage.uniform_filter(np.where(inside, values, 0), near)
+        near = (mm < 2 * _SAMPLE_MM).astype(int)
+        smooth = _over_box(np.add, np.where(inside, values, 0), near) / np.float32(np.prod(2 * near + 1))
         centre, width = _densest_half(smooth[core])
         unlike = core & (np.abs(smooth - centre) > _OUTLIER_WIDTHS * width + 1e-3)
-        core &= ~scipy.ndimage.maximum_filter(unlike, near)
+        core &= ~_over_box(np.maximum, unlike, near)
     start = np.maximum(np.round((mask.ras_to_ijk @ scan.ijk_to_ras)[:3, 3]), 0)
     grid = mask.ijk_to_ras @ affine(np.diag(steps), start)
     return Volume(core.view(np.uint8), grid), Volume(values, grid)
@@ -183,6 +183,15 @@ def parenchyma_mean(mask: Volume, scan: Volume) -> float | None:
     """The mean of the scan's values in an organ's `parenchyma`. None if there is too little of it."""
     selected, values = parenchyma(mask, scan)
     return mean_intensity(selected, values) if volume_ml(selected) >= _MIN_PARENCHYMA_ML else None
+
+
+def _over_box(combine: np.ufunc, array: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """Each voxel combined with those within `radii`, and 0 beyond the array. Faster than SciPy's filters."""
+    array = np.pad(array, np.transpose([radii, radii]))
+    for axis, radius in enumerate(radii):
+        length = array.shape[axis] - 2 * radius
+        array = reduce(combine, (array[(slice(None),) * axis + (slice(n, n + length),)] for n in range(2 * radius + 1)))
+    return array
 
 
 def _densest_half(values: np.ndarray) -> tuple[float, float]:
