@@ -97,7 +97,6 @@ class CorrectionMarks:
                 together.AddInputData(_faces_of(voxels))
             together.Update()
             model = _add_outline(f"DeepAction {kind} strokes", together.GetOutput(), COLOURS[kind])
-            model.GetDisplayNode().SetSliceIntersectionThickness(1)
             self._parameters.scoped(kind).set_reference("Strokes", model)
 
 

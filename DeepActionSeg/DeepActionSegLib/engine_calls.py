@@ -15,6 +15,8 @@ from deepaction.organs import spoken
 from deepaction.segmentation.corrections.episodes import ScanEpisode, SegmentEpisode, TakenUpEpisode
 from deepaction.segmentation.segment import Segmentation, found_organs
 
+ANOTHER_MODEL = "This was made with another model, so it cannot go on. Segment again."
+
 
 def open_episode(
     scan: Volume, organ: str, model: str | None, modality: str | None, steps: Sequence[Step], device: str
@@ -97,4 +99,4 @@ def _has_meshes(episode: Episode, states: Iterable[State]) -> bool:
 
 def _require_same_meshes(episode: Episode, states: Iterable[State]) -> None:
     if not _has_meshes(episode, states):
-        raise InputError("This was made with another model, so it cannot go on. Segment again.")
+        raise InputError(ANOTHER_MODEL)

@@ -316,6 +316,8 @@ class DeepActionSegLogic(SteppingLogic):
         if corrections[-1].is_made:
             return segment_edits.take_back(segment, self.scan)
         # Format 1 did not save what a boundary point changed, so the result is drawn again without it.
+        if segment != self.result:
+            raise InputError(engine_calls.ANOTHER_MODEL)
         found = self.compute([], engine_calls.segmentation_from, segment.start, segment.later_actions)
         written = self._write(self.scan, found)
         self.episodes.remove(self.organ)

@@ -9,6 +9,7 @@ import slicer
 import vtk
 
 from deepaction.files.landmark_table import as_text
+from deepaction.geometry.volume import FAT_BELOW_HU
 from deepaction.organs import title_of
 from deepaction.segmentation.measurements import LiverToSpleen, intensity_unit, parenchyma_mean
 from deepaction.slicer_support.nodes import Node, add_node, file_beside
@@ -17,7 +18,7 @@ from DeepActionSegLib.modality import chosen_modality
 from DeepActionSegLib.organ_segment import OrganSegment, SegmentFigures
 
 NOT_FOUND = "not found"
-_AIR_BELOW_HU = -900
+_MIN_DARK = 0.2  # the share of a CT that is air or fat
 
 
 @dataclass(frozen=True)
@@ -107,8 +108,8 @@ class Reporter:
         modality = chosen_modality(scan.node) or detected or volume.modality
         if (key := (scan.fingerprint, modality)) != self._unit[0]:
             # Of a loaded scan and its segmentation, nothing may state the modality. Only a CT has so much below 0.
-            has_air = np.mean(volume.array[::8, ::8, ::8] < _AIR_BELOW_HU) > 0.05
-            self._unit = key, intensity_unit(volume, modality or ("CT" if has_air else None))
+            is_dark = np.mean(volume.array[::8, ::8, ::8] < FAT_BELOW_HU) > _MIN_DARK
+            self._unit = key, intensity_unit(volume, modality or ("CT" if is_dark else None))
         return self._unit[1]
 
 

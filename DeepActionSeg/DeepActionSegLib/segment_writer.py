@@ -58,7 +58,7 @@ def require_labelmap(node: Node | None) -> None:
         if source != LABELMAP:
             raise InputError(
                 f"{node.GetName()} is stored as a {source.lower()}, and converting it would change its segments. "
-                "Put the result in a new segmentation."
+                "Use a new segmentation, or make a labelmap its source in the Segmentations module."
             )
 
 

@@ -27,6 +27,8 @@ def take(application, user, picture):
     draw_thumbnail(scan, liver)
     from DeepActionSegLib.sample import load_sample
 
+    from deepaction.slicer_support import views
+
     load_sample()
     module = application.open_module("DeepActionSeg")
     logic = module.logic
@@ -39,12 +41,16 @@ def take(application, user, picture):
     logic.parameters.remove("Output")
     logic.discard_episode()
     user.click("Segment liver")
-    vein = np.array((45.0, 15.0, 44.0))
-    slicer.modules.markups.logic().JumpSlicesToLocation(*vein, True)
+    logic.output.SetName("DeepActionDemoCT DeepAction")
+    vena_cava = np.array((24.0, -12.0, 75.0))
+    views.centre_slices(vena_cava[None])
+    views.zoom_slices(vena_cava + np.array([[-60], [60]]))
     user.click("Correct")
     user.click("Exclude")
-    user.draw(lasso(vein, (20, 11, 0)))
+    user.draw(lasso(vena_cava, (12, 9, 0)))
     picture("correction")
+    slicer.util.setSliceViewerLayers(background=logic.volume, fit=True)
+    views.centre_slices(logic.world_points())
     for click in "Undo all", "Correct", "Watch and step":
         user.click(click)
     user.click_row("Steps", [step.action for step in logic.history.steps].index("non_rigid"))

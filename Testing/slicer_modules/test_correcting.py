@@ -1,5 +1,7 @@
 """Include, Exclude and boundary points, made with the mouse in the slice views."""
 
+import threading
+
 import numpy as np
 import pytest
 import slicer
@@ -183,6 +185,18 @@ def test_cancelling_while_later_corrections_are_redone_leaves_them_to_redo(logic
         patch.setattr(engine_calls, "corrected", cancel)
         logic.move_clicks({0: None})
     assert (len(logic.corrections), len(logic.undone)) == (0, 2)
+
+
+def test_a_click_made_during_a_slow_correction_follows_it(user, logic, engine_result, monkeypatch):
+    from DeepActionSegLib import engine_calls
+
+    go_on, corrected = threading.Event(), engine_calls.corrected
+    monkeypatch.setattr(engine_calls, "corrected", lambda *arguments: go_on.wait(120) and corrected(*arguments))
+    first, second = (scenes.beside_the_surface(engine_result.mesh, way) for way in ((1, 0, 0), (0, -1, 0)))
+    user.click("Include")
+    user.once(user.find("Cancel").isVisible, lambda: (user.click_at(second), go_on.set()))
+    user.click_at(first)
+    assert np.allclose([each.points[0] for each in logic.corrections], [first, second], atol=2)
 
 
 def test_the_marks_are_not_saved_and_are_back_after_reload(user, application, module, logic, engine_result, tmp_path):

@@ -1,7 +1,9 @@
 """Saving, reopening, closing and deleting in the middle of things."""
 
 import gc
+import re
 import weakref
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -176,6 +178,17 @@ def test_a_scene_of_format_1_keeps_every_organs_steps_and_points(logic, tmp_path
     logic.organ = "spleen"
     logic.undo_all()
     assert len(logic.result.corrections) == 0 and "vtkMRMLMarkupsFiducialNode" not in scenes.census()
+
+
+def test_points_of_format_1_that_no_segment_records_stay_as_a_point_list(logic, tmp_path):
+    with zipfile.ZipFile(Path(__file__).with_name("format_1.mrb")) as bundle:
+        bundle.extractall(tmp_path)
+    (scene_file,) = tmp_path.rglob("*.mrml")
+    scene_file.write_text(re.sub(r"Output:\w+;", "", scene_file.read_text()))  # as after choosing "A new one"
+    slicer.mrmlScene.SetURL(str(scene_file))
+    assert slicer.mrmlScene.Connect()
+    (points,) = slicer.util.getNodesByClass("vtkMRMLMarkupsFiducialNode")
+    assert logic.output is None and points.GetNumberOfControlPoints() == 1 and points.GetDisplayVisibility()
 
 
 def test_a_scene_of_a_newer_format_is_left_as_it_is(user, module):

@@ -85,6 +85,17 @@ def test_on_another_grid_only_the_surroundings_change(
     assert own_voxels(logic.output, "Ball") == before
 
 
+@pytest.mark.parametrize(
+    ("name", "organ"),
+    [("kidney_right", "right_kidney"), ("LIVER (check this)", "liver"), ("Liver tumour", None), ("Kidney", None)],
+)
+def test_an_organ_is_known_by_its_name(application, name, organ):
+    from DeepActionSegLib.organ_segment import OrganSegment
+
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode")
+    assert OrganSegment(node, node.GetSegmentation().AddEmptySegment("", name)).organ == organ
+
+
 def test_a_correction_is_not_undone_in_the_wrong_place(logic, volume, liver, engine_result):
     node = scenes.add_segmentation(volume, Liver=liver)
     logic.take_up(volume, node)

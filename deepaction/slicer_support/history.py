@@ -13,7 +13,7 @@ from deepaction.slicer_support.surfaces import set_values, surface_of
 
 MOVED = "Moved (mm)"
 STOPPED = "stopped"  # the end reason when the user accepts a step as the result
-RESUMED = "resumed"  # the end reason of an episode that was restored from a result
+RESUMED = "resumed"  # the end reason of an episode that an earlier release restored from a result
 # The display node has a role of its own, because Slicer leaves it behind when a model with a legend is deleted.
 ROLES = _BROWSER, _SEQUENCE, _MODEL, _ = "StepBrowser", "StepSequence", "StepModel", "StepDisplay"
 VALUES = _END_REASON, _RECORDED_SETTINGS = "EndReason", "RecordedSettings"

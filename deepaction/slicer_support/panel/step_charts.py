@@ -51,6 +51,8 @@ class StepTable(Table):
     def _fill(self, steps: list[Step], values: Values) -> None:
         names = _value_names(values)
         self.set_shape(["Action", *map(action_title, names)], len(steps))
+        for column in range(min(2, 1 + len(names))):  # the longest texts are in these
+            self.widget.horizontalHeader().setSectionResizeMode(column, qt.QHeaderView.ResizeToContents)
         fine = {n for n, step in enumerate(steps) if step.state.level}
         self.widget.setVerticalHeaderLabels([f"{row}{' fine' * (row in fine)}" for row in range(self.widget.rowCount)])
         for row, step in enumerate(steps):
