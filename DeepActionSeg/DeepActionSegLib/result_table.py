@@ -1,7 +1,7 @@
 """The table of the organs' figures, in the module and in the effect. Its layout is Resources/UI/DeepActionTable.ui."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import qt
 import slicer
@@ -34,7 +34,7 @@ class ResultTable:
         if report is None or not self._rows:
             return
         rows = [_cells(figures) for figures in report.figures.values()]
-        rows += [[f"{title_of(organ)}\n{NOT_FOUND}", *[""] * 5] for organ in report.not_found]
+        rows += [[_name(title_of(organ), [NOT_FOUND]), *[""] * 5] for organ in report.not_found]
         unit = f"\n{report.unit}" if report.unit else "\nvalue"
         headings = ["Organ", "Volume\nml", "95 % range\nml", f"Mean{unit}", f"Median{unit}", "Length\nmm"]
         table = self._table
@@ -63,8 +63,12 @@ class ResultTable:
 def _cells(figures: SegmentFigures) -> list[str]:
     limits = "\N{EN DASH}".join(map(_number, figures.volume_range_ml or ())) or _UNKNOWN
     others = figures.mean_intensity, figures.median_intensity, figures.craniocaudal_mm
-    name = "\n".join((figures.name, *figures.remarks))  # the panel has no room for a column of flags
-    return [name, _number(figures.volume_ml), limits, *map(_number, others)]
+    return [_name(figures.name, figures.remarks), _number(figures.volume_ml), limits, *map(_number, others)]
+
+
+def _name(name: str, remarks: Sequence[str]) -> str:
+    """The panel has no room for a column of flags."""
+    return name + "".join(f"\n({remark})" for remark in remarks)
 
 
 def _number(value: float) -> str:

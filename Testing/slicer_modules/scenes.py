@@ -172,7 +172,8 @@ def rows(user):
     columns = user.reads_table("Organs") if user.find("Organs").isVisible() else {"Organ": []}
     names = [cell.partition("\n") for cell in columns.pop("Organ")]
     return {
-        name: {"Flags": flags.replace("\n", ", ")} | {heading: cells[row] for heading, cells in columns.items()}
+        name: {"Flags": flags.strip("()").replace(")\n(", ", ")}
+        | {heading: cells[row] for heading, cells in columns.items()}
         for row, (name, _, flags) in enumerate(names)
     }
 

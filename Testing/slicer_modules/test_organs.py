@@ -205,7 +205,7 @@ def test_a_missing_organ_is_reported_and_its_earlier_segment_flagged(user, modul
 
     remove_organ[:] = ["spleen"]
     user.click("Segment 2 organs")
-    assert user.reads_table("Organs")["Organ"] == ["Spleen\nearlier result", "Liver", "Spleen\nnot found"]
+    assert user.reads_table("Organs")["Organ"] == ["Spleen\n(earlier result)", "Liver", "Spleen\n(not found)"]
     assert logic.results["spleen"].segment.GetName().endswith("earlier result)")
 
     remove_organ.append("liver")

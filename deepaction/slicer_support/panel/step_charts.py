@@ -129,7 +129,7 @@ class StepPlot:
         painter.drawLine(at(0, q_min), at(last, q_min))
         if first_fine := next((n for n, step in enumerate(steps) if step.state.level), 0):
             top = at(first_fine - 0.5, high)
-            painter.drawText(qt.QPointF(min(top.x() + 4, width - 64), top.y() + 10), "Fine mesh")
+            painter.drawText(qt.QPointF(top.x() + 3, top.y() + 10), "Fine")
             use_pen(ink, 1, qt.Qt.DotLine)
             painter.drawLine(top, at(first_fine - 0.5, low))
 
