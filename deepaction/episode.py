@@ -120,6 +120,7 @@ class Step:
     expected_error_mm: float | None = None  # the mean over the points of `state`; set by the next proposal
     edit: Edit | None = None  # of a prompt on an organ
     segment: Volume | None = None  # the voxels that were taken up in place of the mesh's
+    settled_errors_mm: np.ndarray | None = None  # (N,) what the coarsest level expected here, if it had little to gain
 
     @property
     def mesh(self) -> Mesh:
@@ -145,6 +146,13 @@ class ReplayEntry(NamedTuple):
         return cls(CORRECTION, step.state.level, pin.position, pin.vertex if step.state.faces is None else None)
 
 
+class Handover(NamedTuple):
+    """When the next finer level takes over, at the latest. It also does when no Q reaches Q_min."""
+
+    share: float  # of t_max
+    settled: float = 0.0  # or after an action with a Q under this many times Q_min, as the next would gain less still
+
+
 class Agent(Protocol):
     """A trained policy that looks at one case's images."""
 
@@ -153,8 +161,8 @@ class Agent(Protocol):
         """The settings it was validated with."""
 
     @property
-    def handovers(self) -> Sequence[float]:
-        """For each level but the finest, the share of t_max by which the next level takes over at the latest."""
+    def handovers(self) -> Sequence[Handover]:
+        """One for each level but the finest."""
 
     def start(self, placement: np.ndarray | None) -> State:
         """The first state: the template under a 4 x 4 matrix or, given None, wherever the agent finds best."""
@@ -245,15 +253,24 @@ class Episode(Generic[AgentT]):
         state, settings, handovers = self.state, self.settings, self.agent.handovers
         if self._proposed is not None and self._proposed[:2] == (self.steps[-1], settings):
             return None if self._is_final(self._proposed[2]) else self.agent.refine(self._proposed[2].state)
-        while state.level < len(handovers) and self.t + 1 > handovers[state.level] * settings.t_max:
+        if self._has_settled(state.level, max(self.steps[-1].q_values.values(), default=math.inf)):
+            state = self.agent.refine(state)
+        while state.level < len(handovers) and self.t + 1 > handovers[state.level].share * settings.t_max:
             state = self.agent.refine(state)
         return state
 
     def receive(self, proposal: Proposal) -> None:
         """The agent's proposal for the `awaited` state."""
         self._proposed = self.steps[-1], self.settings, proposal
+        if not proposal.state.level and self._has_settled(0, proposal.max_q):
+            self.steps[-1].settled_errors_mm = proposal.expected_error_mm
         if self._is_final(proposal) and self.steps[-1].expected_error_mm is None:
             self.steps[-1].expected_error_mm = float(proposal.expected_error_mm.mean())
+
+    def _has_settled(self, level: int, max_q: float) -> bool:
+        handovers = self.agent.handovers
+        times = handovers[level].settled if level < len(handovers) else 0
+        return times > 0 and max_q < times * self.settings.q_min
 
     def _is_final(self, proposal: Proposal) -> bool:
         return proposal.state.level >= len(self.agent.handovers) or proposal.max_q >= self.settings.q_min

@@ -234,7 +234,7 @@ class DeepActionSegLogic(SteppingLogic):
         options = {"model": self.settings.model_path, "modality": modality, "settings": self.settings.changed}
         self.runner.release()
         with self.while_inputs_stay():
-            return self.runner.call(deepaction.segment, volume, organs, **options)
+            return self.runner.call(deepaction.segment, volume, organs, lazy_labelmap=True, **options)
 
     def _segment(self, organs: Sequence[str]) -> None:
         self.sync_with_scene()

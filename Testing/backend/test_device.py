@@ -115,9 +115,11 @@ def arguments(demo, tmp_path):
     return ["segment", tmp_path / "scan.nrrd", "-o", tmp_path / "liver.nrrd"]
 
 
-def test_the_command_for_one_scan_does_not_import_torch(arguments):
-    done = python(COMMAND + "print(status, 'torch' in sys.modules)", *arguments)
-    assert done.stdout.endswith("0 False\n"), done.stderr
+def test_the_command_for_one_scan_imports_nothing_slow(arguments):
+    done = python(COMMAND + "print(*sys.modules)", *arguments)
+    assert done.stdout.startswith("liver: "), done.stderr
+    slow = {"torch", "vtkmodules", "matplotlib", "pydicom", "scipy.ndimage", "scipy.spatial", "scipy.sparse"}
+    assert not slow & {*done.stdout.split()}
 
 
 def test_a_broken_torch_falls_back_to_numpy_and_says_so(arguments, tmp_path):

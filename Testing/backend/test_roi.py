@@ -59,3 +59,13 @@ def test_a_view_follows_a_mesh_that_leaves_its_block(demo):
         seen = view.sample(points, points.numpy(), SPEC)[0].numpy()
         assert seen == pytest.approx(whole.sample(points).numpy(), abs=0.5, nan_ok=True)
     assert not detected.whole_rois
+
+
+@pytest.mark.parametrize("slices", [2, 7, 14])
+def test_the_darkest_voxel_is_sought_along_each_axis_except_from_its_faces(slices):
+    roi = Roi(noise(slices, 4, 5).numpy(), np.eye(4))
+    expected = roi.values.copy()
+    for axis in range(3):
+        along = np.moveaxis(expected, axis, 0)
+        along[1:-1] = ndimage.minimum_filter1d(along, 3, 0)[1:-1]
+    assert roi.sample_channels(roi.positions(), darkest=True)[1] == pytest.approx(expected, abs=1e-5)

@@ -43,7 +43,7 @@ def _actor(laboratory, beta, episode_steps):
     coarse = recipe.levels[0]
     actor = replace(coarse.actor, steps=TRAINING_STEPS, episode_steps=episode_steps, pinned=0)
     level = replace(coarse, actor=actor, value=replace(coarse.value, steps=1))
-    recipe = replace(recipe, levels=(level,), settings=replace(recipe.settings, beta=beta))
+    recipe = replace(recipe, levels=(level,), training_beta=None, settings=replace(recipe.settings, beta=beta))
     return laboratory.train(recipe, laboratory.folds[0])
 
 

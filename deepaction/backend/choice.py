@@ -11,6 +11,7 @@ from deepaction.backend.on_numpy import NUMPY, NumpyBackend
 from deepaction.backend.primitives import Array, Backend
 from deepaction.errors import InputError
 
+_NUMPY_TYPES = np.ndarray, np.generic
 _INSTALL = 'Install the extra deepaction[torch]: pip install ".[torch]" in the DeepAction folder.'
 
 
@@ -46,11 +47,12 @@ def require_torch(what: str) -> ModuleType:
 
 
 def backend_of(x: Array) -> Backend:
-    if isinstance(x, np.ndarray | np.generic):
-        return NUMPY
-    from deepaction.backend.on_torch import on_device
+    return NUMPY if isinstance(x, _NUMPY_TYPES) else _on_device(x.device)
 
-    return on_device(x.device)
+
+@cache
+def _on_device(device: object) -> Backend:
+    return require_torch("A tensor").on_device(device)
 
 
 @cache

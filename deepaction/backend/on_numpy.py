@@ -10,13 +10,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from deepaction.backend.primitives import Array, Backend
-from deepaction.backend.products import product
 from deepaction.backend.winograd import winograd_convolution
 
 _PATCH_VALUES = 1 << 18  # of a convolution, copied at a time: few enough to stay in the processor's cache
 _WINOGRAD_CHANNELS = 8  # with fewer, its transforms cost more than they save
 _MOST_THREADS = 4  # more would only wait for Python's global lock
-_HELPERS = ThreadPoolExecutor(_MOST_THREADS - 1, "DeepAction numpy")
 
 
 class NumpyBackend(Backend):
@@ -33,20 +31,10 @@ class NumpyBackend(Backend):
         return max(int(limit), 1) if limit.isdecimal() else os.cpu_count() or 1
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        # The caller works too, so no item waits for a helper that is busy or slow to wake.
-        given = list(items)
-        numbers, results = iter(range(len(given))), [None] * len(given)
-
-        def work() -> None:
-            for number in numbers:
-                results[number] = function(given[number])
-
-        helpers = [_HELPERS.submit(work) for _ in range(min(self.threads, _MOST_THREADS, len(given)) - 1)]
-        work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-        return results
+        if self.threads == 1:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(min(self.threads, _MOST_THREADS)) as pool:
+            return list(pool.map(function, items))
 
     def array(self, values: Any) -> Array:
         return np.asarray(values, np.float32)
@@ -81,6 +69,9 @@ class NumpyBackend(Backend):
     def permute(self, x: Array, axes: Sequence[int]) -> Array:
         return x.transpose(axes)
 
+    def paired(self, a: Array, b: Array) -> Array:
+        return np.stack([a, b], -1)
+
     def pad(self, x: Array, widths: Sequence[tuple[int, int]]) -> Array:
         return np.pad(x, [*widths, *[(0, 0)] * (x.ndim - len(widths))])
 
@@ -110,14 +101,14 @@ class NumpyBackend(Backend):
         (ax, ay, az), (bx, by, bz) = ((v[..., 0], v[..., 1], v[..., 2]) for v in (a, b))
         return np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], -1)  # twice as fast as np.cross
 
+    def solve(self, matrices: Array, columns: Array) -> Array:
+        return np.linalg.solve(matrices, columns)
+
     def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
         out = x.reshape(-1, x.shape[-1]) @ weight.T
         if bias is not None:
             out += bias
         return out.reshape(*x.shape[:-1], len(weight))
-
-    def product(self, a: Array, b: Array) -> Array:
-        return product(a, b)
 
     def convolution(self, x: Array, weight: Array, bias: Array, side: int, stride: int, padded: bool = True) -> Array:
         if side == stride == 1:

@@ -75,6 +75,9 @@ class TorchBackend(Backend):
     def permute(self, x: Array, axes: Sequence[int]) -> Array:
         return x.permute(tuple(axes))
 
+    def paired(self, a: Array, b: Array) -> Array:
+        return torch.view_as_real(torch.complex(a, b))  # several times faster than stack
+
     def pad(self, x: Array, widths: Sequence[tuple[int, int]]) -> Array:
         return functional.pad(x, [0, 0] * (x.ndim - len(widths)) + [int(n) for pair in widths[::-1] for n in pair])
 
@@ -98,6 +101,9 @@ class TorchBackend(Backend):
 
     def cross(self, a: Array, b: Array) -> Array:
         return torch.linalg.cross(a, b)
+
+    def solve(self, matrices: Array, columns: Array) -> Array:
+        return torch.linalg.solve_ex(matrices, columns).result
 
     def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
         return functional.linear(x, weight, bias)

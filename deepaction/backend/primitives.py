@@ -119,6 +119,10 @@ class Backend(ABC):
     def permute(self, x: Array, axes: Sequence[int]) -> Array: ...
 
     @abstractmethod
+    def paired(self, a: Array, b: Array) -> Array:
+        """Two float32 arrays, stacked along a new last axis."""
+
+    @abstractmethod
     def pad(self, x: Array, widths: Sequence[tuple[int, int]]) -> Array:
         """With zeros before and after each of the first axes."""
 
@@ -148,15 +152,15 @@ class Backend(ABC):
     def cross(self, a: Array, b: Array) -> Array:
         """Along the last axis. Both have as many axes."""
 
+    @abstractmethod
+    def solve(self, matrices: Array, columns: Array) -> Array:
+        """As `linalg.solve`, but a GPU is not waited for to see whether it failed."""
+
     # Layers. They compute in the type of `x`, which their weights must have too.
 
     @abstractmethod
     def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
         """(..., before) -> (..., after), by an (after, before) `weight`."""
-
-    def product(self, a: Array, b: Array) -> Array:
-        """`a @ b` of two matrices, for use within `map`."""
-        return a @ b
 
     @abstractmethod
     def convolution(self, x: Array, weight: Array, bias: Array, side: int, stride: int, padded: bool = True) -> Array:

@@ -51,11 +51,8 @@ class Roi:
 
         # Where voxels are skipped, the mean of two from each cell takes out some of a fine scan's noise.
         offsets = [stride // 4, stride - 1 - stride // 4][: taps if stride.max() > 1 else 1]
-        views = [
-            scan.array[tuple(map(slice, first + tap + start * stride, first + stop * stride, stride))[::-1]]
-            for tap in offsets
-        ]
-        values = backend.array(_clamped_mean(views, window, backend.threads))
+        cells = scan.crop(first + start * stride, first + stop * stride).array
+        values = backend.array(_clamped_mean(cells, stride, offsets, window, backend.threads))
         return cls(values, scan.ijk_to_ras @ affine(np.diag(stride), first + start * stride + (stride - 1) / 2))
 
     @cached_property
@@ -128,29 +125,49 @@ class Roi:
 
     @cached_property
     def _darkest(self) -> Array:
-        # In numpy, which asks the system for large pages. They are mapped many times faster than torch's small ones.
-        darkest = self.backend.numpy(self.values).copy()
-        scratch = np.empty_like(darkest)
-        for axis in np.flatnonzero(self.spacing[::-1] < _THICK_MM):
-            along, pairs = np.moveaxis(darkest, axis, 0), np.moveaxis(scratch, axis, 0)[1:]
-            np.minimum(along[:-1], along[1:], out=pairs)
-            np.minimum(pairs[:-1], pairs[1:], out=along[1:-1])
-        return self.backend.array(darkest)
+        return self.backend.array(_least_nearby(self.backend.numpy(self._packed), self.spacing[::-1] < _THICK_MM))
 
 
-def _clamped_mean(views: list[np.ndarray], window: Window, threads: int) -> np.ndarray:
-    """NaN counts as the window's floor. Reading strided memory is the cost, so threads share it, slab by slab."""
-    mean = np.empty(views[0].shape, np.float32)
+def _least_nearby(values: np.ndarray, along: np.ndarray) -> np.ndarray:
+    """The least of each voxel and its two neighbours along the chosen axes. Faces are left as they are along theirs."""
+    least = np.empty_like(values)
+    for start in range(0, len(values), _SLAB):
+        slab = least[start : start + _SLAB]
+        slab[...] = values[start : start + _SLAB]
+        first, stop = max(start, 1), min(start + _SLAB, len(values) - 1)
+        for step in (-1, 1) if along[0] else ():
+            np.minimum(least[first:stop], values[first + step : stop + step], out=least[first:stop])
+        for axis in np.flatnonzero(along[1:]) + 1:
+            # As one long row, which is several times faster. That mixes up the faces, so they are put back.
+            flat, step = slab.reshape(-1), values.shape[2] if axis == 1 else 1
+            faces = slab.swapaxes(0, axis)[:: slab.shape[axis] - 1]
+            kept, pairs = faces.copy(), np.minimum(flat[:-step], flat[step:])
+            np.minimum(pairs[:-step], pairs[step:], out=flat[step:-step])
+            faces[...] = kept
+    return least
+
+
+def _clamped_mean(
+    cells: np.ndarray, stride: np.ndarray, offsets: list[np.ndarray], window: Window, threads: int
+) -> np.ndarray:
+    """Of the voxels at one or two i, j, k `offsets` in each cell of `stride` voxels. NaN counts as the window's floor.
+
+    Reading the scan is the cost, so threads share it, slab by slab.
+    """
+    mean = np.empty(cells.shape // stride[::-1], np.float32)
+
+    def layer(slab: slice, i: int, j: int, k: int) -> np.ndarray:
+        rows = cells[k :: stride[2], j :: stride[1]][slab]
+        values = rows.ravel()[i :: stride[0]].astype(np.float32)  # copying whole rows first is faster than skipping
+        if cells.dtype.kind == "f":
+            np.fmax(values, window[0], out=values)
+        return values.clip(*window, out=values)
 
     def fill(start: int) -> None:
         slab = slice(start, start + _SLAB)
-        layers = [view[slab].copy().astype(np.float32, copy=False) for view in views]  # faster than a strided cast
-        for layer in layers:
-            if views[0].dtype.kind == "f":
-                layer[np.isnan(layer)] = window[0]
-            layer.clip(*window, out=layer)
-        np.add(layers[0], layers[-1], out=mean[slab])
-        mean[slab] *= 0.5
+        layers, out = [layer(slab, *offset) for offset in offsets], mean[slab].reshape(-1)
+        np.add(layers[0], layers[-1], out=out)
+        out *= 0.5
 
     with ThreadPoolExecutor(min(threads, 8)) as pool:
         list(pool.map(fill, range(0, len(mean), _SLAB)))

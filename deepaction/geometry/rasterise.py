@@ -17,7 +17,8 @@ def rasterise(mesh: Mesh, grid: Volume) -> Volume:
     start = np.clip(np.floor(mesh.vertices.min(axis=0)), 0, grid.size - 2).astype(int)
     stop = np.clip(np.ceil(mesh.vertices.max(axis=0)) + 1, start + 2, grid.size).astype(int)
     size = stop - start
-    crossings = np.sort(_crossings(mesh.vertices - start + _NUDGE, mesh.faces, size))
+    crossings = _crossings(mesh.vertices - start + _NUDGE, mesh.faces, size)
+    crossings = np.sort(crossings.astype(np.int32) if size.prod() < 2**30 else crossings)  # which sorts twice as fast
 
     # Every ray leaves the mesh as often as it enters, so one running sum gives the winding number along all rays.
     inside = np.concatenate([[False], np.cumsum(2 * (crossings & 1) - 1) > 0])

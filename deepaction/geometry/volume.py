@@ -43,7 +43,7 @@ class Volume:
             raise InputError(f"Expected integer or floating-point voxels, got {array.dtype}.")
         if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix[:3, :3]) < 3:
             raise InputError(f"ijk_to_ras must be an invertible 4 x 4 matrix, got {matrix.tolist()}.")
-        if not np.allclose(matrix[3], (0, 0, 0, 1)):
+        if matrix[3].tolist() != [0, 0, 0, 1] and not np.allclose(matrix[3], (0, 0, 0, 1)):
             raise InputError(f"The last row of ijk_to_ras must be 0 0 0 1, got {matrix[3].tolist()}.")
         object.__setattr__(self, "array", array)
         object.__setattr__(self, "ijk_to_ras", matrix)

@@ -79,8 +79,11 @@ class Detector(Network):
 def detector_input(values: Array, window: Window) -> Array:
     """Two channels from values within `window` that are NaN out of view: the brightness, and what is in view."""
     xp = backend_of(values)
-    brightness = (values - window[0]) * (4 / (window[1] - window[0])) - 1
-    return xp.stack([xp.fill_nan_(brightness, 0), xp.fill_nan_(values * 0 + 1, 0)], -1)
+    gain = 4 / (window[1] - window[0])
+    brightness, in_view = values * gain, values * 0
+    brightness -= window[0] * gain + 1
+    in_view += 1
+    return xp.paired(xp.fill_nan_(brightness, 0), xp.fill_nan_(in_view, 0))
 
 
 def body_weights(image: Array) -> Array:

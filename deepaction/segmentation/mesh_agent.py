@@ -9,7 +9,7 @@ import numpy as np
 
 from deepaction.actions import ACTIONS
 from deepaction.backend import Array, backend_of
-from deepaction.episode import Proposal, State
+from deepaction.episode import Handover, Proposal, State
 from deepaction.geometry.folds import unfold, untangle
 from deepaction.geometry.icosphere import Icosphere, icosphere, subdivided
 from deepaction.geometry.mesh import Mesh
@@ -36,7 +36,7 @@ class MeshAgent:
         require_known(organ, model.spec.organs)
         self.model, self.organ, self.sampler = model, organ, sampler
         self.backend, self.device, self.settings = model.backend, model.backend.device, model.spec.settings
-        self.handovers: Sequence[float] = [level.handover for level in model.spec.levels[:-1]]
+        self.handovers = [Handover(level.handover, level.settled) for level in model.spec.levels[:-1]]
 
     @property
     def role(self) -> str:
@@ -67,12 +67,11 @@ class MeshAgent:
         return propose_together([self], [state], beta)[0]
 
     def coarse_errors(self, state: State) -> np.ndarray:
-        """(N,) the error in mm that the coarsest level's actor expects at each vertex."""
-        levels, sphere = self.model.spec.levels, self.sphere(0)
+        """The error in mm that the coarsest level's actor expects at each of its vertices."""
+        sphere = self.sphere(0)
         coarse = replace(state, points=state.points[: len(sphere.vertices)], faces=sphere.faces, level=0)
         with self.backend.no_grad():
-            errors = self.backend.numpy(present_error(*run_actor([self], [coarse]))[0])
-        return subdivided(errors[:, None], levels[0].subdivisions, levels[state.level].subdivisions)[:, 0]
+            return self.backend.numpy(present_error(*run_actor([self], [coarse]))[0])
 
     def move(self, state: State, displacement: np.ndarray) -> State:
         points = (state.points + displacement).astype(np.float32)

@@ -41,6 +41,7 @@ class LevelSpec:
     pooling: Literal["mean", "max"] = "mean"
     beta_share: float = 1.0  # of the episode's β
     handover: float = 1.0  # the share of t_max after which the next level takes over
+    settled: float = 0.0  # it also does after an action whose Q is under this many times Q_min
 
     @property
     def spacing_mm(self) -> np.ndarray:

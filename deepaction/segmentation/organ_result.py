@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from deepaction.episode import Settings, Step
+from deepaction.geometry.icosphere import subdivided
 from deepaction.geometry.masks import CUT_CM2, is_cut
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.volume import Volume
@@ -52,10 +53,9 @@ class OrganResult:
         on_padding = (agent.scan.mm_outside(mesh.vertices) < 0) & ~seen
         partial = is_cut(mask, agent.scan) or bool(mesh.vertex_areas @ on_padding > 100 * CUT_CM2)
 
-        coarse_errors = agent.coarse_errors(last.state) if last.state.level else last.expected_error_mm
         detection = agent.detected.detection_of(agent.role)
         second = None if detection.mask is None else disagreement(last.state.mesh, detection.mask)
-        uncertainty = Uncertainty.of(coarse_errors, last.expected_error_mm, mesh, seen, volume_ml)
+        uncertainty = Uncertainty.of(_coarse_errors(episode), last.expected_error_mm, mesh, seen, volume_ml)
         errors, error, loss = spec.calibration.applied(uncertainty, second)
         is_disputed = not detection.is_found or (second is not None and second.is_serious)
         doubtful = 100 - loss < spec.check_below_dice or is_disputed or agent.detected.is_in_doubt
@@ -112,3 +112,15 @@ class OrganResult:
     def measurements(self) -> Measurements:
         """The figures for a report: the volume with its 95 % range, the intensities and the craniocaudal length."""
         return Measurements.of(self.mask, self.scan, self.expected_dice, self.flags)
+
+
+def _coarse_errors(episode: ScanEpisode) -> np.ndarray:
+    """(N,) what the coarsest level's actor expects. If it had settled and nothing was corrected, it has said so."""
+    last, levels = episode.propose(), episode.agent.model.spec.levels
+    if not last.state.level:
+        return last.expected_error_mm
+    said = [step.settled_errors_mm for step in episode.steps if not step.state.level][-2:]
+    errors = next((errors for errors in reversed(said) if errors is not None), None)
+    if errors is None or last.state.pins or last.state.prompts:
+        errors = episode.agent.coarse_errors(last.state)
+    return subdivided(errors, levels[0].subdivisions, levels[last.state.level].subdivisions)

@@ -72,7 +72,7 @@ class ScanAgent(MeshAgent):
         return Proposal(state, moves, seen.q_values, self._errors_in_ras(seen.expected_error_mm, state.level))
 
     def coarse_errors(self, state: State) -> np.ndarray:
-        return self._errors_in_ras(super().coarse_errors(self.as_seen(state)), state.level)
+        return self._errors_in_ras(super().coarse_errors(self.as_seen(state)), 0)
 
     def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
         if self.scan.mm_outside(position) > 0:

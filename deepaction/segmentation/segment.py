@@ -116,6 +116,7 @@ def segment(
     settings: Settings | Mapping[str, Any] | None = None,
     corrections: Mapping[str, ArrayLike] | None = None,
     on_progress: OnProgress = ignore_progress,
+    lazy_labelmap: bool = False,
 ) -> Segmentation:
     """Find and segment organs in a CT or MRI.
 
@@ -130,6 +131,7 @@ def segment(
         corrections: For an organ, (N, 3) RAS points in mm that its surface must pass through. A point outside the
             scan is left out, with a notice.
         on_progress: Called with a short text between steps. It may raise to stop the work.
+        lazy_labelmap: Make the result's `labelmap` only when it is read, which saves time if it never is.
 
     Raises:
         InputError: The scan, the model or an option cannot be used.
@@ -154,10 +156,11 @@ def segment(
     on_progress("Filling the surfaces…")
     # Clearing a large labelmap takes as long as drawing the masks, and each needs only one core.
     with ThreadPoolExecutor(1) as pool:
-        blank = pool.submit(blank_labelmap, volume)
+        blank = None if lazy_labelmap else pool.submit(blank_labelmap, volume)
         result = found_organs(episodes, agents)
     result = replace(result, notices=(*result.notices, *notices))
-    vars(result)["labelmap"] = result._filled(blank.result())  # where cached_property keeps it
+    if blank:
+        vars(result)["labelmap"] = result._filled(blank.result())  # where cached_property keeps it
     return result
 
 

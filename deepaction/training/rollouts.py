@@ -109,7 +109,7 @@ class RolloutPool:
         rng, (sample, start) = self.rng, self.generator.draw(self.rng, self._scans.pop())
         agent = MeshAgent(self.model, sample.organ, sample)
         # Users may change β, so it varies here too.
-        beta = agent.settings.beta * (np.exp(rng.uniform(-0.5, 0.9)) if rng.random() < 0.4 else 1)
+        beta = self.generator.recipe.beta * (np.exp(rng.uniform(-0.5, 0.9)) if rng.random() < 0.4 else 1)
         episode = Episode(agent, replace(agent.settings, beta=float(beta)))
         episode.start_from(start)
         steps = round(self.training.episode_steps * (2 if rng.random() < 0.1 else rng.uniform(0.7, 1.2)))

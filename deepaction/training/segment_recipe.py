@@ -124,6 +124,7 @@ class SegmentRecipe:
     settings: Settings
     detector: DetectorRecipe
     levels: tuple[LevelRecipe, ...]
+    training_beta: float | None = None  # the β that varies in training, if it is not that of `settings`
     preprocessing: Preprocessing = "window"
     agent_window: tuple[float, float] | None = None  # the agents', if it is not the detector's
     start_from: str | None = None  # a model whose networks are trained on, where they have the same shape
@@ -147,7 +148,7 @@ class SegmentRecipe:
         steps += [actor.steps for level in self.levels for actor in level.rounds.values()]
         detector = self.detector
         positive = [*detector.emphasis.values(), detector.batch, detector.learning_rate]
-        positive += [detector.network.voxel_mm, detector.network.width]
+        positive += [self.beta, detector.network.voxel_mm, detector.network.width]
         for level in self.levels:
             network, value = level.network, level.value
             positive += [network.voxel_mm, network.width, network.beta_share]
@@ -196,6 +197,11 @@ class SegmentRecipe:
     def weight_of(self, patient: str, organ: str) -> float:
         """The weight with which this organ of this patient is drawn for the agents' training."""
         return math.prod(times for name, times in self.emphasis.items() if name == organ or fnmatchcase(patient, name))
+
+    @property
+    def beta(self) -> float:
+        """In training."""
+        return self.settings.beta if self.training_beta is None else self.training_beta
 
     @property
     def model_spec(self) -> ModelSpec:

@@ -121,7 +121,7 @@ class SegmentTraining:
             recipe.augmentation,
         ]
         depends_on += [
-            recipe.settings.beta,
+            recipe.beta,
             recipe.template_cases,
             recipe.preprocessing,
             recipe.emphasis,
@@ -140,7 +140,7 @@ class SegmentTraining:
             schedule.append(level.actor.episode_steps)
             validate = partial(agent_scores, model, self.validation, schedule)
 
-            depends_on.append({**asdict(level.network), "handover": None})
+            depends_on.append({**asdict(level.network), "handover": None, "settled": None})
             for part, training in level.rounds.items():
                 depends_on.append(training)
                 generator.training = training

@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, special
+import scipy  # which loads its parts only when they are used
 
 from deepaction.backend import Backend
 from deepaction.episode import Edit, Prompt
@@ -160,11 +160,11 @@ class Corrector:
         def nearness(points: np.ndarray) -> np.ndarray:
             return np.maximum(1 - patch.distances_mm(spread(points, patch)) / (2 * _HELD_MM), 0) * 2 - 1
 
-        scores = np.maximum(special.expit(logits) - np.float32(_CHANGE_ABOVE), nearness(certain))
+        scores = np.maximum(scipy.special.expit(logits) - np.float32(_CHANGE_ABOVE), nearness(certain))
         scores = np.minimum(scores, -nearness(np.concatenate([kept, pins])))
         distances = patch.distances_mm(spread(request.points, patch))
         changeable = (1 - shares if request.inside else shares) * patch.in_view
-        pieces = ndimage.label((scores > 0) & (changeable > 0.2))[0]
+        pieces = scipy.ndimage.label((scores > 0) & (changeable > 0.2))[0]
         is_prompted = np.isin(pieces, pieces[(distances < 2 * cell_mm) & (pieces > 0)])
         scores[(pieces > 0) & ~is_prompted] = -_CHANGE_ABOVE
         scores[(changeable < 1e-3) & (scores > 0)] = 0  # the refiner is not trained on these cells
@@ -191,13 +191,13 @@ def _corners(patch: Patch, is_used: np.ndarray) -> np.ndarray:
 
 def _tidy(change: Volume, is_changeable: np.ndarray, points: np.ndarray) -> None:
     """Keeps the pieces of the change that reach the points, and adds the small islands or holes that it would leave."""
-    pieces = ndimage.label(change.array.view(bool) & is_changeable)[0]
+    pieces = scipy.ndimage.label(change.array.view(bool) & is_changeable)[0]
     is_kept = np.zeros(pieces.max() + 1, bool)
     is_kept[pieces[voxels_at(_with_neighbours(points, change), change)[1]]] = True
     is_kept[0] = False
     changed = is_kept[pieces]
 
-    rest = ndimage.label(is_changeable & ~changed)[0]
+    rest = scipy.ndimage.label(is_changeable & ~changed)[0]
     sizes = np.bincount(rest.ravel())
     is_left_over = np.zeros(len(sizes), bool)
     for axis in range(3):
@@ -221,7 +221,7 @@ def _nearest_voxel(mask: Volume, scan: Volume, position: np.ndarray, inside: boo
     for radius_mm in 8, 24, 72, 216:
         crop = uncropped(mask, crop_around(position + radius_mm * np.array([*product((-1, 1), repeat=3)]), scan))
         is_wanted = crop.array == inside
-        voxels = np.argwhere(is_wanted & ~ndimage.binary_erosion(is_wanted, border_value=1))
+        voxels = np.argwhere(is_wanted & ~scipy.ndimage.binary_erosion(is_wanted, border_value=1))
         centres = transform_points(crop.ijk_to_ras, voxels[:, ::-1])
         distances = np.linalg.norm(centres - position, axis=1)
         if distances.min(initial=np.inf) <= radius_mm:
