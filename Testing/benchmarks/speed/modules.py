@@ -5,6 +5,7 @@ process have run it, both are slower.
 """
 
 import multiprocessing
+import sys
 import time
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
@@ -26,15 +27,23 @@ def in_module(measure, *arguments):
 def segment_clicks(scan, choices):
     """For each choice of organs."""
     with _opened("DeepActionSeg", lambda scenes: scenes.add_volume(Volume.from_image(scan))) as (logic, user, _):
+        return in_turns([partial(_segment_click, logic, user, organs) for organs in choices], 5)
 
-        def click(organs):
-            logic.organs = organs
-            logic.parameters.remove("Output")
-            logic.discard_episode()
-            user.settle()
-            return once(lambda: user.click("Segment"))
 
-        return in_turns([partial(click, organs) for organs in choices], 5)
+def first_click(scan):
+    """Without torch: the first click of the process, and a warm one."""
+    sys.modules["torch"] = None
+    with _opened("DeepActionSeg", lambda scenes: scenes.add_volume(Volume.from_image(scan))) as (logic, user, _):
+        first, *warm = (_segment_click(logic, user, ["liver"]) for _ in range(6))
+        return first, np.median(warm)
+
+
+def _segment_click(logic, user, organs):
+    logic.organs = organs
+    logic.parameters.remove("Output")
+    logic.discard_episode()
+    user.settle()
+    return once(lambda: user.click("Segment"))
 
 
 def segment_steps(scan, points):

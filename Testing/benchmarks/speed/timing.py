@@ -1,5 +1,6 @@
 """Stopwatches, and the ways into Python and the command."""
 
+import os
 import subprocess
 import sys
 import time
@@ -25,8 +26,11 @@ def seconds(work, repeats):
     return in_turns([lambda: once(work)], repeats)[0]
 
 
-def python(*arguments):
-    return subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True).stdout
+def python(*arguments, cwd=None, **variables):
+    """In a fresh process. It may keep its bytecode, as an installed program does."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | variables
+    line = [sys.executable, *map(str, arguments)]
+    return subprocess.run(line, cwd=cwd, env=environment, check=True, capture_output=True, text=True).stdout
 
 
 def command(*arguments):
