@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -84,3 +86,12 @@ def test_a_network_learns_in_torch_and_then_runs_in_numpy():
 def test_weights_that_do_not_fit_are_refused():
     with pytest.raises(ValueError, match="bias"):
         Linear(2, 3).load({"weight": noise(3, 2), "bias": noise(2)}, NUMPY)
+
+
+def test_threads_share_nested_items_keep_their_order_and_pass_errors_on(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    both, rows = threading.Barrier(2, timeout=60), [range(n, n + 3) for n in range(9)]
+    assert sorted(NUMPY.map(lambda _: both.wait(), range(2))) == [0, 1]
+    assert NUMPY.map(lambda row: NUMPY.map(str, row), rows) == [[*map(str, row)] for row in rows]
+    with pytest.raises(ZeroDivisionError):
+        NUMPY.map(lambda n: 1 / n, range(-20, 20))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from deepaction.backend.products import product
 from deepaction.backend.winograd import winograd_convolution
 
 
@@ -13,3 +14,11 @@ def test_it_is_the_convolution(shape, padding):
     first = (torch.from_numpy(one).movedim(-1, 1) for one in (x, kernel))
     expected = torch.conv3d(*first, torch.from_numpy(bias), padding=padding).movedim(1, -1)
     np.testing.assert_allclose(winograd_convolution(x, kernel.reshape(5, -1), bias, padding), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(5000, 24, 30), (38, 24, 4001), (3, 3, 7), (3, 3, 0)])
+def test_a_product_in_pieces_is_the_whole_product(rows, inner, columns):
+    rng = np.random.default_rng(0)
+    for order in "CF":
+        a, b = (np.asarray(rng.normal(size=size), order=order) for size in ((rows, inner), (inner, columns)))
+        np.testing.assert_allclose(product(a, b), a @ b, atol=1e-9)

@@ -3,9 +3,10 @@ import pytest
 import torch
 
 import deepaction
+from deepaction.backend import NUMPY, choice, choose_backend
 from deepaction.registration.descriptor_network import BatchNorm
 from deepaction.registration.descriptors import has_data
-from deepaction.registration.model import load_shift_model
+from deepaction.registration.model import ShiftModel, load_shift_model
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,19 @@ def test_batch_normalisation_is_torchs():
     torch.testing.assert_close(x @ weight.T + bias, theirs.eval()(x), atol=1e-3, rtol=0)
 
 
-def test_numpy_moves_the_landmarks_where_torch_does(pair, registration):
-    in_numpy = deepaction.register(pair.mri, pair.ultrasound, pair.mri_points, device="numpy")
-    assert np.linalg.norm(in_numpy.points - registration.points, axis=1).max() < 0.1
-    assert in_numpy.confidence == pytest.approx(registration.confidence, rel=0.02)
+def test_torch_moves_the_landmarks_where_numpy_does_on_two_threads_too(pair, registration, monkeypatch):
+    """The descriptors are in torch on a GPU and in training."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    shipped = load_shift_model(None, "numpy")
+    model = ShiftModel(shipped.spec).load(shipped.arrays(), NUMPY)
+    model.descriptors.load(shipped.descriptors.arrays(), choose_backend("auto"))
+    in_torch = deepaction.register(pair.mri, pair.ultrasound, pair.mri_points, model=model)
+    assert 0 < np.linalg.norm(in_torch.points - registration.points, axis=1).max() < 0.1
+    assert in_torch.confidence == pytest.approx(registration.confidence, rel=0.02)
+
+
+@pytest.mark.usefixtures("reused_match")
+def test_the_result_says_that_a_broken_torch_was_not_used(pair, monkeypatch):
+    monkeypatch.setattr(choice, "_torch", lambda: "OSError: c10.dll")
+    (notice,) = deepaction.register(pair.mri, pair.ultrasound).notices
+    assert "c10.dll" in notice and "numpy" in notice

@@ -38,7 +38,10 @@ with user.answering("OK"):
     user.click(button)
 files = [each.__file__ for name, each in sys.modules.items() if name.lower().startswith("deepaction")]
 extras = [name for name in ("matplotlib", "nibabel", "yaml", "deepaction.training") if name in sys.modules]
-text = user.reads("Result") + " " + user.reads("Details")
+if button == "Segment liver":
+    text = user.reads_table("Organs")["Volume ml"][0]
+else:
+    text = user.reads("Result") + " " + user.reads("Details")
 print(json.dumps([at_start, opened_without_torch, text, [*files, source.thumbnail], extras]))
 """
 MODULES = "DeepActionSeg", "DeepActionReg"
@@ -56,16 +59,17 @@ def build(tmp_path_factory):
 
 
 @pytest.fixture(params=["installed", "checkout"])
-def start_and_click(request, started_application, tmp_path):
+def start_and_click(request, started_application, python_without_torch, tmp_path):
     """Starts a module alone, checks where its code came from, and returns what its panel says after one click."""
 
     def run(module, button):
-        folder, root = REPOSITORY / module, REPOSITORY
+        folder, root, python = REPOSITORY / module, REPOSITORY, sys.executable
         if request.param == "installed":
+            python = python_without_torch
             folder = root = request.getfixturevalue("build") / "installed" / "qt-scripted-modules"
         assert {script.stem for script in folder.glob("*.py")} <= {*MODULES}  # each is taken for a module
         code = START_AND_CLICK.format(repository=str(REPOSITORY))
-        command = [sys.executable, "-c", code, REPOSITORY / "Testing", folder / f"{module}.py", button]
+        command = [python, "-c", code, REPOSITORY / "Testing", folder / f"{module}.py", button]
         output = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
         at_start, opened_without_torch, result, files, extras = json.loads(output.splitlines()[-1])
         assert at_start == [] and opened_without_torch
@@ -77,7 +81,8 @@ def start_and_click(request, started_application, tmp_path):
 
 
 def test_the_module_starts_lightly_and_segments(start_and_click, engine_result):
-    assert start_and_click("DeepActionSeg", "Segment liver").startswith(f"Liver: {engine_result.volume_ml:.0f} ml")
+    # numpy and torch may differ by rounding.
+    assert float(start_and_click("DeepActionSeg", "Segment liver")) == pytest.approx(engine_result.volume_ml, rel=0.002)
 
 
 def test_the_module_starts_lightly_and_corrects_brain_shift(start_and_click, pair, tmp_path):

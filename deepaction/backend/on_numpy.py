@@ -10,11 +10,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from deepaction.backend.primitives import Array, Backend
+from deepaction.backend.products import product
 from deepaction.backend.winograd import winograd_convolution
 
 _PATCH_VALUES = 1 << 18  # of a convolution, copied at a time: few enough to stay in the processor's cache
 _WINOGRAD_CHANNELS = 8  # with fewer, its transforms cost more than they save
 _MOST_THREADS = 4  # more would only wait for Python's global lock
+_HELPERS = ThreadPoolExecutor(_MOST_THREADS - 1, "DeepAction numpy")
 
 
 class NumpyBackend(Backend):
@@ -31,10 +33,20 @@ class NumpyBackend(Backend):
         return max(int(limit), 1) if limit.isdecimal() else os.cpu_count() or 1
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        if self.threads == 1:
-            return [function(item) for item in items]
-        with ThreadPoolExecutor(min(self.threads, _MOST_THREADS)) as pool:
-            return list(pool.map(function, items))
+        # The caller works too, so no item waits for a helper that is busy or slow to wake.
+        given = list(items)
+        numbers, results = iter(range(len(given))), [None] * len(given)
+
+        def work() -> None:
+            for number in numbers:
+                results[number] = function(given[number])
+
+        helpers = [_HELPERS.submit(work) for _ in range(min(self.threads, _MOST_THREADS, len(given)) - 1)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return results
 
     def array(self, values: Any) -> Array:
         return np.asarray(values, np.float32)
@@ -109,6 +121,9 @@ class NumpyBackend(Backend):
         if bias is not None:
             out += bias
         return out.reshape(*x.shape[:-1], len(weight))
+
+    def product(self, a: Array, b: Array) -> Array:
+        return product(a, b)
 
     def convolution(self, x: Array, weight: Array, bias: Array, side: int, stride: int, padded: bool = True) -> Array:
         if side == stride == 1:

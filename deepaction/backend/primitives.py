@@ -162,6 +162,10 @@ class Backend(ABC):
     def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
         """(..., before) -> (..., after), by an (after, before) `weight`."""
 
+    def product(self, a: Array, b: Array) -> Array:
+        """`a @ b` of two matrices, for use within `map`."""
+        return a @ b
+
     @abstractmethod
     def convolution(self, x: Array, weight: Array, bias: Array, side: int, stride: int, padded: bool = True) -> Array:
         """(B, K, J, I, before) -> (B, K / stride, J / stride, I / stride, after), if `padded` with zeros.

@@ -93,14 +93,16 @@ class Actor(Network):
         x = x + xp.relu_(self.own(x) + self.nearby(nearby) + self.pooled(x.mean(0)))
         sharpness, sharing, focus, weight, gain, damping = xp.exp(3 * xp.tanh(self.head(x) / 3)).T[..., None]
 
-        window = xp.array(-_SQUARED_MM / (2 * 2.5**2)) * focus
+        narrowness = focus / (-2 * 2.5**2)
+        window = xp.array(_SQUARED_MM) * narrowness
         probability = xp.softmax(sharpness * xp.array(observation) + 0.3 * sharing * xp.array(shared) + window, 1)
         moments = probability @ xp.array(_MOMENTS)
         mean = moments[:, :3]
         variances, axes = xp.linalg.eigh(xp.detach(moments[:, 3:].reshape(-1, 3, 3) - mean[:, :, None] * mean[:, None]))
         precision = 1 / (variances + 0.5)
         # The precision that the scores add to that of the Gaussian window alone.
-        gained = (precision - 1 / (xp.softmax(xp.detach(window), 1) @ xp.array(_SQUARED_MM[:, None] / 3) + 0.5)).clip(0)
+        along_axis = xp.array(np.square(_BLOCK_MM[: 2 * BLOCK_RADIUS + 1, :1]))
+        gained = (precision - 1 / (xp.softmax(xp.detach(narrowness) * along_axis.T, 1) @ along_axis + 0.5)).clip(0)
         back = axes.swapaxes(1, 2)
         information = weight * ((axes * precision[:, None]) @ (back @ mean[..., None]))[..., 0]
         vote_precision = (axes * (weight * (gain * gained + 0.01 * damping))[:, None]) @ back

@@ -93,15 +93,14 @@ class Alignment:
         """The similarity of both images' features at the sweep's centre: as given, and with the images swapped."""
         corner, size = self.placement.centre - _PROBE_MM / 2, np.full(3, _PROBE_MM)
         a, b = (resampled.cube(corner, size) for resampled in (self.placed(self.placement), sweep.resampled))
-        forwards, backwards = descriptors.backend.map(lambda cubes: _agreement(descriptors, *cubes), [(a, b), (b, a)])
-        return forwards, backwards
+        return _agreement(descriptors, mri=a, sweep=b), _agreement(descriptors, mri=b, sweep=a)
 
 
 def _agreement(descriptors: DescriptorNetworks, mri: np.ndarray, sweep: np.ndarray) -> float:
     """The cosine similarity between the features of two aligned cubes."""
     a = FeatureMap.of(mri, np.zeros(3), descriptors.mri.describe).values
     b = FeatureMap.of(sweep, np.zeros(3), descriptors.ultrasound.describe).values
-    return float(np.vdot(a, b) / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-8))
+    return float((a * b).sum() / max(np.sqrt((a * a).sum() * (b * b).sum()), 1e-8))
 
 
 def _box(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

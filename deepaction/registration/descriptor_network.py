@@ -9,7 +9,7 @@ from deepaction.registration.grids import dilated
 from deepaction.registration.layouts import NearData, Whole
 
 _MOMENTUM, _EPSILON = 0.02, 1e-5
-_HALO = 1  # descriptors around the data, within which the layers are computed
+_HALO = 2  # descriptors around the data that are computed too; with 1, landmarks move by up to 0.05 mm
 
 
 class BatchNorm(Network):
@@ -52,7 +52,11 @@ class Layer(Network):
 
     def __call__(self, x: Array, padded: bool = True) -> Array:
         xp, (weight, bias) = self.backend, self._weights_for(x)
-        x = xp.convolution(x, weight, bias, 3, 1, padded) if self.convolves else xp.linear(x, weight, bias)
+        if self.convolves:
+            x = xp.convolution(x, weight, bias, 3, 1, padded)
+        else:
+            x = xp.product(x.reshape(-1, x.shape[-1]), weight.T).reshape(*x.shape[:-1], -1)
+            x += bias
         if self.norm is None:
             return x
         return xp.relu_(self.norm.of_batch(x) if self.is_training else x)

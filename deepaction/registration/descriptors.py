@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from deepaction.backend import NUMPY
+from deepaction.backend.products import product
 from deepaction.geometry.transform import affine
 from deepaction.registration.grids import (
     blur,
@@ -105,13 +105,13 @@ def self_similarity(image: np.ndarray) -> np.ndarray:
     inner = (halved(share) > 0.97).astype(np.float32)  # the edge of the data is not anatomy
     neighbours = [(axis, np.roll(smooth, step, axis)) for axis in range(3) for step in (1, -1)]
     pairs = [(a, b) for (axis_a, a), (axis_b, b) in combinations(neighbours, 2) if axis_a != axis_b]
-    distances = np.stack(NUMPY.map(lambda pair: blur(halved((pair[0] - pair[1]) ** 2) * inner, 0.4), pairs))
+    distances = np.stack([blur(halved((a - b) ** 2) * inner, 0.4) for a, b in pairs])
     distances -= distances.min(0)
     distances *= -1 / (distances.mean(0) + 1e-9)
     alike = np.exp(distances, out=distances)
     alike *= inner
     # One product subtracts the mean and moves the channels last.
-    return (alike.reshape(12, -1).T @ (np.eye(12, dtype=np.float32) - 1 / 12)).reshape(*inner.shape, 12)
+    return product(alike.reshape(12, -1).T, np.eye(12, dtype=np.float32) - 1 / 12).reshape(*inner.shape, 12)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +152,9 @@ class FeatureMap:
         high = (np.floor(positions.max(0)) + 2).clip(low + 2, size).astype(int)
         part = self.values[low[2] : high[2], low[1] : high[1], low[0] : high[0]]
         length = part.shape[-1]
-        channels = (np.eye(length, dtype=np.float32) @ part.reshape(-1, length).T).reshape(length, *part.shape[:3])
+        channels = product(np.eye(length, dtype=np.float32), part.reshape(-1, length).T).reshape(
+            length, *part.shape[:3]
+        )
         values = np.zeros((*wanted.shape, length), np.float32)
         values[wanted] = sample(channels, positions - low.astype(np.float32)).T
         return values

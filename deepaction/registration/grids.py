@@ -8,8 +8,9 @@ from typing import Literal
 import numpy as np
 
 from deepaction.backend import NUMPY, sampling
+from deepaction.backend.products import product
 
-POINTS_AT_ONCE = 1 << 14  # few enough for the steps of an interpolation to stay in the processor's cache
+POINTS_AT_ONCE = 1 << 16  # more would overflow the processor's cache; with fewer, threads wait for each other
 _BAND = 8  # slices of a slab, and rows of a filter's matrix that are multiplied at once
 _SHARED_FROM = 1 << 19  # values; on fewer, threads cost more than they save
 
@@ -27,7 +28,7 @@ def block_offsets(radius: int) -> np.ndarray:
 def transformed(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     """A 4 x 4 matrix applied to (..., 3) points. Each coordinate stays contiguous in memory, for speed."""
     rows = matrix[:3].astype(np.float32)
-    moved = rows[:, :3] @ points.reshape(-1, 3).T
+    moved = product(rows[:, :3], points.reshape(-1, 3).T)
     moved += rows[:, 3:]
     return moved.T.reshape(points.shape)
 
@@ -83,7 +84,7 @@ class Filter:
             if after:
                 np.matmul(band, source[:, columns], out=target[:, rows])
             else:
-                np.matmul(source[:, columns, 0], band, out=target[:, rows, 0])
+                np.matmul(values[..., columns], band, out=out[..., rows])
         return out
 
 
@@ -104,7 +105,7 @@ def filtered_slab(
     along_k, along_j, along_i = filters
     _, columns, band = along_k.bands[slab.start // _BAND]
     source = values[columns].astype(np.float32, copy=False)
-    x = (band @ source.reshape(len(source), -1)).reshape(len(band), *source.shape[1:])
+    x = product(band, source.reshape(len(source), -1)).reshape(len(band), *source.shape[1:])
     if along_i.count > x.shape[2]:  # i is the slowest axis to filter, so it comes where the slab is smallest
         return along_j(along_i(x, 2), 1, out)
     return along_i(along_j(x, 1), 2, out)

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from deepaction.backend import NUMPY, Array, Backend
 from deepaction.backend.layers import gathered, spread
+from deepaction.backend.products import product
 from deepaction.registration.grids import halved, parts
 
 Layer = Callable[..., Array]
@@ -129,7 +130,7 @@ class NearData:
         rows = np.empty((len(voxels), len(channels)), np.float32)
 
         def fill(part: slice) -> None:
-            np.matmul(flat.take(voxels[part], 1).T, identity, out=rows[part])  # a product transposes fastest
+            product(flat.take(voxels[part], 1).T, identity, rows[part])  # a product transposes fastest
 
         NUMPY.map(fill, parts(len(rows), _ROWS_AT_ONCE))
         rows[[self.fine.empty, self.fine.zero]] = 0

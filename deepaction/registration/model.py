@@ -53,6 +53,8 @@ class ShiftSpec:
 class ShiftModel(Network):
     """The networks, their `spec`, and the `card` that says how they were trained."""
 
+    notice: str | None = None  # why it does not run on the device that was asked for
+
     def __init__(self, spec: ShiftSpec) -> None:
         self.spec = spec
         self.card: dict[str, Any] = {}
@@ -60,8 +62,11 @@ class ShiftModel(Network):
         self.actor = Actor(spec.sizes.actor_width)
 
     def load(self, arrays: Mapping[str, np.ndarray], backend: Backend) -> Self:
-        super().load(arrays, backend)
-        self.actor.load(self.actor.arrays(), NUMPY)  # its arrays are so small that torch would only slow it
+        """Only a GPU gets weights, the descriptors'. On a CPU numpy is faster: its convolutions multiply less."""
+        super().load(arrays, NUMPY)
+        if backend.device.startswith("cuda"):
+            self.descriptors.load(self.descriptors.arrays(), backend)
+        self.notice = backend.notice
         return self
 
     def save(self, path: PathLike) -> None:

@@ -39,7 +39,7 @@ def register(
         points: (N, 3) landmarks in RAS mm. They do not influence the correction, and may be left out.
         points_on: The image that the landmarks were placed on: "mri" or "ultrasound".
         model: A model file, or a shipped one's name. The default is "brain_shift".
-        device: "numpy", "cpu", "cuda" or "cuda:N". The default is torch's GPU, else its CPU, else numpy.
+        device: "numpy", "cpu", "cuda" or "cuda:N". The default is the GPU if there is one. A CPU runs numpy.
         settings: A Settings, or a dict of some of beta, q_min and t_max. The defaults are the model's own.
 
     Returns:

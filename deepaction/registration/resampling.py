@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deepaction.backend import NUMPY, sampling
+from deepaction.backend.products import product
 from deepaction.geometry.transform import affine
 from deepaction.geometry.volume import Volume
 from deepaction.registration import grids
@@ -47,7 +48,7 @@ class ResampledImage:
         """(N, 3) RAS: a lattice of the places that hold data."""
         i, j, k = steps = np.maximum(1, every_mm / np.linalg.norm(self.ijk_to_ras[:3, :3], axis=0)).astype(int)
         filled = np.array(np.nonzero(self.share[::k, ::j, ::i] > 0.5)[::-1], float)
-        return (self.ijk_to_ras[:3, :3] * steps @ filled + self.ijk_to_ras[:3, 3:]).T
+        return (product(self.ijk_to_ras[:3, :3] * steps, filled) + self.ijk_to_ras[:3, 3:]).T
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Whether there is data at each of (N, 3) RAS points."""

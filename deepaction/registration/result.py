@@ -71,7 +71,7 @@ class Registration(ShiftReport):
             steps=tuple(episode.steps),
             mri=agent.mris[0],
             other_mris=tuple(agent.mris[1:]),
-            notices=tuple(filter(None, [agent.model.backend.notice])),
+            notices=tuple(filter(None, [agent.model.notice])),
         )
 
     @property

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from deepaction.backend import NUMPY
+from deepaction.backend.products import product
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.registration.descriptors import DESCRIPTOR_MM, SCORE_RANGE, FeatureMap
 from deepaction.registration.grids import block_offsets
@@ -63,7 +64,7 @@ def _correlate(queries: np.ndarray, corners: np.ndarray, cubes: list[slice], mri
     def fill(number: int) -> None:
         (begin, end, first, stop), cube = boxes[number], cubes[number]
         window = padded[tuple(map(slice, begin, end))]
-        products = queries[cube] @ window.reshape(-1, window.shape[-1]).T
+        products = product(queries[cube], window.reshape(-1, window.shape[-1]).T)
         # In the flattened window, an offset is the same step for every query.
         (k, j, i), (_, height, width, _) = (b - a for a, b in zip(first, stop, strict=True)), window.shape
         starts = (corners[cube] - lows[number]) @ (height * width, width, 1) + np.arange(

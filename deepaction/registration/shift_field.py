@@ -137,13 +137,13 @@ class ShiftField:
         def fill(node: int) -> None:
             ends = along_j(along_i(sources[:, node : node + 2].copy(), 3), 2).reshape(3, 2, -1)
             slices = out[node * steps[2] : (node + 1) * steps[2] + (node == counts[2] - 2)]
-            for k, voxels in enumerate(slices.reshape(len(slices), -1)):
-                shares = np.array([steps[2] - k, k], np.float32) / int(steps[2])
-                for part in parts(len(voxels), 2 * POINTS_AT_ONCE):
-                    ijk = shares @ ends[..., part]
-                    values = NUMPY.trilinear([array], ijk)[0]
-                    values[~is_within(array.shape, ijk.T)] = lowest
-                    voxels[part] = values if out.dtype.kind == "f" else np.rint(values, out=values)
+            heights = np.arange(len(slices)) / steps[2]
+            shares, voxels = np.stack([1 - heights, heights], 1).astype(np.float32), slices.reshape(len(slices), -1)
+            for part in parts(voxels.shape[1], POINTS_AT_ONCE // len(slices) + 1):
+                ijk = (shares @ ends[..., part]).reshape(3, -1)
+                values = NUMPY.trilinear([array], ijk)[0]
+                values[~is_within(array.shape, ijk.T)] = lowest
+                voxels[:, part] = (values if out.dtype.kind == "f" else np.rint(values)).reshape(len(slices), -1)
 
         NUMPY.map(fill, range(counts[2] - 1))
         return out

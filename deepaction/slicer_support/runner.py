@@ -35,7 +35,12 @@ class Runner:
     @property
     def device_text(self) -> str:
         """Sentences for the panel on where the networks run. Torch is not imported for this."""
-        choice = self._settings.device
+        text = self._backend_text(self._settings.device)
+        if self._settings.task == "register":  # on a CPU, only warping uses torch
+            return text.replace("with torch, on the CPU", "with numpy and torch, on the CPU")
+        return text
+
+    def _backend_text(self, choice: str) -> str:
         backend: Backend
         if choice == "numpy" or not torch_installed():
             backend, remark = NUMPY, "A GPU needs torch, which is not installed." if choice == "cuda" else ""

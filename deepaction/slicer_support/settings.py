@@ -18,7 +18,7 @@ DEVICES = {"auto": "Automatic", "cpu": "CPU", "numpy": "CPU, without torch", "cu
 class AgentSettings:
     def __init__(self, parameters: Parameters, task: str, default_model: Path) -> None:
         """`task` is "segment" or "register", as model files name it."""
-        self._parameters, self._task, self._default_model = parameters, task, default_model
+        self._parameters, self.task, self._default_model = parameters, task, default_model
         # Gives the settings of the shipped model that the engine has chosen, or None for the default model's.
         self.shipped_defaults: Callable[[], dict[str, Any] | None] = lambda: None
 
@@ -61,7 +61,7 @@ class AgentSettings:
     @model_path.setter
     def model_path(self, path: str | None) -> None:
         if path:
-            build(Settings, read_model(path, self._task)[0].get("settings"), f"the model {path}")
+            build(Settings, read_model(path, self.task)[0].get("settings"), f"the model {path}")
         self._parameters.set("Model", path)
 
     @property
@@ -72,7 +72,7 @@ class AgentSettings:
 
     @property
     def model_header(self) -> dict[str, Any]:
-        return _header_of(*self.model_file, self._task)
+        return _header_of(*self.model_file, self.task)
 
 
 @lru_cache(maxsize=4)

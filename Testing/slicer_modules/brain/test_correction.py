@@ -27,7 +27,7 @@ def test_one_click_moves_the_landmarks_and_shows_them(user, module, logic, nodes
     bounds = engine_result.error_bound_mm
     assert user.reads("Result") == f"Error bound (95 %): mean {bounds.mean():.1f} mm, largest {bounds.max():.1f} mm."
     assert f"mean shift is {engine_result.sweep_shift_mm:.1f} mm.\nThe match is strong" in user.reads("Details")
-    assert user.reads("Device").startswith("Runs with torch, on ")
+    assert user.reads("Device").startswith(("Runs with numpy and torch, on the CPU.", "Runs with torch, on NVIDIA"))
 
     red, green, blue = np.moveaxis(user.look("Red").astype(int), 2, 0)
     assert (red - blue > 30).mean() > 0.05 and ((red == blue) & (red > 30)).mean() > 0.05, "colour over grey"
