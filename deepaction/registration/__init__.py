@@ -3,7 +3,7 @@
 Start at `register.py`. The images then pass through these files in order:
 
     resampling    both images at 1 mm, with 0 for no data
-    descriptors   their feature maps, by self-similarity and from the `descriptor_network`
+    descriptors   their feature maps, by self-similarity and from the `descriptor_network` and its `layouts`
     alignment     one MRI aligned rigidly with the sweep, by the exhaustive `search`
     match         support points and their scores, which are the observation; refusing a poor match
     evidence      the expected error, and how much of the shift to apply

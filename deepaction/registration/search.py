@@ -65,17 +65,19 @@ def _correlate(queries: np.ndarray, corners: np.ndarray, cubes: list[slice], mri
         (begin, end, first, stop), cube = boxes[number], cubes[number]
         window = padded[tuple(map(slice, begin, end))]
         products = product(queries[cube], window.reshape(-1, window.shape[-1]).T)
-        # In the flattened window, an offset is the same step for every query.
-        (k, j, i), (_, height, width, _) = (b - a for a, b in zip(first, stop, strict=True)), window.shape
-        starts = (corners[cube] - lows[number]) @ (height * width, width, 1) + np.arange(
-            0, products.size, len(products.T)
-        )
-        span, item = ((k - 1) * height + j - 1) * width + i, products.itemsize
-        shifted = np.ndarray((products.size - span + 1, span), np.float32, products, 0, (item, item))[starts]
-        total = np.ndarray((k, j, i), np.float32, shifted.sum(0), 0, (height * width * item, width * item, item))
+        total = _sum_of_blocks(products, window.shape[:3], corners[cube] - lows[number], np.subtract(stop, first))
         out[number, *map(slice, first, stop)] = total
 
     NUMPY.map(fill, reaching.tolist())
+
+
+def _sum_of_blocks(rows: np.ndarray, shape: tuple[int, ...], corners: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Each row is a flattened volume of this `shape`, and gives the block of `size` at its own corner."""
+    # Flattened, a block lies within one run of values, and long runs are fast to copy and add.
+    steps, item = np.array([shape[1] * shape[2], shape[2], 1]), rows.itemsize
+    starts, span = np.arange(0, rows.size, rows.shape[1]) + corners @ steps, (size - 1) @ steps + 1
+    runs = np.ndarray((rows.size - span + 1, span), rows.dtype, rows, strides=(item, item))[starts]
+    return np.ndarray(tuple(size), rows.dtype, runs.sum(0), strides=tuple(steps * item))
 
 
 @dataclass(frozen=True, eq=False)
