@@ -101,6 +101,14 @@ def test_numpy_agrees_with_torch(demo, model):
     assert dice(in_numpy.organs["liver"].mask, in_torch.organs["liver"].mask) > 99.7
 
 
+@pytest.mark.parametrize("device", ["numpy", "cpu"])
+def test_an_organ_takes_the_same_steps_in_a_batch_as_alone(demo, device):
+    together = deepaction.segment(demo[0], ["liver", "spleen", "right_kidney", "left_kidney"], device=device).organs
+    for organ in "liver", "left_kidney":
+        alone = deepaction.segmentation_episode(demo[0], organ, device=device).run()
+        assert np.abs(alone.points - together[organ].steps[-1].state.points).mean() < 0.01, "but for rounding"
+
+
 def python(script, *arguments, path=()):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [*path, Path(deepaction.__file__).parents[1]]))}
     return subprocess.run([sys.executable, "-c", script, *arguments], env=environment, capture_output=True, text=True)

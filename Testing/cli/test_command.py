@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -44,7 +45,8 @@ def test_segment_writes_all_that_is_asked_for(demo, scan, tmp_path, capsys):
     liver = json.loads(text)["organs"]["liver"]
     assert "Doe" not in text
     assert 2 < len(liver["steps"]) <= 13
-    assert capsys.readouterr().out.startswith(f"liver: {liver['volume_ml']:.0f} ml")
+    printed = re.match(r"liver: (\d+) ml", capsys.readouterr().out)
+    assert abs(int(printed[1]) - liver["volume_ml"]) <= 0.5
 
 
 def test_a_tilted_series_with_a_missing_slice_gives_a_right_nifti_and_no_output_names_the_patient(
@@ -80,7 +82,7 @@ def test_a_tilted_series_with_a_missing_slice_gives_a_right_nifti_and_no_output_
 def test_without_settings_each_model_keeps_its_own(demo, scan, tmp_path):
     organs = ["liver", "spleen"]
     assert run("segment", scan, "-o", tmp_path / "a.seg.nrrd", "--mesh", tmp_path / "a.stl", "--organ", *organs) == 0
-    expected = deepaction.segment(demo[0], organs)
+    expected = deepaction.segment(demo[0], organs, device="numpy")
     assert np.array_equal(read_volume(tmp_path / "a.seg.nrrd").array, sitk.GetArrayViewFromImage(expected.labelmap))
     assert {path.name for path in tmp_path.iterdir()} == {"a.seg.nrrd", *(f"a_{name}.stl" for name in expected.organs)}
 

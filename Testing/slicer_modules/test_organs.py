@@ -96,7 +96,7 @@ def test_each_organ_keeps_its_steps_and_corrections_also_in_a_saved_scene(user, 
     assert user.reads("Count") == "No corrections"
 
     user.choose("Organ", "Left kidney")
-    step, expected = logic.history.steps[-1], four.organs["left_kidney"].steps[1]
+    step, expected = logic.history.steps[-1], deepaction.segmentation_episode(four.scan, "left_kidney").step()
     assert len(logic.history) == 2 and not logic.history.end_reason
     assert list(step.q_values.items()) == list(expected.q_values.items())
     assert np.array_equal(step.mesh.vertices, expected.mesh.vertices)

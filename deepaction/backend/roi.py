@@ -43,17 +43,19 @@ class Roi:
         stride = np.clip(np.round(voxel_mm / scan.spacing), 1, scan.size // 2).astype(int)
         count = scan.size // stride
         first = (scan.size - count * stride) // 2
-        start, stop = np.zeros(3, int), count
-        if box is not None:
-            corners = (transform_points(scan.ras_to_ijk, list(product(*box.T))) - first) / stride
-            start = np.clip(np.floor(corners.min(axis=0)) - 1, 0, count - 2).astype(int)
-            stop = np.clip(np.ceil(corners.max(axis=0)) + 1, start + 2, count).astype(int)
+        grid = scan.ijk_to_ras @ affine(np.diag(stride), first + (stride - 1) / 2)
+        start, stop = (np.zeros(3, int), count) if box is None else _voxels_around(box, grid, count)
 
         # Where voxels are skipped, the mean of two from each cell takes out some of a fine scan's noise.
         offsets = [stride // 4, stride - 1 - stride // 4][: taps if stride.max() > 1 else 1]
         cells = scan.crop(first + start * stride, first + stop * stride).array
         values = backend.array(_clamped_mean(cells, stride, offsets, window, backend.threads))
-        return cls(values, scan.ijk_to_ras @ affine(np.diag(stride), first + start * stride + (stride - 1) / 2))
+        return cls(values, grid @ affine(offset=start))
+
+    def cropped(self, box: np.ndarray) -> "Roi":
+        """What `extract` would give for a box within this ROI's."""
+        start, stop = _voxels_around(box, self.ijk_to_ras, np.array(self.values.shape[::-1]))
+        return Roi(self.values[tuple(map(slice, start, stop))[::-1]], self.ijk_to_ras @ affine(offset=start))
 
     @cached_property
     def backend(self) -> Backend:
@@ -126,6 +128,14 @@ class Roi:
     @cached_property
     def _darkest(self) -> Array:
         return self.backend.array(_least_nearby(self.backend.numpy(self._packed), self.spacing[::-1] < _THICK_MM))
+
+
+def _voxels_around(box: np.ndarray, ijk_to_ras: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The i, j, k start and stop on a grid, at least two voxels apart."""
+    # Rounded, so that a box that ends on a voxel's centre does so on every crop of the grid.
+    corners = transform_points(np.linalg.inv(ijk_to_ras), list(product(*box.T))).round(6)
+    start = np.clip(np.floor(corners.min(axis=0)) - 1, 0, size - 2).astype(int)
+    return start, np.clip(np.ceil(corners.max(axis=0)) + 2, start + 2, size).astype(int)
 
 
 def _least_nearby(values: np.ndarray, along: np.ndarray) -> np.ndarray:

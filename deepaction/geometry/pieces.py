@@ -23,7 +23,7 @@ class Runs:
         packed = np.zeros((slices, rows + 1, columns // 8 + 1), np.uint8)
         packed[:, :-1, : (columns + 7) // 8] = np.packbits(mask, axis=-1)  # makes the search eight times shorter
         flat = packed.ravel()
-        changes = flat >> 1
+        changes: np.ndarray = flat >> 1
         changes[1:] |= flat[:-1] * np.uint8(128)
         changes ^= flat
         mixed = np.flatnonzero(changes != 0)

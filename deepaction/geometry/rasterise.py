@@ -38,7 +38,9 @@ def _crossings(vertices: np.ndarray, faces: np.ndarray, size: np.ndarray) -> np.
     counts, k = _integers_between(low[2], high[2], size[2])
     low, middle, high = (corner.repeat(counts, axis=1) for corner in (low, middle, high))
     below, in_slice = k < middle[2], 2 * size[0] * size[1] * k + enters.repeat(counts)
-    a, b = _at_slice(low, high, k), _at_slice(np.where(below, low, middle), np.where(below, middle, high), k)
+    lower: np.ndarray = np.where(below, low, middle)
+    upper: np.ndarray = np.where(below, middle, high)
+    a, b = _at_slice(low, high, k), _at_slice(lower, upper, k)
 
     counts, j = _integers_between(np.minimum(a[1], b[1]), np.maximum(a[1], b[1]), size[1])
     ai, aj, di, dj = (x.repeat(counts) for x in (*a, *(b - a)))

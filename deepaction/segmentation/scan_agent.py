@@ -103,23 +103,23 @@ class RoiCache:
 
     def __init__(self, detected: DetectedScan, window: Window) -> None:
         self._detected, self._window = detected, window
-        self._kept: dict[tuple[float, ...], tuple[np.ndarray, Roi]] = {}
+        self._kept: dict[LevelSpec, tuple[np.ndarray, Roi]] = {}
 
     def sample(self, points: Array, around: np.ndarray, spec: LevelSpec) -> Array:
         """`points` lie within the level's reach of the vertices `around`."""
-        needed, kept = self._box(around, _MIN_MARGIN * spec.reach_mm), self._kept.get(_grid_of(spec))
+        needed, kept = self._box(around, _MIN_MARGIN * spec.reach_mm), self._kept.get(spec)
         if kept is None or (needed[0] < kept[0][0]).any() or (needed[1] > kept[0][1]).any():
-            kept = self._kept[_grid_of(spec)] = self._extracted(self._box(around, _MARGIN * spec.reach_mm), spec)
+            kept = self._kept[spec] = self._extracted(self._box(around, _MARGIN * spec.reach_mm), spec)
         return kept[1].sample_channels(points, spec.darkest)
 
-    def share(self, others: Sequence["RoiCache"], around: Sequence[np.ndarray], spec: LevelSpec) -> None:
-        """Cut the scan once for several meshes, unless they lie so far apart that a region for each is less work."""
-        boxes = [self._box(points, _MARGIN * spec.reach_mm) for points in around]
+    def share(self, needs: Sequence[tuple["RoiCache", np.ndarray, LevelSpec]]) -> None:
+        """Cut the scan once for several caches' vertices, at one spacing. Each gets the ROI that it would get alone."""
+        boxes = [self._box(around, _MARGIN * spec.reach_mm) for _, around, spec in needs]
         union = self._box(np.concatenate(boxes), 0)
-        if _volume(union) < sum(map(_volume, boxes)):
-            kept = self._extracted(union, spec)
-            for cache in self, *others:
-                cache._kept[_grid_of(spec)] = kept
+        if _volume(union) < sum(map(_volume, boxes)):  # else they lie so far apart that it is more work
+            shared = self._read(None if self._is_most(union) else union, needs[0][2])
+            for (cache, _, spec), box in zip(needs, boxes, strict=True):
+                cache._kept[spec] = self._extracted(box, spec, shared)
 
     @cached_property
     def _scan(self) -> Volume:
@@ -133,37 +133,32 @@ class RoiCache:
         rows = points.T.copy()  # along which numpy is many times faster
         return np.clip([rows.min(axis=1) - margin_mm, rows.max(axis=1) + margin_mm], *self._everything)
 
-    def _extracted(self, box: np.ndarray, spec: LevelSpec) -> tuple[np.ndarray, Roi]:
-        """A box that holds most of the scan becomes the whole scan, which the other organs can then share."""
-        detected, model = self._detected, self._detected.model
+    def _is_most(self, box: np.ndarray) -> bool:
+        return _volume(box) >= _WHOLE_ABOVE * _volume(self._everything)
 
-        def extract(part: np.ndarray | None) -> Roi:
-            roi = replace(detected.normaliser, window=self._window).extract(
-                self._scan, spec.spacing_mm, part, model.backend
-            )
-            return filtered(roi, self._window, model.spec.preprocessing)
+    def _read(self, box: np.ndarray | None, spec: LevelSpec) -> Roi:
+        normaliser = replace(self._detected.normaliser, window=self._window)
+        return normaliser.extract(self._scan, spec.spacing_mm, box, self._detected.model.backend)
 
-        if _volume(box) < _WHOLE_ABOVE * _volume(self._everything):
-            return box, extract(box)
-        key = *_grid_of(spec), *self._window
-        if key not in detected.whole_rois:
-            detected.whole_rois[key] = extract(None)
-        return self._everything, detected.whole_rois[key]
+    def _extracted(self, box: np.ndarray, spec: LevelSpec, shared: Roi | None = None) -> tuple[np.ndarray, Roi]:
+        """A box that holds most of the scan becomes the whole scan, which later episodes can then use too."""
+        whole_rois, preprocessing = self._detected.whole_rois, self._detected.model.spec.preprocessing
+        if not self._is_most(box):
+            return box, filtered(shared.cropped(box) if shared else self._read(box, spec), self._window, preprocessing)
+        key = *spec.spacing_mm, *self._window
+        if key not in whole_rois:
+            whole_rois[key] = filtered(shared or self._read(None, spec), self._window, preprocessing)
+        return self._everything, whole_rois[key]
 
 
 def share_regions(agents: Sequence[ScanAgent], states: Sequence[State]) -> None:
-    """Agents that start from these states on one scan, and read it alike, get one ROI for their coarsest level."""
+    """Agents that start from these states on one scan, and read it alike, read it once for their coarsest level."""
     groups = defaultdict(list)
     for agent, state in zip(agents, states, strict=True):
-        groups[_grid_of(agent.model.spec.levels[0]), agent.model.spec.sampled_window].append((agent, state))
-    for group in groups.values():
-        first, *others = (agent for agent, _ in group)
-        around = [agent.as_seen(state).points for agent, state in group]
-        first.sampler.share([agent.sampler for agent in others], around, first.model.spec.levels[0])
-
-
-def _grid_of(spec: LevelSpec) -> tuple[float, ...]:
-    return spec.voxel_mm, spec.slice_mm
+        spec, window = agent.model.spec.levels[0], agent.model.spec.sampled_window
+        groups[*spec.spacing_mm, *window].append((agent.sampler, agent.as_seen(state).points, spec))
+    for needs in groups.values():
+        needs[0][0].share(needs)
 
 
 def _volume(box: np.ndarray) -> float:
