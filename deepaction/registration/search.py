@@ -66,7 +66,7 @@ def _correlate(queries: np.ndarray, corners: np.ndarray, cubes: list[slice], mri
         window = padded[tuple(map(slice, begin, end))]
         products = product(queries[cube], window.reshape(-1, window.shape[-1]).T)
         total = _sum_of_blocks(products, window.shape[:3], corners[cube] - lows[number], np.subtract(stop, first))
-        out[number, *map(slice, first, stop)] = total
+        out[number][tuple(map(slice, first, stop))] = total
 
     NUMPY.map(fill, reaching.tolist())
 

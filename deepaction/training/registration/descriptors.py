@@ -66,7 +66,7 @@ def align_real(pair: Pair) -> np.ndarray:
 def augmented(aligned: np.ndarray, rng: Rng) -> Crops:
     """Random crops of an aligned box, with the MRI's rotated, scaled and shifted against the sweep's."""
     layers = aligned[[rng.index(2), 2, 3, 4, 5, 6]].transpose(0, *(1 + rng.permutation(3)))
-    layers = np.flip(layers, [axis for axis in (1, 2, 3) if rng.happens(0.5)]).copy().astype(np.float32)
+    layers = np.flip(layers, tuple(axis for axis in (1, 2, 3) if rng.happens(0.5))).copy().astype(np.float32)
     filled = np.argwhere(layers[1, ::4, ::4, ::4])[:, ::-1] * 4
     aim = (filled[rng.index(len(filled))] + filled.mean(0)) / 2
     start = (aim - SWEEP_CROP / 2).astype(int).clip(0, BOX - SWEEP_CROP)
