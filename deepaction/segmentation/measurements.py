@@ -21,7 +21,7 @@ SPOT_RADIUS_MM = 15.0  # the surroundings of an uncertain point, which count as 
 
 # In 95 % of results, the larger of the true and the measured volume exceeds the smaller by less than this many
 # expected Dice losses. They come from benchmarks.volume_range.
-_RANGE, _RANGE_IF_DOUBTFUL = 3.54, 9.97
+_RANGE, _RANGE_IF_DOUBTFUL = 3.02, 9.63
 
 _SAMPLE_MM, _EDGE_MM = 2.5, 5.0
 _OUTLIER_WIDTHS = 1.5  # of the densest half of the values; two standard deviations of plain noise
