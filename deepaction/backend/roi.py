@@ -101,14 +101,19 @@ class Roi:
             slabs = (k[start : start + 2 * _SLAB, None, None] for start in range(0, len(k), 2 * _SLAB))
             positions = (xp.moveaxis(rows + steps[:, 2] * slab, 0, -1) for slab in slabs)
             return xp.concatenate([sample([self._packed], ijk, "nan")[0] for ijk in positions])
-        # With parallel axes it is one small matrix product for each, which is several times faster.
-        weights = []
-        for axis, count in enumerate(self.values.shape[::-1]):
-            at = to_ours[axis, axis] * np.arange(size[axis])[:, None] + to_ours[axis, 3]
-            shares = (1 - np.abs(at.clip(0, count - 1) - np.arange(count))).clip(0)
-            weights.append(xp.array(np.where(np.abs(at - (count - 1) / 2) > count / 2, np.nan, shares)))
-        values = weights[1] @ xp.linear(self.values, weights[0], None)
-        return (weights[2] @ values.reshape(len(values), -1)).reshape(*size[::-1].tolist())
+        # With parallel axes it interpolates along each in turn, which is several times faster.
+        (low_i, i), (low_j, j), (low_k, k) = (
+            _between(to_ours[axis, axis] * np.arange(size[axis]) + to_ours[axis, 3], count)
+            for axis, count in enumerate(self.values.shape[::-1])
+        )
+        values = self.values
+        for axis, low, shares in (1, low_j, j), (0, low_k, k[:, None]):
+            below, values = (xp.take(values, xp.indices(low + step), axis) for step in (0, 1))
+            values -= below
+            values *= xp.array(shares)
+            values += below
+        picks = np.eye(values.shape[2])  # within rows, a product is faster than picking values
+        return xp.linear(values, xp.array(picks[low_i] * (1 - i) + picks[low_i + 1] * i), None)
 
     @cached_property
     def _ras_to_ijk(self) -> tuple[Array, Array]:
@@ -128,6 +133,12 @@ class Roi:
     @cached_property
     def _darkest(self) -> Array:
         return self.backend.array(_least_nearby(self.backend.numpy(self._packed), self.spacing[::-1] < _THICK_MM))
+
+
+def _between(at: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For P positions along `count` voxels: the voxel before each, and the (P, 1) share of the next; NaN beyond."""
+    low = np.floor(at).clip(0, count - 2).astype(int)
+    return low, np.where(np.abs(at - (count - 1) / 2) > count / 2, np.nan, (at - low).clip(0, 1))[:, None]
 
 
 def _voxels_around(box: np.ndarray, ijk_to_ras: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

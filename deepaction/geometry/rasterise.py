@@ -32,14 +32,14 @@ def _crossings(vertices: np.ndarray, faces: np.ndarray, size: np.ndarray) -> np.
     _, y, z = vertices.T.take(faces.T, axis=1)
     enters = (y[1] - y[0]) * (z[2] - z[0]) < (z[1] - z[0]) * (y[2] - y[0])
     upwards = np.take_along_axis(faces.T, np.argsort(z, axis=0), axis=0)
-    low, middle, high = np.ascontiguousarray(vertices.T).take(upwards, axis=1).swapaxes(0, 1)
+    corners: np.ndarray = np.ascontiguousarray(vertices.T).take(upwards, axis=1)
 
     # Each slice cuts a triangle in a segment. Edges are always followed upwards, so two faces agree to the last bit.
-    counts, k = _integers_between(low[2], high[2], size[2])
-    low, middle, high = (corner.repeat(counts, axis=1) for corner in (low, middle, high))
-    below, in_slice = k < middle[2], 2 * size[0] * size[1] * k + enters.repeat(counts)
-    lower: np.ndarray = np.where(below, low, middle)
-    upper: np.ndarray = np.where(below, middle, high)
+    counts, k = _integers_between(corners[2, 0], corners[2, 2], size[2])
+    low, middle, high = (corners[:, n].repeat(counts, axis=1) for n in range(3))
+    below: np.ndarray = k < middle[2]
+    in_slice = 2 * size[0] * size[1] * k + enters.repeat(counts)
+    lower, upper = np.where(below, low, middle), np.where(below, middle, high)
     a, b = _at_slice(low, high, k), _at_slice(lower, upper, k)
 
     counts, j = _integers_between(np.minimum(a[1], b[1]), np.maximum(a[1], b[1]), size[1])
