@@ -160,14 +160,22 @@ def test_a_second_verdict_replaces_the_first_and_keeps_its_files(results):
     assert not second.differs_from(first.masks) and second.row.corrected == ["liver"]
 
 
-def test_an_organ_can_be_added_or_removed_and_takes_voxels_from_a_neighbour(results):
+def test_a_grown_organ_takes_voxels_from_its_neighbour_and_a_new_one_does_not(results):
     masks = opened(Cohort(results), "a.nii").masks
     piece = Volume(masks["liver"].array - without_top(masks)["liver"].array, masks["liver"].ijk_to_ras)
-    saved = review(results, "a.nii", change=lambda masks: {"liver": masks["liver"], "left_kidney": piece})
-    row = line(results, "a.nii")
-    assert (row["spleen_flags"], row["corrected"]) == ("not found", "liver, left_kidney, spleen")
-    assert float(row["left_kidney_ml"]) == pytest.approx(ml(piece), abs=0.06)
+    saved = review(results, "a.nii", change=lambda masks: {"left_kidney": piece, **masks})
+    assert saved.row.corrected == []
+    saved = review(results, "a.nii", change=lambda masks: masks | {"spleen": piece})
+    assert ml(saved.masks["spleen"]) == pytest.approx(ml(piece))
     assert ml(saved.masks["liver"]) == pytest.approx(ml(masks["liver"]) - ml(piece))
+
+
+def test_an_organ_can_be_added_or_removed(results):
+    masks = review(results, "a.nii", change=lambda masks: masks).masks
+    review(results, "a.nii", change=lambda masks: {"liver": masks["liver"], "left_kidney": masks["spleen"]})
+    row = line(results, "a.nii")
+    assert (row["spleen_flags"], row["corrected"]) == ("not found", "left_kidney, spleen")
+    assert row["left_kidney_ml"] == row["spleen_automatic_ml"]
     assert np.unique(read_volume(results / row["segmentation"].split("; ")[0]).array).tolist() == [0, 1, 4]
 
     review(results, "empty.nrrd", change=lambda nothing: {"spleen": masks["spleen"]})

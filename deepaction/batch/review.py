@@ -123,7 +123,8 @@ class Cohort:
 
         Args:
             opened: The scan.
-            masks: All its organs as the reviewer leaves them. Where two overlap, the one that has grown there wins.
+            masks: All its organs as the reviewer leaves them. Where two overlap, one that has grown there wins,
+                and one that is new yields.
             verdict: "accepted" or "rejected".
 
         Returns:
@@ -262,10 +263,10 @@ def _same(a: Volume, b: Volume) -> bool:
 
 
 def _disjoint(masks: dict[str, Volume], before: Masks) -> dict[str, Volume]:
-    """Changes the masks in place. A shared voxel is taken from the organ that had it `before`, or else the second."""
-    for first, second in combinations(masks, 2):
+    """Changes the masks in place. A shared voxel goes to an organ that has grown since `before`, but not a new one."""
+    for first, second in combinations(sorted(masks, key=lambda name: name not in before), 2):
         a, b = overlap(masks[first], masks[second])
-        if first in before:
+        if second in before:
             a &= ~(b & overlap(uncropped(before[first], masks[first]), masks[second])[0])
         b &= ~a
     return {name: mask for name, mask in masks.items() if mask.array.any()}
