@@ -18,6 +18,7 @@ def application(started_application):
     import slicer
 
     with started_application.watching_for_problems() as problems:
+        slicer.mrmlScene.Clear()  # closing a reopened scene can leave an unresolved subject hierarchy in the next
         yield started_application
         started_application.close_effect()
         slicer.mrmlScene.Clear()
