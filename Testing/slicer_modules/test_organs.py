@@ -75,7 +75,7 @@ def test_ticked_organs_are_the_engines_and_share_one_detection(user, module, dem
     assert "Kidney~SCT^7771000^Left" in module.logic.results["left_kidney"].segment.GetTerminology()
 
 
-def test_each_organ_keeps_its_steps_and_corrections_also_in_a_saved_scene(user, module, demo, four, tmp_path):
+def test_each_organ_keeps_its_steps_and_corrections_also_in_a_saved_scene(user, module, four, tmp_path):
     logic = module.logic
     logic.segment(organs=["liver", "spleen", "left_kidney"])
     before, point = masks(logic), scenes.beside_the_surface(four.organs["spleen"].mesh, (-1, 0, 0), 5)
