@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import deepaction
-from deepaction.episode import corrections_in, replay_log
+from deepaction.episode import ReplayEntry, corrections_in
 from deepaction.geometry.metrics import dice
 from deepaction.geometry.rasterise import rasterise
 
@@ -92,7 +92,7 @@ def test_corrections_can_be_set_all_at_once_and_replayed_from_their_log(episode)
     (refusal,) = episode.set_corrections(np.array([third, (0, 2000, 0), second]))
     assert "outside the scan" in str(refusal) and np.array_equal(corrections_in(episode.steps), [second, third])
 
-    corrected, (start, log) = episode.state.points, replay_log(episode.steps)
+    corrected, start, log = episode.state.points, episode.steps[-3].state, [*map(ReplayEntry.of, episode.steps[-2:])]
     assert np.array_equal(start.points, before)
     episode.start_from(start)
     episode.replay(log)

@@ -42,7 +42,7 @@ class Settings:
 class Pin:
     """A correction: it holds one of the points at `position` (RAS mm)."""
 
-    vertex: int
+    vertex: int | None  # None on a part of a segment that the mesh does not draw
     position: tuple[float, float, float]
 
 
@@ -81,6 +81,11 @@ class State:
     level: int = 0  # 0 is the coarsest; a finer level keeps the coarser one's points first
     pins: tuple[Pin, ...] = ()
     prompts: tuple[Prompt, ...] = ()
+
+    @property
+    def held(self) -> dict[int, tuple[float, float, float]]:
+        """The position of each point that a pin holds."""
+        return {pin.vertex: pin.position for pin in self.pins if pin.vertex is not None}
 
     @property
     def mesh(self) -> Mesh:
@@ -381,12 +386,6 @@ class Episode(Generic[AgentT]):
 def corrections_in(steps: Sequence[Step]) -> np.ndarray:
     """(N, 3) RAS mm: the position of each correction, in the order in which they were made."""
     return np.reshape([step.state.pins[-1].position for step in steps if step.action == CORRECTION], (-1, 3))
-
-
-def replay_log(steps: Sequence[Step]) -> tuple[State, list[ReplayEntry]]:
-    """The state before the first correction, and the log with which `Episode.replay` gets from there to the end."""
-    first = next((n for n, step in enumerate(steps) if step.action in PROMPTED), len(steps))
-    return steps[first - 1].state, [ReplayEntry.of(step) for step in steps[first:]]
 
 
 def unmatched(first: np.ndarray, second: np.ndarray) -> tuple[list[int], list[int]]:

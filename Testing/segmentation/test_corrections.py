@@ -9,7 +9,7 @@ from scipy import ndimage
 
 import deepaction
 from deepaction import InputError, Volume
-from deepaction.episode import replay_log
+from deepaction.episode import ReplayEntry
 from deepaction.geometry.crops import holds
 from deepaction.geometry.masks import uncropped
 from deepaction.geometry.metrics import border_points, dice
@@ -126,11 +126,44 @@ def test_the_boundary_passes_through_a_point_and_stays_there(episode, demo, mm):
     assert np.linalg.norm(border_points(episode.mask) - point, axis=1).min() < 1.5 * demo[0].spacing.max()
 
 
+@pytest.mark.parametrize("mm", [15, 25, 50])
+def test_a_boundary_point_where_the_image_shows_no_edge_makes_a_bulge_and_no_needle(episode, demo, mm):
+    point = rightmost(episode.mask) + np.array([mm, 0, 0])
+    changed = episode.pin(point).edit.voxels
+    assert changed.array.sum() * changed.voxel_ml > mm**3 / 4000 and ndimage.label(episode.mask.array)[1] == 1
+    assert np.linalg.norm(border_points(episode.mask) - point, axis=1).min() < 1.5 * demo[0].spacing.max()
+
+
+def test_a_boundary_point_on_a_separate_piece_leaves_the_mesh_alone_and_outlasts_its_steps(episode, demo):
+    piece = episode.include(episode.agent.detected.detection_of("left_kidney").centre).edit.voxels
+    point = rightmost(piece) + np.array([5, 0, 0])
+    assert not episode.pin(point).moved_mm.any()
+    episode.step("non_rigid")
+    assert np.linalg.norm(border_points(episode.mask) - point, axis=1).min() < 1.5 * demo[0].spacing.max()
+
+
+def test_a_lasso_over_a_boundary_point_overrules_it_and_leaves_no_speck(episode):
+    point = beside(episode, 40, 3)
+    episode.pin(point)
+    episode.exclude(point + (np.indices((41, 41, 1)).reshape(3, -1).T - (20, 20, 0)) / 2)
+    assert not episode.state.pins and ndimage.label(episode.mask.array)[1] == 1
+
+
+def test_a_click_does_not_bring_back_a_false_organ(demo):
+    belly = demo[0].crop(np.zeros(3, int), np.array([256, 216, 25]))
+    with pytest.raises(deepaction.OrganNotFound):
+        deepaction.segment(belly, ["right_lung"], device="cpu")
+    episode = deepaction.segmentation_episode(belly, "right_lung", device="cpu")
+    episode.include(belly.corners.mean(axis=0))
+    result = deepaction.Segmentation.from_episodes([episode]).organs["right_lung"]
+    assert "check this" in result.flags and episode.steps[0].segment
+
+
 def test_prompts_are_replayed_and_outlast_the_removal_of_a_boundary_point(episode):
     point = beside(episode, 3, 6)
     episode.pin(beside(episode, 200, 5))
     episode.include(point)
-    corrected, (start, log) = episode.mask, replay_log(episode.steps)
+    corrected, start, log = episode.mask, episode.steps[-3].state, [*map(ReplayEntry.of, episode.steps[-2:])]
     episode.unpin(0)
     assert not episode.state.pins and holds(episode.mask, point[None])[0]
     episode.start_from(start)

@@ -75,14 +75,14 @@ class MeshAgent:
 
     def move(self, state: State, displacement: np.ndarray) -> State:
         points = (state.points + displacement).astype(np.float32)
-        for pin in state.pins:
-            points[pin.vertex] = pin.position
-        return replace(state, points=unfold(points, self.sphere(state.level), [pin.vertex for pin in state.pins]))
+        for vertex, position in state.held.items():
+            points[vertex] = position
+        return replace(state, points=unfold(points, self.sphere(state.level), [*state.held]))
 
     def clean_mesh(self, state: State) -> Mesh:
         """The state's mesh, smoothed where it passes through itself: too slow a check for every step."""
         sphere = self.sphere(state.level)
-        return Mesh(untangle(state.points, sphere, [pin.vertex for pin in state.pins]), sphere.faces.copy())
+        return Mesh(untangle(state.points, sphere, [*state.held]), sphere.faces.copy())
 
     def refine(self, state: State) -> State:
         coarse, fine = (level.subdivisions for level in self.model.spec.levels[state.level : state.level + 2])

@@ -16,8 +16,6 @@ from deepaction.segmentation.corrections.episodes import ScanEpisode
 from deepaction.segmentation.measurements import Measurements
 from deepaction.segmentation.uncertainty import Disagreement, Uncertainty, disagreement
 
-_MIN_IN_VIEW = 0.01  # of the mesh's volume
-
 
 @dataclass(frozen=True, eq=False)
 class OrganResult:
@@ -59,6 +57,7 @@ class OrganResult:
         errors, error, loss = spec.calibration.applied(uncertainty, second)
         is_disputed = not detection.is_found or (second is not None and second.is_serious)
         doubtful = 100 - loss < spec.check_below_dice or is_disputed or agent.detected.is_in_doubt
+        doubtful |= episode.layer[0].segment is not None  # the agent has not drawn these voxels
         return cls(
             label=spec.label_of(agent.organ),
             mesh=mesh,
@@ -89,11 +88,6 @@ class OrganResult:
         from deepaction.geometry.mask_surface import surface_of_mask  # VTK is slow to import
 
         return surface_of_mask(self.mask) if self.corrected else self.mesh
-
-    @property
-    def in_view(self) -> bool:
-        """False if the agent has followed the organ out of the scan altogether."""
-        return self.volume_ml >= _MIN_IN_VIEW * self.mesh.volume_ml
 
     @property
     def least_certain(self) -> np.ndarray:

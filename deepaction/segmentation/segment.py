@@ -17,17 +17,16 @@ from deepaction.files.images import ImageSource, read_volume
 from deepaction.files.output import PathLike
 from deepaction.geometry.masks import blank_labelmap, labelmap_of
 from deepaction.geometry.volume import Volume
-from deepaction.organs import ORGANS, spoken, title_of
+from deepaction.organs import spoken, title_of
 from deepaction.schema import build
 from deepaction.segmentation.corrections.episodes import ScanEpisode, shared_masks
 from deepaction.segmentation.detection import Detections
 from deepaction.segmentation.measurements import LiverToSpleen, intensity_unit, liver_to_spleen
 from deepaction.segmentation.model_choice import agents_for
 from deepaction.segmentation.organ_result import OrganResult
+from deepaction.segmentation.plausibility import is_plausible
 from deepaction.segmentation.scan_agent import ScanAgent
 from deepaction.segmentation.together import run_together
-
-_LUNG_BELOW_HU, _CLIPPED_HU = -200.0, 12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +83,7 @@ class Segmentation:
                 "label": organ.label,
                 **organ.measurements.report(),
                 "flags": organ.flags,
+                "corrected": organ.corrected,
                 "expected_surface_error_mm": round(organ.expected_surface_error_mm, 2),
                 "expected_dice": round(organ.expected_dice, 1),
                 "end_reason": organ.end_reason,
@@ -184,24 +184,12 @@ def found_organs(episodes: Sequence[ScanEpisode], asked: Sequence[ScanAgent]) ->
         OrganNotFound: No result lies within the scan.
     """
     result, names, detected = Segmentation.from_episodes(episodes), [agent.organ for agent in asked], asked[0].detected
-    is_ct = result.modality == "CT"
-    kept = {
-        name: organ
-        for name, organ in result.organs.items()
-        if organ.in_view and not (is_ct and _lacks_air(name, organ))
-    }
+    agents = {agent.organ: agent for agent in asked}
+    kept = {name: one for name, one in result.organs.items() if is_plausible(agents[name], one.mesh, one.mask)}
     if not kept:
         raise detected.not_found(names)
     missing = tuple(name for name in names if name not in kept)
     return replace(result, organs=kept, not_found=missing, notices=result.notices + detected.causes(missing))
-
-
-def _lacks_air(name: str, organ: OrganResult) -> bool:
-    """In the detector's window fat is nearly as dark as lung. In a scan that was not clipped, it is not."""
-    if name not in ORGANS or not ORGANS[name].holds_air:
-        return False
-    darkest = float(np.nanmin(organ.scan.array[::4, ::4, ::4]))
-    return organ.mean_intensity > max(_LUNG_BELOW_HU, darkest + _CLIPPED_HU)
 
 
 def segmentation_episode(

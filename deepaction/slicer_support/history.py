@@ -152,7 +152,9 @@ def _node_from_step(step: Step) -> Node:
         "action": step.action,
         "q": {action: float(q) for action, q in step.q_values.items()},
         "level": step.state.level,
-        "pins": [[int(pin.vertex), *map(float, pin.position)] for pin in step.state.pins],
+        "pins": [
+            [None if pin.vertex is None else int(pin.vertex), *map(float, pin.position)] for pin in step.state.pins
+        ],
         "error": step.expected_error_mm,
     }
     node = slicer.vtkMRMLModelNode()

@@ -13,6 +13,7 @@ from deepaction.segmentation.corrections.episodes import ScanEpisode
 from deepaction.segmentation.detected_scan import DetectedScan
 from deepaction.segmentation.model import Model
 from deepaction.segmentation.organ_result import OrganResult
+from deepaction.segmentation.plausibility import is_plausible
 from deepaction.segmentation.scan_agent import ScanAgent
 from deepaction.segmentation.uncertainty import Calibration, PowerLaw, blended
 from deepaction.training.hard_cases import HardCases
@@ -27,7 +28,7 @@ def calibrate(model: Model, patients: Sequence[Patient], count: int, rng: np.ran
     model.spec = replace(model.spec, calibration=Calibration())
     rows = []
     for result, label in hard_results(model, patients, count, rng):
-        if result.in_view and result.disagreement and result.expected_dice > 0:
+        if result.disagreement and result.expected_dice > 0:
             scores, second = score(result.mask, label), result.disagreement.dice_loss
             expected = result.expected_surface_error_mm, 100 - result.expected_dice
             rows.append((*expected, second, scores.mean_distance_mm, 100 - scores.dice))
@@ -61,5 +62,5 @@ def hard_results(
             with suppress(DeepActionError):
                 episode = ScanEpisode(ScanAgent(model, organ, DetectedScan(model, scan)))
                 episode.run()
-                if label.array.any():
+                if label.array.any() and is_plausible(episode.agent, episode.state.mesh, episode.mask):
                     yield OrganResult.of(episode), label

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.rasterise import rasterise
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume, content_box
-from deepaction.segmentation.corrections.inputs import WINDOW, Request, compressed, refiner_inputs, spread
+from deepaction.segmentation.corrections.inputs import WINDOW, Request, compressed, points_marked, refiner_inputs
 from deepaction.segmentation.corrections.patch import Patch
 from deepaction.segmentation.corrections.refiner import load_refiner
 from deepaction.segmentation.measurements import intensity_unit, volume_ml
@@ -25,9 +25,9 @@ from deepaction.segmentation.preprocessing import IntensityNormaliser
 REACH_MM = 29.0  # of a prompt, unless it finds a large error
 _LARGE = 0.06  # of the segment's volume: no result over Dice 95 has an error of this size in one place
 _CELLS_MM, _SIDE, _MAX_CELLS = (2.0, 3.3, 5.2), 32, 400_000
-_CHANGE_ABOVE = 0.55  # the probability that a voxel is wrong
+_CHANGE_ABOVE = 0.5  # the probability that a voxel is wrong
 _AGENTS_VOTE = 0.5  # added to the logits where the mesh has moved over a voxel
-_HELD_MM = 2.0  # around a prompt's points
+HELD_MM = 2.0  # around a prompt's points
 
 
 class _Look(NamedTuple):
@@ -53,6 +53,14 @@ class _Look(NamedTuple):
         return np.clip((self.reach_mm - self.distances_mm) / (2 * self.patch.cell_mm[0]), 0, 1).astype(np.float32)
 
 
+class _Demands(NamedTuple):
+    """What holds whatever the refiner says. Each is (N, 3) RAS mm."""
+
+    changed: np.ndarray
+    unchanged: np.ndarray  # these come before all else
+    pins: np.ndarray  # the voxels around them stay too, unless they are among `changed` or would be cut off
+
+
 class Corrector:
     """Reads one scan for the refiner."""
 
@@ -74,7 +82,8 @@ class Corrector:
         unmet = prompt.points[holds(mask, prompt.points) != prompt.inside]
         if not len(unmet):
             return Edit(crop_around(prompt.points[:1], self.scan), prompt.inside)
-        return self._edit(mask, Request(unmet, prompt.inside, False, earlier), unmet, pins, moved)
+        demands = _Demands(unmet, points_marked(earlier, not prompt.inside), pins)
+        return self._edit(mask, Request(unmet, prompt.inside, False, earlier), demands, moved)
 
     def boundary_edit(
         self,
@@ -86,53 +95,37 @@ class Corrector:
     ) -> Edit:
         """As `edit`, for a (3,) point that the boundary is to pass through."""
         inside = not holds(mask, position[None])[0]
-        nearest = _nearest_voxel(mask, self.scan, position, inside)
+        nearest = nearest_across_boundary(mask, self.scan, position)
         if nearest is None:
             return self.edit(mask, Prompt.of(position[None], inside), earlier, pins)
-        # Whatever the refiner says, the way to the point changes, and what lies just beyond it does not.
+        # The way to the point changes, and what lies just beyond it does not.
         length = float(np.linalg.norm(position - nearest))
         direction = (position - nearest) / length
-        way = position - np.outer(np.arange(_HELD_MM, length, self.scan.spacing.min() / 2), direction)
-        beyond = Prompt.of((position + max(_HELD_MM, self.scan.spacing.min()) * direction)[None], not inside)
-        return self._edit(mask, Request(position[None], inside, True, earlier), way, pins, moved, [beyond])
+        way = position - np.outer(np.arange(HELD_MM, length, self.scan.spacing.min() / 2), direction)
+        beyond = position + max(HELD_MM, self.scan.spacing.min()) * direction
+        demands = _Demands(way, np.vstack([points_marked(earlier, not inside), beyond]), pins)
+        return self._edit(mask, Request(position[None], inside, True, earlier), demands, moved)
 
-    def _edit(
-        self,
-        mask: Volume,
-        request: Request,
-        certain: np.ndarray,
-        pins: np.ndarray,
-        moved: Sequence[Mesh],
-        limits: Sequence[Prompt] = (),
-    ) -> Edit:
-        """The voxels at the (N, 3) points `certain` change, and those that `limits` mark do not."""
-        opposed = [one.points for one in (*request.earlier, *limits) if one.inside != request.inside]
-        kept, segment_ml = np.concatenate([np.empty((0, 3)), *opposed]), volume_ml(mask)
-        looks: list[_Look] = []
+    def _edit(self, mask: Volume, request: Request, demands: _Demands, moved: Sequence[Mesh]) -> Edit:
+        segment_ml, looks = volume_ml(mask), list[_Look]()
         for cell_mm in _CELLS_MM:
             if not looks or looks[-1].goes_on:
-                looks.append(self._look(mask, segment_ml, request, cell_mm, certain, kept, pins, moved))
-        if looks[-1].change_ml.sum() < _LARGE * segment_ml:
+                looks.append(self._look(mask, segment_ml, request, cell_mm, demands, moved))
+        is_far = request.is_boundary and np.linalg.norm(demands.changed - request.points, axis=1).max(initial=0) > 20
+        if looks[-1].change_ml.sum() < _LARGE * segment_ml and not is_far:
             looks = looks[:1]
 
-        # Each look counts where the finer ones do not reach.
-        scores = []
-        for finer, look in zip([None, *looks], looks, strict=False):
-            share = look.within_reach()
-            taken = 0 if finer is None else finer._replace(distances_mm=look.distances_mm).within_reach()
-            scores.append(look.scores * (share - taken) - (1 - share) * (look is looks[-1]) * _CHANGE_ABOVE)
+        scores, seeds = _blended(looks), np.concatenate([request.points, demands.changed])
         corners = [_corners(look.patch, score > 0) for look, score in zip(looks, scores, strict=True)]
-        change = crop_around(np.concatenate([request.points, certain, *corners]), self.scan)
+        change = crop_around(np.concatenate([seeds, *corners]), self.scan)
         total = sum(look.patch.interpolated(score, change) for look, score in zip(looks, scores, strict=True))
         change.in_usual_order().array[...] = np.greater(total, 0)
 
         is_changeable = uncropped(mask, change).array != request.inside
-        change.array[voxels_at(certain, change)[1]] = 1
-        _tidy(change, is_changeable, np.concatenate([request.points, certain]))
-        change.array[voxels_at(_with_neighbours(pins, self.scan), change)[1]] = 0
-        change.array[voxels_at(certain, change)[1]] = 1
-        change.array[voxels_at(kept, change)[1]] = 0
-        change.array[...] &= is_changeable
+        change.array[voxels_at(_with_neighbours(demands.pins, self.scan), change)[1]] = 0
+        change.array[voxels_at(demands.changed, change)[1]] = 1
+        _tidy(change, is_changeable, seeds)
+        change.array[voxels_at(demands.unchanged, change)[1]] = 0
         return Edit(change, request.inside)
 
     def _look(
@@ -141,9 +134,7 @@ class Corrector:
         segment_ml: float,
         request: Request,
         cell_mm: float,
-        certain: np.ndarray,
-        kept: np.ndarray,
-        pins: np.ndarray,
+        demands: _Demands,
         moved: Sequence[Mesh],
     ) -> _Look:
         while (patch := Patch.around(request.points, self.scan, cell_mm, _SIDE)).size.prod() > _MAX_CELLS:
@@ -158,11 +149,16 @@ class Corrector:
             logits = logits + np.float32(_AGENTS_VOTE) * (after > before if request.inside else after < before)
 
         def nearness(points: np.ndarray) -> np.ndarray:
-            return np.maximum(1 - patch.distances_mm(spread(points, patch)) / (2 * _HELD_MM), 0) * 2 - 1
+            """Positive within HELD_MM of a point."""
+            return np.maximum(1 - patch.distances_mm(points) / HELD_MM, -1)
 
-        scores = np.maximum(scipy.special.expit(logits) - np.float32(_CHANGE_ABOVE), nearness(certain))
-        scores = np.minimum(scores, -nearness(np.concatenate([kept, pins])))
-        distances = patch.distances_mm(spread(request.points, patch))
+        scores, on_way = scipy.special.expit(logits) - np.float32(_CHANGE_ABOVE), nearness(demands.changed)
+        is_unseen = len(demands.changed) and np.average(scores < 0, weights=on_way + 1 + 1e-9) > 0.5
+        if request.is_boundary and is_unseen:  # the image shows no edge there, and the way alone would be a needle
+            scores = np.maximum(scores, _dome(patch, demands.changed[-1], request.points[0]))
+        scores = np.minimum(np.maximum(scores, on_way), -nearness(np.concatenate([demands.unchanged, demands.pins])))
+
+        distances = patch.distances_mm(request.points)
         changeable = (1 - shares if request.inside else shares) * patch.in_view
         pieces = scipy.ndimage.label((scores > 0) & (changeable > 0.2))[0]
         is_prompted = np.isin(pieces, pieces[(distances < 2 * cell_mm) & (pieces > 0)])
@@ -180,6 +176,25 @@ class Corrector:
 
     def _values(self, voxels: np.ndarray) -> np.ndarray:
         return compressed(voxels if self._is_ct else self._normaliser.apply(voxels))
+
+
+def _blended(looks: Sequence[_Look]) -> list[np.ndarray]:
+    """Scores to be summed: each look counts where the finer ones do not reach, and beyond the last nothing changes."""
+    shares = [look.within_reach() for look in looks]
+    for number, (finer, look) in enumerate(pairwise(looks), 1):
+        shares[number] -= finer._replace(distances_mm=look.distances_mm).within_reach()
+    scores = [look.scores * share for look, share in zip(looks, shares, strict=True)]
+    scores[-1] -= (1 - looks[-1].within_reach()) * _CHANGE_ABOVE
+    return scores
+
+
+def _dome(patch: Patch, base: np.ndarray, apex: np.ndarray) -> np.ndarray:
+    """Scores that are positive in an ellipsoid around `base` that reaches to `apex`."""
+    height = float(np.linalg.norm(apex - base))
+    from_apex, from_base = patch.distances_mm(apex[None]), patch.distances_mm(base[None])
+    along = (from_base**2 - from_apex**2 + height**2) / (2 * height)
+    radius = np.sqrt(np.maximum(from_base**2 - along**2, 0) / (3 + 0.6 * height) ** 2 + (along / height) ** 2)
+    return np.clip((1 - radius) * height / (4 * patch.cell_mm[0]), -0.5, 0.5).astype(np.float32)
 
 
 def _corners(patch: Patch, is_used: np.ndarray) -> np.ndarray:
@@ -216,9 +231,10 @@ def _with_neighbours(points: np.ndarray, grid: Volume) -> np.ndarray:
     return (points[:, None] + steps).reshape(-1, 3)
 
 
-def _nearest_voxel(mask: Volume, scan: Volume, position: np.ndarray, inside: bool) -> np.ndarray | None:
-    """The RAS centre of the nearest voxel in the mask, or of the nearest outside it. None if there is none."""
-    for radius_mm in 8, 24, 72, 216:
+def nearest_across_boundary(mask: Volume, scan: Volume, position: np.ndarray) -> np.ndarray | None:
+    """The RAS centre of the nearest voxel on the other side of the mask's boundary. None if it is out of reach."""
+    inside = not holds(mask, position[None])[0]
+    for radius_mm in 8, 24, 70:
         crop = uncropped(mask, crop_around(position + radius_mm * np.array([*product((-1, 1), repeat=3)]), scan))
         is_wanted = crop.array == inside
         voxels = np.argwhere(is_wanted & ~scipy.ndimage.binary_erosion(is_wanted, border_value=1))

@@ -30,10 +30,11 @@ from deepaction.geometry.crops import as_mask_on, crop_around, voxels_at
 from deepaction.geometry.mesh import Mesh
 from deepaction.geometry.organ_masks import organ_masks
 from deepaction.geometry.volume import Volume
-from deepaction.segmentation.corrections.corrector import REACH_MM, Corrector
-from deepaction.segmentation.corrections.layer import agreeing, edited, not_overruled, separate
+from deepaction.segmentation.corrections.corrector import HELD_MM, REACH_MM, Corrector, nearest_across_boundary
+from deepaction.segmentation.corrections.layer import agreeing, edited, not_covered, not_overruled, separate
 from deepaction.segmentation.corrections.response import responded
 from deepaction.segmentation.input_checks import stated_modality
+from deepaction.segmentation.plausibility import is_plausible
 from deepaction.segmentation.scan_agent import ScanAgent
 
 MAX_POINTS = 2_000_000
@@ -80,6 +81,8 @@ class SegmentEpisode(Episode[AgentT]):
         mask, before = self.mask, self.state
         after = self._pinned(position, vertex)
         point = np.array(after.pins[-1].position)
+        if vertex is None and self._is_off_mesh(point, mask):
+            after = replace(before, pins=(*before.pins, Pin(None, after.pins[-1].position)))
         edit = self.corrector.boundary_edit(mask, point, before.prompts, _pins(before), _meshes(before, after))
         return self._record_edit(CORRECTION, after, edit)
 
@@ -102,11 +105,20 @@ class SegmentEpisode(Episode[AgentT]):
             mask = edited(mask, [edit]) if edit.voxels.array.any() else mask
         return mask
 
+    def _is_off_mesh(self, point: np.ndarray, mask: Volume) -> bool:
+        """Whether the boundary nearest to the point is one that the mesh does not draw, as on a separate piece."""
+        to_mesh = np.linalg.norm(self.state.points - point, axis=1).min(initial=np.inf)
+        if to_mesh < REACH_MM / 2:
+            return False
+        nearest = nearest_across_boundary(mask, self.corrector.scan, point)
+        return nearest is not None and bool(np.linalg.norm(nearest - point) < to_mesh - REACH_MM / 2)
+
     def _prompt(self, prompt: Prompt) -> Step:
         mask, before = self.mask, self.state
         earlier = not_overruled(before.prompts, prompt, self.corrector.scan)
-        after = self._responded(replace(before, prompts=(*earlier, prompt)))
-        edit = self.corrector.edit(mask, prompt, earlier, _pins(before), _meshes(before, after))
+        pins = not_covered(before.pins, prompt, HELD_MM)
+        after = self._responded(replace(before, pins=pins, prompts=(*earlier, prompt)))
+        edit = self.corrector.edit(mask, prompt, earlier, _pins(after), _meshes(before, after))
         return self._record_edit(INCLUDE if prompt.inside else EXCLUDE, after, edit)
 
     def _record_edit(self, action: str, after: State, edit: Edit) -> Step:
@@ -144,31 +156,49 @@ class ScanEpisode(SegmentEpisode[ScanAgent]):
             self._run_from(Prompt.of(points_in_scan(points, self.corrector.scan), True))
         return super().include(points)
 
+    def exclude(self, points: ArrayLike) -> Step:
+        """See `SegmentEpisode.exclude`. An episode without steps is run first."""
+        if not self.steps:
+            self.run()
+        return super().exclude(points)
+
     def mesh_of(self, step: Step) -> Mesh:
         """The surface after one of the steps, without folds or crossings."""
         if self._mesh is None or self._mesh[0] is not step:
             self._mesh = step, self.agent.clean_mesh(self.propose().state if step is self.steps[-1] else step.state)
         return self._mesh[1]
 
+    def redrawn(self, mask: Volume, state: State) -> Volume:
+        """The voxels of the state's mesh, with the prompts and the boundary points that the mesh does not hold."""
+        mask = self.holding(mask, state)
+        for pin in (pin for pin in state.pins if pin.vertex is None):
+            others = _pins(replace(state, pins=tuple(one for one in state.pins if one is not pin)))
+            mask = edited(mask, [self.corrector.boundary_edit(mask, np.array(pin.position), state.prompts, others)])
+        return mask
+
     def _run_from(self, prompt: Prompt) -> None:
         try:
-            self.place()
+            self.run()
+            if self._has_found_organ():
+                return
         except OrganNotFound:
-            self.place(prompt.position)
-            self.run()
-            # An agent that has left the click has found something else.
-            is_near = np.linalg.norm(self.state.points - prompt.position, axis=1).min() < REACH_MM / 2
-            if not is_near and not agreeing([prompt], self.mask):
-                self.place(prompt.position).segment = crop_around(prompt.points[:1], self.agent.scan)
-        else:
-            self.run()
+            pass
+        self.place(prompt.position)
+        self.run()
+        # An agent that has left the click has found something else. The segment then grows from the click alone.
+        is_near = np.linalg.norm(self.state.points - prompt.position, axis=1).min() < REACH_MM / 2
+        if not (is_near or agreeing([prompt], self.mask)) or not self._has_found_organ():
+            self.place(prompt.position).segment = crop_around(prompt.points[:1], self.agent.scan)
+
+    def _has_found_organ(self) -> bool:
+        return is_plausible(self.agent, self.mesh_of(self.steps[-1]), self.mask)
 
     def _responded(self, state: State) -> State:
         return responded(self.agent, state, self.settings.beta, REACH_MM)
 
     def _voxels_of(self, step: Step) -> Volume:
         if self._voxels is None or self._voxels[0] is not step:
-            self._voxels = step, self.holding(organ_masks([self.mesh_of(step)], self.agent.scan)[0], step.state)
+            self._voxels = step, self.redrawn(organ_masks([self.mesh_of(step)], self.agent.scan)[0], step.state)
         return self._voxels[1]
 
 
@@ -180,11 +210,11 @@ def shared_masks(episodes: Sequence[ScanEpisode]) -> list[Volume]:
     meshes = [one.mesh_of(step) for one, (step, _) in zip(episodes, layers, strict=True) if step.segment is None]
     drawn = iter(organ_masks(meshes, episodes[0].agent.scan, [step.segment for step, _ in layers if step.segment]))
     bases = [step.segment or next(drawn) for step, _ in layers]
-    if not any(edits or step.segment or step.state.prompts for step, edits in layers):
+    if not any(edits or step.segment or step.state.prompts or step.state.pins for step, edits in layers):
         return bases
     masks = [
-        one.holding(edited(base, edits), one.state)
-        for one, base, (_, edits) in zip(episodes, bases, layers, strict=True)
+        one.holding(edited(step.segment or one.redrawn(base, step.state), edits), one.state)
+        for one, base, (step, edits) in zip(episodes, bases, layers, strict=True)
     ]
     separate(masks, bases, [episode.state.prompts for episode in episodes])
     return masks
@@ -215,7 +245,7 @@ class _WithoutMesh:
     def correct(self, state: State, position: np.ndarray, vertex: int | None, beta: float) -> State:
         if self.scan.mm_outside(position) > 0:
             raise InputError("The point lies outside the scan. Put it on the organ's boundary.")
-        return replace(state, pins=(*state.pins, Pin(len(state.pins), tuple(position.tolist()))))
+        return replace(state, pins=(*state.pins, Pin(None, tuple(position.tolist()))))
 
 
 class TakenUpEpisode(SegmentEpisode[_WithoutMesh]):

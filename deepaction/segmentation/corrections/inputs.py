@@ -12,7 +12,6 @@ CHANNELS, CONDITIONS = 8, 5
 GUIDES = 4  # the first channels, which also reach the output directly and give it sharp edges
 WINDOW = (-125.0, 275.0)
 _OUT_OF_VIEW = -2.5
-_MAX_POINTS = 150
 
 
 class Request(NamedTuple):
@@ -45,7 +44,7 @@ def refiner_inputs(
     """
     cell_mm, sign = float(patch.cell_mm.mean()), 1 if request.inside else -1
     settled = mask if request.inside else 1 - mask
-    distance = patch.distances_mm(spread(request.points, patch)) / cell_mm
+    distance = patch.distances_mm(request.points) / cell_mm
     clicked = float(np.median(image[distance < distance.min() + 1.2]))
     in_segment = image[::2, ::2, ::2][mask[::2, ::2, ::2] > 0.7]
     organ = float(np.median(in_segment)) if len(in_segment) else clicked
@@ -66,17 +65,13 @@ def refiner_inputs(
     return np.stack(channels, axis=-1, dtype=np.float32), np.array(conditions, np.float32)
 
 
-def spread(points: np.ndarray, patch: Patch) -> np.ndarray:
-    """Few enough of a stroke's or a lasso's points, evenly spaced."""
-    cells = patch.cells_of(points)
-    while len(chosen := np.unique(np.round(cells), axis=0, return_index=True)[1]) > _MAX_POINTS:
-        cells = cells / 1.3
-    return points[chosen]
+def points_marked(prompts: Sequence[Prompt], inside: bool) -> np.ndarray:
+    """(N, 3) the points of all Includes, or of all Excludes."""
+    return np.concatenate([np.empty((0, 3)), *(prompt.points for prompt in prompts if prompt.inside == inside)])
 
 
 def _nearness(patch: Patch, prompts: Sequence[Prompt], inside: bool) -> np.ndarray:
-    points = np.reshape([prompt.position for prompt in prompts if prompt.inside == inside], (-1, 3))
-    return _falling(patch.distances_mm(spread(points, patch)) / (2 * patch.cell_mm.mean()))
+    return _falling(patch.distances_mm(points_marked(prompts, inside)) / (2 * float(patch.cell_mm.mean())))
 
 
 def _falling(x: np.ndarray) -> np.ndarray:

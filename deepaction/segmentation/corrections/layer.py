@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from deepaction.episode import Edit, Prompt
+from deepaction.episode import Edit, Pin, Prompt
 from deepaction.geometry.crops import covering, holds, voxels_at
 from deepaction.geometry.masks import overlap, uncropped
 from deepaction.geometry.volume import Volume
@@ -51,6 +51,11 @@ def not_overruled(earlier: Iterable[Prompt], prompt: Prompt, scan: Volume) -> tu
 
     marked = voxels(prompt.points)
     return _thinned((one, ~np.isin(voxels(one.points), marked) | (one.inside == prompt.inside)) for one in earlier)
+
+
+def not_covered(pins: Iterable[Pin], prompt: Prompt, within_mm: float) -> tuple[Pin, ...]:
+    """The boundary points that the prompt does not mark."""
+    return tuple(pin for pin in pins if np.linalg.norm(prompt.points - pin.position, axis=1).min() > within_mm)
 
 
 def _thinned(prompts: Iterable[tuple[Prompt, np.ndarray]]) -> tuple[Prompt, ...]:

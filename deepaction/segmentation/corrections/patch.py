@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
 
 _READS_PER_CELL = 1.4  # at least, along each axis; the voxels between are skipped
+_NEAR_CELLS, _EXACT_UP_TO = 32, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +75,18 @@ class Patch:
         return (transform_points(self.grid.ras_to_ijk, points) - self.first) / self.step
 
     def distances_mm(self, points: np.ndarray) -> np.ndarray:
-        """From each cell to the nearest of the (N, 3) RAS points. Infinite if there is none."""
+        """From each cell to the nearest of the (N, 3) RAS points. Infinite if none is in the patch or near it."""
+        cells = self.cells_of(points)
+        cells = cells[(np.abs(cells - self.size / 2) < self.size / 2 + _NEAR_CELLS).all(axis=1)]
+        if len(cells) > _EXACT_UP_TO:  # a stroke or a lasso, for which the nearest cells are exact enough
+            is_free = np.ones(self.size[::-1], bool)
+            cells = np.round(cells).astype(int)
+            is_free[tuple(cells[((cells >= 0) & (cells < self.size)).all(axis=1)].T[::-1])] = False
+            if not is_free.all():
+                return scipy.ndimage.distance_transform_edt(is_free, self.cell_mm[::-1]).astype(np.float32)
+            cells = cells[:0]
         squares = np.full(self.size[::-1], np.inf, np.float32)
-        for cell in self.cells_of(points):
+        for cell in cells:
             i, j, k = (
                 np.square((np.arange(n) - at) * mm, dtype=np.float32)
                 for n, at, mm in zip(self.size, cell, self.cell_mm, strict=True)

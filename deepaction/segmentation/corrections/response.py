@@ -7,7 +7,7 @@ import numpy as np
 from deepaction.episode import Agent, Pin, State
 
 _SETTLING_STEPS = 2
-_MAX_POINTS = 30  # of a stroke, from which the distances are taken
+_STROKE_POINTS = 30  # of a stroke, from which the distances are taken
 _BEND = (14.0, 0.5)  # its least radius in mm, and how that grows with the distance to cover
 _HELD_MM = 14.0  # within this of the click the image is ignored, or the surface would form a spike
 _SETTLE_BEYOND_MM = 14.0
@@ -22,15 +22,16 @@ def drag(
     """
     if vertex is None:
         distances = np.linalg.norm(state.points - position, axis=1)
-        distances[[pin.vertex for pin in state.pins]] = np.inf
+        distances[[*state.held]] = np.inf
         vertex = int(distances.argmin())
     pull = position - state.points[vertex]
     radius = bend[0] + bend[1] * np.linalg.norm(pull)
     distances = np.linalg.norm(state.points - state.points[vertex], axis=1)
     share = _bump(distances / radius)
     pins = tuple(pin for pin in state.pins if pin.vertex != vertex)
-    for pin in pins:  # earlier pins keep their surroundings, as far as the new one allows
-        from_pin = np.linalg.norm(state.points - pin.position, axis=1)
+    # Earlier pins keep their surroundings, as far as the new one allows.
+    for held in replace(state, pins=pins).held.values():
+        from_pin = np.linalg.norm(state.points - held, axis=1)
         share *= 1 - _bump(from_pin / np.clip(from_pin[vertex], 1e-3, radius))
 
     points = (state.points + share[:, None] * pull).astype(np.float32)
@@ -50,7 +51,7 @@ def pinned(agent: Agent, state: State, position: np.ndarray, vertex: int | None,
 def responded(agent: Agent, state: State, beta: float, reach_mm: float) -> State:
     """After a non-rigid step that is taken only near the last prompt, and only where it goes the prompt's way."""
     prompt = state.prompts[-1]
-    points = prompt.points[:: len(prompt.points) // _MAX_POINTS + 1]
+    points = prompt.points[:: len(prompt.points) // _STROKE_POINTS + 1]
     distances = np.min([np.linalg.norm(state.points - point, axis=1) for point in points], axis=0)
     freedom = np.clip(3 * _bump(distances / reach_mm), 0, 1)
     if not freedom.any():
