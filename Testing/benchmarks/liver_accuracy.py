@@ -1,11 +1,10 @@
-"""The CT liver model: its accuracy, and what its value network and corrections gain."""
+"""The CT liver model: its accuracy, and what its value network gains."""
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 
 import deepaction
 from benchmarks.patients import read, run_studies
@@ -13,7 +12,7 @@ from deepaction import Volume
 from deepaction.actions import ACTIONS
 from deepaction.backend.on_torch import CPU
 from deepaction.geometry.folds import crossing_faces, folded_faces
-from deepaction.geometry.metrics import border_points, dice, score
+from deepaction.geometry.metrics import dice, score
 from deepaction.segmentation.surface import topology
 from deepaction.training.distances import gaps
 from deepaction.training.truth import truth_of
@@ -123,26 +122,5 @@ def value(group):
     )
 
 
-def corrections(group):
-    """Each click is on the true boundary, where it is furthest from the result's or nearest to the result's worst."""
-    rows, misses = [], []
-    for patient in patients(group):
-        episode, truth, row = patient.episode(), border_points(patient.liver), []
-        episode.run()
-        for clicks in range(4):
-            mask = result_of(episode).mask
-            ours = border_points(mask)
-            missed, (stray, nearest) = KDTree(ours).query(truth)[0], KDTree(truth).query(ours)
-            row.append((max(missed.max(), stray.max()), dice(mask, patient.liver)))
-            if clicks < 3:
-                episode.pin(truth[missed.argmax() if missed.max() > stray.max() else nearest[stray.argmax()]])
-        misses += [KDTree(result_of(episode).mesh.vertices).query(pin.position)[0] for pin in episode.state.pins]
-        rows.append(row)
-        print(patient.name, np.round(row, 1).T.tolist())
-    largest, dices = np.mean(rows, axis=0).T
-    print(f"after 0 to 3 clicks: largest distance {largest.round(1)}, Dice {dices.round(2)}")
-    print(f"cut by {100 * (1 - largest[-1] / largest[0]):.1f} %; furthest click from the surface {max(misses):.3f} mm")
-
-
 if __name__ == "__main__":
-    run_studies(__doc__, automatic, starts, value, corrections)
+    run_studies(__doc__, automatic, starts, value)

@@ -9,11 +9,14 @@ from deepaction.backend import NUMPY
 from deepaction.cli import main
 from deepaction.files.images import write_image
 from deepaction.geometry.transform import affine
+from deepaction.schema import build
 from deepaction.segmentation.corrections.patch import Patch
 from deepaction.segmentation.corrections.refiner import load_refiner
 from deepaction.training.corrections.examples import examples_of
 from deepaction.training.corrections.samples import Sampler
 from deepaction.training.corrections.simulated_user import deepest_errors
+from deepaction.training.corrections.training import RefinerRecipe
+from deepaction.training.recipe import load_recipe
 
 RECIPE = """
 task = "correct"
@@ -60,3 +63,9 @@ def test_training_teaches_the_refiner_that_a_clicked_voxel_is_wrong(tmp_path):
     logits = refiner(*(np.stack(part) for part in [*zip(*samples, strict=True)][:2]))
     wrong, changeable = (np.stack([getattr(one, name) for one in samples]) for name in ("wrong", "changeable"))
     assert np.average(logits, weights=wrong) > np.average(logits, weights=changeable - wrong + 1e-6) + 1
+
+
+def test_the_shipped_refiner_carries_its_recipe_and_its_terms():
+    card = load_refiner(NUMPY).card
+    assert build(RefinerRecipe, card["recipe"]) == build(RefinerRecipe, load_recipe("refiner"))
+    assert "CC BY-NC-SA" in card["chaos"] and not set(card["training_patients"]) & set(card["validation_patients"])

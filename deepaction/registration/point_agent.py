@@ -86,7 +86,7 @@ class PointAgent:
 
     def warp(self, state: State) -> ShiftField:
         """The shift field that passes through the state's support points and pins."""
-        support, pinned = np.arange(self.landmark_count, len(state.points)), [pin.vertex for pin in state.pins]
+        support, pinned = np.arange(self.landmark_count, len(state.points)), [*state.held]
         knots = [*support, *pinned]
         tolerance = [_SUPPORT_MM] * len(support) + [_PIN_MM] * len(pinned)
         return ShiftField.through(self.mri_points[knots], state.points[knots], tolerance)
@@ -118,7 +118,7 @@ class PointAgent:
     def _with_pins_held(self, state: State, points: np.ndarray) -> State:
         """The state with these points, deformed as smoothly as possible so that its pins hold."""
         if state.pins:
-            pinned, targets = [pin.vertex for pin in state.pins], np.array([pin.position for pin in state.pins])
+            pinned, targets = [*state.held], np.array([*state.held.values()])
             influence = deformation_covariance(self.mri_points, self.mri_points[pinned]) + _FOLLOW_MM**2
             among_pins = influence[pinned] + 1e-9 * np.eye(len(pinned))
             points = points + influence @ np.linalg.solve(among_pins, targets - points[pinned])
