@@ -70,6 +70,7 @@ class CorrectionControls:
     def show(self) -> None:
         ui, logic, interaction = self._ui, self._logic, markups.interaction_node()
         segment, corrections = logic.chosen_segment, logic.corrections
+        self._highlight.hide_unless_on(logic.output)
         is_open = not ui.correct_section.collapsed and logic.volume is not None and logic.scan.is_shown
         is_free = ui.watch_section.collapsed and interaction.GetCurrentInteractionMode() == interaction.ViewTransform
         if self.tool and is_open and is_free:

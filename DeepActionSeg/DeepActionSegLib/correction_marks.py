@@ -105,6 +105,7 @@ class Highlight:
 
     def __init__(self, parameters: Parameters) -> None:
         self._parameters, self._timer = parameters, qt.QTimer()
+        self._segmentation: Node | None = None
         self._timer.setInterval(_HIGHLIGHT_MS)
         self._timer.connect("timeout()", self.hide)
 
@@ -115,10 +116,16 @@ class Highlight:
             model.GetDisplayNode().SetSliceIntersectionThickness(3)
             share_transform(model, segmentation)
             self._parameters.set_reference(_HIGHLIGHT, model)
+            self._segmentation = segmentation
             self._timer.start()
+
+    def hide_unless_on(self, segmentation: Node | None) -> None:
+        if segmentation is not self._segmentation:
+            self.hide()
 
     def hide(self) -> None:
         self._timer.stop()
+        self._segmentation = None
         if self._parameters.reference(_HIGHLIGHT):
             self._parameters.remove(_HIGHLIGHT)
 
