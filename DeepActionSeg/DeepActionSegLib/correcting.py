@@ -33,9 +33,10 @@ class Correcting:
         """Add a correction, after which `undone` can be redone. Returns the changed voxels, on the segment's grid."""
         if correction.is_made:
             segment_edits.require_in_place(segment, scan, correction)
-            return segment_edits.make(segment, scan, correction, correction.edit, undone)
+            return segment_edits.make(segment, scan, correction, correction.edits, undone)
         (source, start), before = self._start(segment, scan), _signature(segment, scan)
-        state, points = state_after(start, segment.corrections if segment.is_on(scan) else ()), correction.points
+        state = state_after(start, segment.corrections if segment.is_on(scan) else (), scan.volume)
+        points = correction.points
         mask = segment.mask_on(scan) or crop_around(points[:1], scan.volume)
         edit, after = self._runner.call_on_episode(
             source, [], engine_calls.corrected, state, mask, correction.kind, points
@@ -46,14 +47,14 @@ class Correcting:
             records.detach(segment.segment)
             segment.update_record(**alignment.stamp(segment.node, scan))
         edit = segment_edits.on_segment(edit, mask, correction, segment, scan)
-        return segment_edits.make(segment, scan, correction.moving(state, after), edit, undone)
+        return segment_edits.make(segment, scan, correction.moving(state, after), [edit], undone)
 
     def fill(
         self, segment: OrganSegment, scan: ScanNode, correction: Correction, mask: Volume, undone: Sequence[Correction]
     ) -> Volume:
         """As `make`, for the Include that a whole organ was found from. `mask` is on the scan's grid."""
         edit = segment_edits.on_segment(Edit(mask, True), mask, correction, segment, scan)
-        return segment_edits.make(segment, scan, correction, edit, undone)
+        return segment_edits.make(segment, scan, correction, [edit], undone)
 
     def _start(self, segment: OrganSegment, scan: ScanNode) -> tuple[EpisodeSource, State | None]:
         """The agent and its mesh for a result, and the refiner alone for any other segment."""

@@ -14,8 +14,12 @@ from deepaction.errors import InputError
 from deepaction.geometry.crops import crop_around, voxels_at
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
+from deepaction.segmentation.corrections.corrector import HELD_MM
 from deepaction.segmentation.corrections.episodes import points_in_scan
+from deepaction.segmentation.corrections.layer import edited, not_covered, not_overruled
 from DeepActionSegLib import records
+
+_SAME_MM = 0.01  # vertices are saved as float32
 
 
 @dataclass(frozen=True)
@@ -64,12 +68,17 @@ class Correction:
     @property
     def is_made(self) -> bool:
         """Whether its changes are known. Those of a boundary point in a scene of format 1 are not."""
-        return "edit" in self.saved
+        return "edits" in self.saved
 
     @property
-    def edit(self) -> Edit:
-        """What it changed in its own segment."""
-        return Edit(_unpacked(self.saved["edit"]), self.saved["inside"])
+    def edits(self) -> list[Edit]:
+        """What it changed in its own segment. Only a boundary point of format 1 both adds and removes voxels."""
+        return [Edit(_unpacked(voxels), inside) for voxels, inside in self.saved["edits"]]
+
+    @property
+    def shared(self) -> Volume | None:
+        """Of the voxels that it removed, those that another organ held too."""
+        return _unpacked(self.saved["shared"]) if self.saved["shared"] else None
 
     @property
     def taken(self) -> dict[str, Volume]:
@@ -81,10 +90,16 @@ class Correction:
         moved = np.flatnonzero((before.points != after.points).any(axis=1))
         return Correction({**self.saved, "moved": records.pack(np.column_stack([moved, after.points[moved]]))})
 
-    def changing(self, edit: Edit, taken: Mapping[str, Volume], places: list[list[float]]) -> "Correction":
+    def changing(self, edits: Sequence[Edit], places: list[list[float]], shared: Volume | None = None) -> "Correction":
         """`places` tell later whether the voxels are still where they were."""
-        changes = {"edit": _packed(edit.voxels), "taken": {key: _packed(mask) for key, mask in taken.items()}}
-        return Correction({**self.saved, **changes, "inside": edit.inside, "places": places})
+        changes = {"edits": [[_packed(edit.voxels), edit.inside] for edit in edits], "taken": {}}
+        return Correction({**self.saved, **changes, "shared": shared and _packed(shared), "places": places})
+
+    def taking(self, taken: Mapping[str, Volume]) -> "Correction":
+        """With these voxels too among those that it took from other segments."""
+        before = self.taken
+        joined = {key: _packed(edited(before.get(key, mask), [Edit(mask, True)])) for key, mask in taken.items()}
+        return Correction({**self.saved, "taken": self.saved["taken"] | joined})
 
 
 def journal(corrections: Sequence[Correction], undone: Sequence[Correction]) -> dict[str, Any]:
@@ -92,22 +107,24 @@ def journal(corrections: Sequence[Correction], undone: Sequence[Correction]) -> 
     return {"corrections": [each.saved for each in corrections], "undone": [each.saved for each in undone]}
 
 
-def state_after(start: State | None, corrections: Sequence[Correction]) -> State:
+def state_after(start: State | None, corrections: Sequence[Correction], scan: Volume) -> State:
     """The engine's state, with the corrections as its pins and prompts. `start` is None without a mesh."""
     start = start or State(np.empty((0, 3), np.float32))
-    points, prompts = start.points.copy(), []
-    pins: list[Pin] = []
+    points = start.points.copy()
+    pins: tuple[Pin, ...] = ()
+    prompts: tuple[Prompt, ...] = ()
     for correction in corrections if len(points) else ():
         moved = records.unpack(correction.saved.get("moved", ""), columns=4)
         points[moved[:, 0].astype(int)] = moved[:, 1:]
     for correction in corrections:
         if correction.kind == CORRECTION:
             (position,) = correction.points
-            vertex = np.linalg.norm(points - position, axis=1).argmin() if len(points) else len(pins)
-            pins.append(Pin(int(vertex), tuple(position.tolist())))
+            there = np.flatnonzero(np.linalg.norm(points - position, axis=1) < _SAME_MM)
+            pins += (Pin(int(there[0]) if len(there) else None, tuple(position.tolist())),)
         else:
-            prompts.append(Prompt.of(correction.points, correction.kind == INCLUDE))
-    return State(points, start.faces, start.level, tuple(pins), tuple(prompts))
+            prompt = Prompt.of(correction.points, correction.kind == INCLUDE)
+            pins, prompts = not_covered(pins, prompt, HELD_MM), (*not_overruled(prompts, prompt, scan), prompt)
+    return State(points, start.faces, start.level, pins, prompts)
 
 
 def _packed(mask: Volume) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class DeepActionSegLogic(SteppingLogic):
         self.episodes = OrganEpisodes(self.parameters)
         self._correcting = Correcting(self.runner, self._source_for)
         self.settings.shipped_defaults = lambda: self.history.model_settings
-        self.ask_about_edits: AskAboutEdits = lambda _name: Edits.KEEP  # the panel asks the user instead
+        self.ask_about_edits: AskAboutEdits = lambda _segment: Edits.KEEP  # the panel asks the user instead
 
     # Inputs
 
@@ -319,9 +319,13 @@ class DeepActionSegLogic(SteppingLogic):
         if segment != self.result:
             raise InputError(engine_calls.ANOTHER_MODEL)
         found = self.compute([], engine_calls.segmentation_from, segment.start, segment.later_actions)
+        saved = {each: mask for each in self.organ_segments.values() if (mask := each.mask)}
+        undone, was_edited = segment.undone, segment.is_edited
         written = self._write(self.scan, found)
         self.episodes.remove(self.organ)
         self.correct_again(written, self.scan, but=1)
+        if segment in saved and not was_edited:  # of an edited one, the user has just kept or discarded the voxels
+            segment_edits.make_redo_restore(segment, self.scan, saved, undone)
         return None
 
     def undo_all(self) -> None:
@@ -367,7 +371,7 @@ class DeepActionSegLogic(SteppingLogic):
             if not self.result:
                 self.write_result()
             segment = self.result
-        is_missing = segment is None or (segment == self.result and not segment.mask)
+        is_missing = segment is None or (segment == self.result and not segment.mask and not segment.corrections)
         if is_missing and correction.kind == INCLUDE and not correction.is_made:
             return self._segment_from(correction, undone)
         if segment is None:

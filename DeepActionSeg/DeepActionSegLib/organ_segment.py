@@ -51,7 +51,7 @@ class OrganSegment:
     @classmethod
     def all_in(cls, node: Node) -> list["OrganSegment"]:
         """The results."""
-        return [each for each in cls.every(node) if "organ" in each.record]
+        return [each for each in cls.every(node) if each.is_result]
 
     @classmethod
     def every(cls, node: Node | None) -> list["OrganSegment"]:
@@ -87,10 +87,24 @@ class OrganSegment:
         return record if record.get("segment") == self.segment_id else {}
 
     @property
+    def is_result(self) -> bool:
+        """Whether the agent made it here."""
+        return "organ" in self.record
+
+    @property
     def organ(self) -> str | None:
-        """As recorded or, for a segment from elsewhere, by its ID, its terminology or its name."""
-        segment = self.segment
-        return self.record.get("organ") or _recognised(self.segment_id, segment.GetName(), segment.GetTerminology())
+        """As recorded or, for a segment from elsewhere, by its terminology, its name or its ID."""
+        by_id = self.segment_id if self.segment_id in ORGANS else None
+        return self.record.get("organ") or self.coded_organ or self.named_organ or by_id
+
+    @property
+    def coded_organ(self) -> str | None:
+        """The organ that its terminology gives."""
+        return _BY_CODES.get(tuple(self.segment.GetTerminology().split("~")[2:4]))
+
+    @property
+    def named_organ(self) -> str | None:
+        return _named(self.segment.GetName())
 
     def update_record(self, **values: Any) -> None:
         """Flags also go into the segment's name, and so wherever it is exported."""
@@ -208,10 +222,9 @@ class OrganSegment:
 
 
 @lru_cache(maxsize=1024)
-def _recognised(segment_id: str, name: str, codes: str) -> str | None:
+def _named(name: str) -> str | None:
     words = sorted(re.findall(r"[^\W_]+", _SUFFIX.sub("", name).lower()))
-    named = (organ for organ in ORGANS if organ == segment_id or sorted(organ.split("_")) == words)
-    return _BY_CODES.get(tuple(codes.split("~")[2:4])) or next(named, None)
+    return next((organ for organ in ORGANS if sorted(organ.split("_")) == words), None)
 
 
 def segments_on(node: Node | None, scan: ScanNode) -> list[OrganSegment]:
@@ -227,7 +240,7 @@ def segments_on(node: Node | None, scan: ScanNode) -> list[OrganSegment]:
 
 def organ_segments(node: Node | None, scan: ScanNode) -> dict[str, OrganSegment]:
     """The results for this image and, for the other organs, the first segment from elsewhere that holds them."""
-    others = (each for each in reversed(segments_on(node, scan)) if "organ" not in each.record)
+    others = (each for each in reversed(segments_on(node, scan)) if not each.is_result)
     return {organ: each for each in others if (organ := each.organ)} | OrganSegment.of_scan(node, scan)
 
 

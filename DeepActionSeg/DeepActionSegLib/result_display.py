@@ -97,8 +97,12 @@ def made_with(result: OrganSegment | None) -> str:
     return f"The scan was taken for {kind}, and the model “{record['model']}” segmented the {spoken(record['organ'])}."
 
 
-def ask_about_edits(name: str) -> Edits:
-    question = f"You have edited “{name}” since DeepAction made it."
-    explanation = "Keep both puts the new result in a new segment. Replace discards your edits."
+def ask_about_edits(segment: OrganSegment) -> Edits:
+    name = segment.segment.GetName()
+    if segment.is_result:
+        question, at_stake = f"You have edited “{name}” since DeepAction made it.", "your edits"
+    else:
+        question, at_stake = f"“{name}” already holds the {spoken(segment.organ or '')}.", "its voxels"
+    explanation = f"Keep both puts the new result in a new segment. Replace discards {at_stake}."
     answer = ask(question, explanation, "Keep both", "Replace", second_discards=True)
     return Edits.KEEP if answer == "Keep both" else Edits.REPLACE

@@ -1,19 +1,20 @@
 """Makes a correction's edit in a segmentation, and takes it back. No other voxel changes."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import slicer
 from scipy import ndimage
 
-from deepaction.episode import CORRECTION, INCLUDE, Edit
+from deepaction.episode import CORRECTION, INCLUDE, Edit, Prompt
 from deepaction.errors import InputError
-from deepaction.geometry.crops import covering, holds, voxels_at
+from deepaction.geometry.crops import covering, voxels_at
 from deepaction.geometry.masks import uncropped
 from deepaction.geometry.transform import affine, transform_points
 from deepaction.geometry.volume import Volume
-from deepaction.segmentation.corrections.layer import edited
-from deepaction.slicer_support.nodes import points_between
+from deepaction.segmentation.corrections.layer import edited, separate
+from deepaction.slicer_support.nodes import Node, points_between
 from deepaction.slicer_support.scan import ScanNode
 from DeepActionSegLib import alignment, labelmaps, segment_writer
 from DeepActionSegLib.correction import Correction, journal
@@ -44,46 +45,80 @@ def on_segment(edit: Edit, mask: Volume, correction: Correction, segment: OrganS
 
 
 def make(
-    segment: OrganSegment, scan: ScanNode, correction: Correction, edit: Edit, undone: Sequence[Correction]
+    segment: OrganSegment, scan: ScanNode, correction: Correction, edits: Sequence[Edit], undone: Sequence[Correction]
 ) -> Volume:
-    """Make an edit that is in the segmentation's coordinates, record the correction, and return the changed voxels.
+    """Make edits that are in the segmentation's coordinates, record the correction, and return the changed voxels.
 
     An organ takes the voxels that it gains from the other organs, apart from those that the user included there.
     """
-    change = _differing(segment, edit)
-    organs = organ_segments(segment.node, scan).values() if edit.inside and segment.organ else ()
-    others = {other: mask for other in organs if other != segment and (mask := other.mask)}
-    asked = voxels_at(points_between(correction.points, scan.node, segment.node), change)[1]
-    at_asked = change.array[asked]
-    for other, mask in others.items():
-        for each in (each for each in other.corrections if each.kind == INCLUDE):
-            points = points_between(each.points, scan.node, segment.node)
-            change.array[voxels_at(points[holds(mask, points)], change)[1]] = 0
-    change.array[asked] = at_asked
-    losses = {other: _differing(other, Edit(change, False)) for other in others}
-    taken = {other: voxels for other, voxels in losses.items() if voxels.array.any()}
+    edits = [Edit(_differing(segment, edit), edit.inside) for edit in edits]
+    taken: dict[OrganSegment, Volume] = {}
+    shared: list[Volume] = []
+    for edit in edits:
+        neighbours = _held_by_neighbours(segment, scan, edit.voxels)
+        if not edit.inside:
+            shared += neighbours.values()
+            continue
+        for other, held in neighbours.items():
+            included = [each for each in other.corrections if each.kind == INCLUDE]
+            claims = [
+                [Prompt.of(points_between(each.points, scan.node, segment.node), True) for each in corrections]
+                for corrections in (included, [correction])
+            ]
+            separate([held, edit.voxels], [held, covering([held])], claims)
+        taken = {other: _differing(other, Edit(edit.voxels, False)) for other in neighbours}
 
-    by_id = {other.segment_id: voxels for other, voxels in taken.items()}
-    made = correction.changing(Edit(change, edit.inside), by_id, _places(segment, scan))
-    edits = {segment: Edit(change, edit.inside)} | {other: Edit(voxels, False) for other, voxels in taken.items()}
-    _write(segment, edits, [*segment.corrections, made], undone)
-    return change
+    made = correction.changing(edits, _places(segment, scan), _union(shared) if shared else None)
+    made = made.taking({other.segment_id: voxels for other, voxels in taken.items() if voxels.array.any()})
+    losses = {other: [Edit(voxels, False)] for other, voxels in taken.items()}
+    _write(segment.node, {segment: edits} | losses, {segment: journal([*segment.corrections, made], undone)})
+    return _union([edit.voxels for edit in edits])
 
 
 def take_back(segment: OrganSegment, scan: ScanNode) -> Volume:
-    """Undo the last correction, and return the changed voxels."""
+    """Undo the last correction, and return the changed voxels.
+
+    An organ does not get back the voxels that another has gained since, until that gain is undone too.
+    """
     *earlier, last = segment.corrections
     require_in_place(segment, scan, last)
-    change = _differing(segment, Edit(last.edit.voxels, not last.edit.inside))
-    edits = {segment: Edit(change, not last.edit.inside)}
-    for segment_id, voxels in last.taken.items():
-        if (other := OrganSegment(segment.node, segment_id)).segment:
-            # Only what this segment gives up now: a third one may have taken some of it since.
-            freed = labelmaps.resampled(change, voxels.ijk_to_ras)
-            voxels.array[...] &= uncropped(freed, voxels).array if freed else 0
-            edits[other] = Edit(_differing(other, Edit(voxels, True)), True)
-    _write(segment, edits, earlier, [last, *segment.undone])
-    return change
+    own = [Edit(_differing(segment, Edit(edit.voxels, not edit.inside)), not edit.inside) for edit in last.edits]
+    edits, journals = {segment: own}, {segment: journal(earlier, [last, *segment.undone])}
+    for regained in (edit.voxels for edit in own if edit.inside):
+        for other, held in _held_by_neighbours(segment, scan, regained).items():
+            held.array[...] &= ~_on_crop(last.shared, held)
+            regained.array[...] &= ~held.array
+            if held.array.any() and other.corrections:
+                corrections = [_owing(each, segment, held) for each in other.corrections]
+                journals[other] = journal(corrections, other.undone)
+    for freed in (edit.voxels for edit in own if not edit.inside):
+        for segment_id, voxels in last.taken.items():
+            if (other := OrganSegment(segment.node, segment_id)).segment:
+                # Only what this segment gives up now: a third one may have taken some of it since.
+                voxels.array[...] &= _on_crop(freed, voxels)
+                edits[other] = [Edit(_differing(other, Edit(voxels, True)), True)]
+    _write(segment.node, edits, journals)
+    return _union([edit.voxels for edit in own])
+
+
+def make_redo_restore(
+    segment: OrganSegment, scan: ScanNode, saved: Mapping[OrganSegment, Volume], later: Sequence[Correction]
+) -> None:
+    """For a segment that was drawn again without its last correction: Redo leads back to the `saved` voxels.
+
+    The other organs get back what they lost to the new drawing. `later` can be redone after that correction.
+    """
+    lost = {other: _differing(other, Edit(mask, True)) for other, mask in saved.items() if other != segment}
+    lost = {other: voxels for other, voxels in lost.items() if voxels.array.any()}
+    yielded = [Edit(_differing(segment, Edit(voxels, False)), False) for voxels in lost.values()]
+    _write(segment.node, {segment: yielded} | {other: [Edit(voxels, True)] for other, voxels in lost.items()}, {})
+    surplus = covering([now := segment.mask or saved[segment]])
+    surplus.array[...] = now.array & ~_on_crop(saved[segment], now)
+    edits = [
+        Edit(_differing(segment, edit), edit.inside) for edit in (Edit(saved[segment], True), Edit(surplus, False))
+    ]
+    restoring = segment.undone[0].changing(edits, _places(segment, scan))
+    segment.update_record(**journal(segment.corrections, [restoring, *later]))
 
 
 def require_in_place(segment: OrganSegment, scan: ScanNode, correction: Correction) -> None:
@@ -110,24 +145,47 @@ def _differing(segment: OrganSegment, edit: Edit) -> Volume:
     return Volume(voxels.array & (inside != edit.inside), voxels.ijk_to_ras)
 
 
+def _held_by_neighbours(segment: OrganSegment, scan: ScanNode, voxels: Volume) -> dict[OrganSegment, Volume]:
+    """For each other organ that holds some of the voxels, a new mask of those. Empty if `segment` is no organ."""
+    organs = organ_segments(segment.node, scan) if segment.organ else {}
+    others = (other for organ, other in organs.items() if organ != segment.organ)
+    held = {other: voxels.array & _on_crop(other.mask, voxels) for other in others}
+    return {other: Volume(array, voxels.ijk_to_ras) for other, array in held.items() if array.any()}
+
+
+def _owing(correction: Correction, segment: OrganSegment, voxels: Volume) -> Correction:
+    """As if it had taken from `segment` those of the voxels that it added."""
+    for edit in correction.edits if correction.is_made else ():
+        if edit.inside and (added := voxels.array & _on_crop(edit.voxels, voxels)).any():
+            return correction.taking({segment.segment_id: Volume(added, voxels.ijk_to_ras)})
+    return correction
+
+
+def _on_crop(mask: Volume | None, crop: Volume) -> np.ndarray:
+    """The mask's values at the voxels of a crop, which may be of another grid."""
+    mask = mask and labelmaps.resampled(mask, crop.ijk_to_ras)
+    return uncropped(mask, crop).array if mask else np.zeros_like(crop.array)
+
+
+def _union(masks: Sequence[Volume]) -> Volume:
+    return edited(masks[0], [Edit(mask, True) for mask in masks[1:]])
+
+
 def _write(
-    segment: OrganSegment,
-    edits: Mapping[OrganSegment, Edit],
-    corrections: Sequence[Correction],
-    undone: Sequence[Correction],
+    node: Node, edits: Mapping[OrganSegment, Sequence[Edit]], journals: Mapping[OrganSegment, Mapping[str, Any]]
 ) -> None:
     masks = {
-        target: edited(target.mask or covering([edit.voxels]), [edit])
-        for target, edit in edits.items()
-        if edit.voxels.array.any()
+        target: edited(target.mask or covering([changes[0].voxels]), changes)
+        for target, own in edits.items()
+        if (changes := [edit for edit in own if edit.voxels.array.any()])
     }
     # A segment that was painted keeps the checksum that tells so.
     unedited = [target for target in masks if "checksum" in target.record and not target.is_edited]
-    with slicer.util.NodeModify(segment.node):
-        segment_writer.write_voxels(segment.node, masks)
-        for target in {segment, *unedited}:
+    with slicer.util.NodeModify(node):
+        segment_writer.write_voxels(node, masks)
+        for target in {*journals, *unedited}:
             checksum = {"checksum": target.checksum} if target in unedited else {}
-            target.update_record(**checksum, **journal(corrections, undone) if target == segment else {})
+            target.update_record(**checksum, **journals.get(target, {}))
 
 
 def _crop_holding(points: np.ndarray, grid: np.ndarray) -> Volume:

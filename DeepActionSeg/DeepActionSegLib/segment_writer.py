@@ -26,7 +26,7 @@ from deepaction.slicer_support.scan import ScanNode
 from deepaction.slicer_support.surfaces import surface_of
 from DeepActionSegLib import alignment, labelmaps, records
 from DeepActionSegLib.correction import journal
-from DeepActionSegLib.organ_segment import EARLIER, OrganSegment
+from DeepActionSegLib.organ_segment import EARLIER, OrganSegment, organ_segments
 
 if TYPE_CHECKING:
     from deepaction.segmentation.organ_result import OrganResult
@@ -34,13 +34,13 @@ if TYPE_CHECKING:
 
 
 class Edits(Enum):
-    """What becomes of a segment that was edited by hand, when there is a new result for it."""
+    """What becomes of a segment that was edited by hand or is from elsewhere, when its organ has a new result."""
 
     KEEP = "keep"  # and the result goes into a new segment
     REPLACE = "replace"
 
 
-AskAboutEdits = Callable[[str], Edits]  # given the segment's name; may raise Cancelled
+AskAboutEdits = Callable[[OrganSegment], Edits]  # may raise Cancelled
 
 
 def new_segmentation(scan: ScanNode) -> Node:
@@ -71,15 +71,15 @@ def write_organs(
     spare_id: str | None = None,
     blank: bool = False,
 ) -> dict[str, OrganSegment]:
-    """Replace this image's earlier results in a segmentation, or add segments.
+    """Replace the organs' segments in a segmentation, or add segments.
 
-    The corrections of a result that is replaced are left as `undone` in the new one, to be made again.
+    The corrections of a segment that is replaced are left as `undone` in the new one, to be made again.
 
     Args:
         node: The segmentation node.
         scan: The image that `found` was made on.
         found: The engine's result.
-        ask: Decides about each segment that was edited by hand.
+        ask: Decides about each segment that was edited by hand or is from elsewhere.
         before_change: Called before the node is changed, to save a state for Undo.
         spare_id: A segment to fill instead of adding one, if it is still blank.
         blank: Leave the segments empty, for a correction to fill.
@@ -88,10 +88,10 @@ def write_organs(
         The segment of each organ that was found.
     """
     require_labelmap(node)
-    present = OrganSegment.of_scan(node, scan)
+    present = organ_segments(node, scan)
     replaced = [present[organ] for organ in found.organs if organ in present]
-    edited = [each for each in replaced if each.is_edited and each.mask]
-    kept = [each for each in edited if ask(each.segment.GetName()) is Edits.KEEP]
+    edited = [each for each in replaced if (each.is_edited or not each.is_result) and each.mask]
+    kept = [each for each in edited if ask(each) is Edits.KEEP]
     surfaces = _missing_surfaces(node, but=[each for each in replaced if each not in kept])
     if not (slicer.mrmlScene.IsNodePresent(node) and slicer.mrmlScene.IsNodePresent(scan.node)):
         raise Cancelled
@@ -99,13 +99,15 @@ def write_organs(
     mark_as_earlier(node, scan, found.not_found, before_change)
     prepare(node, scan)
     changes = _nothing(node, found.organs) if blank else _changed_masks(node, scan, found.organs, present)
-    prompts = {organ: [one.prompt_only for one in each.corrections] for organ, each in present.items()}
+    ours = {organ: each for organ, each in present.items() if each.is_on(scan)}
+    prompts = {organ: [one.prompt_only for one in each.corrections] for organ, each in ours.items()}
     targets = {organ: each for organ, each in present.items() if each not in kept}
     about, stamp = {"modality": found.modality, "notices": found.notices}, alignment.stamp(node, scan)
     before_change()
     with slicer.util.NodeModify(node):
         for each in kept:
-            records.detach(each.segment)
+            if each.is_result:
+                records.detach(each.segment)
         values: dict[str, dict[str, Any]] = defaultdict(dict)
         for exported in segments_of(found):
             organ = exported.id
@@ -164,8 +166,8 @@ def _changed_masks(
 ) -> dict[str, tuple[Volume, Mesh]]:
     """The mask and surface of each new result, and of each `present` organ that gains or loses voxels.
 
-    The engine's `organ_masks` decides between the organs. A segment that was corrected or painted keeps all its voxels,
-    and an earlier result for an organ that is no longer found gets only those that are left.
+    The engine's `organ_masks` decides between the organs. A segment that was corrected, was painted or is from
+    elsewhere keeps all its voxels, and an earlier result for an organ that is no longer found gets those that are left.
     """
     current = {organ: (result.label, result.mesh) for organ, result in results.items()}
     earlier: dict[str, tuple[int, Mesh]] = {}

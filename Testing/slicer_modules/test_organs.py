@@ -8,6 +8,7 @@ from slicer_modules import scenes
 import deepaction
 from deepaction.files.model_file import DEFAULT_SEGMENTATION_MODEL, read_model, write_model
 from deepaction.geometry.organ_masks import organ_masks
+from deepaction.geometry.transform import transform_points
 from deepaction.organs import ORGANS
 from deepaction.segmentation.demo_scan import demo_scan
 from deepaction.segmentation.detected_scan import DetectedScan
@@ -257,6 +258,34 @@ def test_an_own_model_brings_its_own_organs(user, module, engine_result, tmp_pat
         logic.segment(organs=["spleen"])
     logic.set_model(None)
     assert user.reads("Segment") == "Segment 2 organs"
+
+
+def test_undo_leaves_the_voxels_that_a_neighbour_has_gained_until_that_is_undone_too(logic, volume, demo, four):
+    point = inside(four.organs["liver"], four.organs["right_kidney"])
+    logic.segment(volume, organs=NEIGHBOURS)
+    before = masks(logic)
+    logic.exclude([point], "liver")
+    logic.include([point], "right_kidney")
+    kidney = masks(logic)["right_kidney"]
+    logic.organ = "liver"
+    logic.undo()
+    assert scenes.at(kidney & before["liver"], demo, point) and np.array_equal(masks(logic)["right_kidney"], kidney)
+    assert np.array_equal(masks(logic)["liver"], before["liver"] & ~kidney)
+    logic.organ = "right_kidney"
+    logic.undo()
+    assert all(np.array_equal(mask, before[organ]) for organ, mask in masks(logic).items())
+
+
+def test_an_include_does_not_bring_back_an_organ_that_was_excluded_whole(logic, volume, demo):
+    logic.segment(volume, organs=["right_kidney"])
+    kidney = masks(logic)["right_kidney"]
+    points = transform_points(demo.ijk_to_ras, np.argwhere(kidney)[:, ::-1])
+    logic.exclude(points)
+    assert logic.result.mask is None
+    logic.include([elsewhere := points.mean(axis=0) - (120, 0, 0)])
+    after = masks(logic)["right_kidney"]
+    assert scenes.at(after, demo, elsewhere) and not (after & kidney).any()
+    assert [each.kind for each in logic.corrections] == ["exclude", "include"]
 
 
 def test_the_effect_takes_several_organs_and_one_undo(application, volume, demo, four, remove_organ):

@@ -64,7 +64,7 @@ def test_a_scene_of_format_1_gets_short_tags_and_keeps_its_result(logic, path, t
     assert not logic.corrections and not np.array_equal(scenes.voxels(logic.output, logic.volume), voxels)
     assert np.array_equal(logic.result.start.points, floats(tags["DeepActionMesh"], 3))
     logic.redo()
-    assert scenes.gap_mm(logic, logic.corrections[0].points[0]) < 1
+    assert len(logic.corrections) == 1 and np.array_equal(scenes.voxels(logic.output, logic.volume), voxels)
 
 
 def test_a_segmentation_file_of_format_1_is_taken_up_too(logic, tmp_path):

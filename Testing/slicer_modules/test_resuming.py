@@ -55,7 +55,9 @@ def test_corrections_hold_after_further_steps(logic, volume, demo, engine_result
     logic.volume = volume
     logic.place()
     logic.stop_here()
-    logic.exclude([point := engine_result.mesh.centroid])
+    point = scenes.beside_the_surface(engine_result.mesh, mm=-4)
+    assert scenes.at(scenes.on_grid(engine_result.mask, demo), demo, point)
+    logic.exclude([point])
     logic.run_to_end()
     assert len(logic.corrections) == 1 and not scenes.at(scenes.voxels(logic.output, volume), demo, point)
 
@@ -82,3 +84,33 @@ def test_a_duplicate_of_the_segment_is_the_users(logic, volume, engine_result):
     logic.correct(scenes.beside_the_surface(engine_result.mesh))
     assert np.array_equal(scenes.voxels(node, volume, "Backup"), before)
     assert not np.array_equal(scenes.voxels(node, volume), before)
+
+
+def test_the_state_that_a_segment_resumes_from_is_the_engines(logic, volume, demo, engine_result):
+    from DeepActionSegLib.correction import state_after
+
+    mesh, episode = engine_result.mesh, deepaction.segmentation_episode(demo)
+    held, covered = (scenes.beside_the_surface(mesh, way) for way in ((1, 0, 0), (0, -1, 0)))
+    piece = mesh.centroid - (0, 0, 110)
+    logic.segment(volume)
+    episode.run()
+    for point in held, covered:
+        logic.correct(point)
+        episode.pin(point)
+    for action, point in ("include", covered), ("exclude", covered), ("include", piece):
+        getattr(logic, action)([point])
+        getattr(episode, action)([point])
+    logic.correct(piece + 4)
+    episode.pin(piece + 4)
+    state = state_after(logic.result.start, logic.corrections, demo)
+    assert [pin.vertex is None for pin in state.pins] == [False, True]
+    assert (state.pins, state.prompts) == (episode.state.pins, episode.state.prompts)
+
+
+def test_the_one_click_makes_a_stroke_again_without_its_points_outside_the_scan(logic, volume, demo, engine_result):
+    inside = scenes.beside_the_surface(engine_result.mesh) + np.outer((0, 3), (1, 0, 0))
+    logic.segment(volume)
+    logic.include([(5000, 0, 0), *inside])
+    logic.segment()
+    assert np.allclose(logic.corrections[0].points.mean(axis=0), inside.mean(axis=0), atol=2)
+    assert scenes.at(scenes.voxels(logic.output, volume), demo, inside).all()

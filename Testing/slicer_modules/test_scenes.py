@@ -180,6 +180,32 @@ def test_a_scene_of_format_1_keeps_every_organs_steps_and_points(logic, tmp_path
     assert len(logic.result.corrections) == 0 and "vtkMRMLMarkupsFiducialNode" not in scenes.census()
 
 
+@pytest.mark.parametrize(("file", "organ"), [("format_1_organs.mrb", "spleen"), ("format_1_points.mrb", "liver")])
+def test_redo_gives_back_the_voxels_that_format_1_saved(logic, file, organ):
+    """Version 0.1.0 saved the second file, after adding another boundary point to format_1.mrb."""
+
+    def voxels():
+        return np.array([scenes.on_volume(each, logic.volume) for each in logic.results.values()])
+
+    assert slicer.mrmlScene.ReadFromMRB(str(Path(__file__).with_name(file)))
+    logic.organ = organ
+    saved, count = voxels(), len(logic.corrections)
+    assert count == {"spleen": 1, "liver": 2}[organ]
+    logic.exclude([scenes.beside_the_surface(logic.result.start.mesh, (0, 0, 1), -6)])
+    excluded = voxels()
+    assert excluded.sum() < saved.sum()
+    logic.undo()
+    for times in 1, count:
+        for _ in range(times):
+            logic.undo()
+        assert not np.array_equal(voxels(), saved) and voxels().sum(axis=0).max() == 1
+        for _ in range(times):
+            logic.redo()
+        assert np.array_equal(voxels(), saved) and not logic.result.is_edited
+    logic.redo()
+    assert np.array_equal(voxels(), excluded)
+
+
 def test_points_of_format_1_that_no_segment_records_stay_as_a_point_list(logic, tmp_path):
     with zipfile.ZipFile(Path(__file__).with_name("format_1.mrb")) as bundle:
         bundle.extractall(tmp_path)

@@ -45,8 +45,31 @@ def test_a_painted_or_an_empty_segment_is_chosen_and_corrected(user, module, vol
     assert np.array_equal(scenes.voxels(node, volume, "Tumour"), tumour)
     user.click("Undo")
     assert np.array_equal(scenes.voxels(node, volume), liver)
-    user.click("Segment liver")
+    with user.answering("Keep both") as asked:
+        user.click("Segment liver")
+    assert asked == ["“Liver” already holds the liver."]
     assert scenes.names(node) == ["Liver", "Tumour", "Liver 2"], "a corrected segment is still the user's"
+    assert np.array_equal(scenes.voxels(node, volume), liver)
+
+
+def test_a_new_result_leaves_out_the_voxels_of_an_organ_from_elsewhere(logic, volume, liver):
+    spleen = liver & (np.arange(len(liver)) >= np.argwhere(liver)[:, 0].max() - 5)[:, None, None]
+    node = logic.segment(volume, scenes.add_segmentation(volume, Spleen=spleen))
+    assert np.array_equal(scenes.voxels(node, volume, "Spleen"), spleen)
+    assert np.array_equal(scenes.voxels(node, volume), liver & ~spleen)
+
+
+def test_undo_restores_an_overlap_that_was_there_before(logic, volume, demo, liver, engine_result):
+    node = scenes.add_segmentation(volume, Liver=liver)
+    spleen = slicer.vtkSegment()
+    spleen.DeepCopy(node.GetSegmentation().GetSegment("Liver"))
+    spleen.SetName("Spleen")
+    node.GetSegmentation().AddSegment(spleen, "Spleen")
+    logic.take_up(volume, node)
+    logic.exclude([point := scenes.beside_the_surface(engine_result.mesh, mm=-4)], "liver")
+    assert [scenes.at(scenes.voxels(node, volume, name), demo, point) for name in ("Liver", "Spleen")] == [False, True]
+    logic.undo()
+    assert np.array_equal(scenes.voxels(node, volume), liver)
 
 
 @pytest.mark.parametrize(
