@@ -90,11 +90,11 @@ class ReviewLogic:
             raise InputError("No scan is open for review.")
         if logic.volume is nodes.volume and logic.output not in (None, nodes.segmentation):
             raise InputError(f"The review saves {nodes.segmentation.GetName()}: choose that as the output first.")
-        masks = nodes.masks()
+        masks, modality = nodes.masks(), nodes.modality
 
         def write(progress: Progress) -> "OpenScan":
             progress.cancellable = False
-            return cohort.save(nodes.opened, masks, verdict)
+            return cohort.save(nodes.opened, masks, verdict, modality)
 
         nodes.opened = background.run(write, "Saving the review…")
         self.queue[self.position] = nodes.opened.row

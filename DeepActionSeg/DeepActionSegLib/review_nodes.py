@@ -14,6 +14,7 @@ from deepaction.organs import spoken
 from deepaction.slicer_support.nodes import LABELMAP, remove_node
 from deepaction.slicer_support.scan import ScanNode
 from DeepActionSegLib import labelmaps, segment_writer
+from DeepActionSegLib.modality import chosen_modality
 from DeepActionSegLib.organ_segment import OrganSegment
 
 if TYPE_CHECKING:
@@ -49,6 +50,10 @@ class ReviewNodes:
         segments = OrganSegment.every(self.segmentation)
         return [each.segment.GetName() for each in segments if not self._organ_in(each) and each.mask]
 
+    @property
+    def modality(self) -> str | None:
+        return chosen_modality(self.volume)
+
     def masks(self) -> dict[str, Volume]:
         """The organs as they are now. Raises InputError if that is not plain."""
         title, scan, masks = self.opened.row.result.title, ScanNode(self.volume), {}
@@ -58,6 +63,11 @@ class ReviewNodes:
         segment_writer.require_labelmap(self.segmentation)
         for each in OrganSegment.every(self.segmentation):
             if (organ := self._organ_in(each)) and (mask := each.mask_on(scan)):
+                if each.named_organ not in (None, organ):
+                    raise InputError(
+                        f"“{each.segment.GetName()}” has the terminology of the {spoken(organ)}. "
+                        "Make its name and its terminology agree in the Segment Editor."
+                    )
                 if organ in masks:
                     raise InputError(f"Two segments hold the {spoken(organ)}. Remove one in the Segment Editor.")
                 masks[organ] = mask
@@ -65,7 +75,7 @@ class ReviewNodes:
 
     def has_unsaved_corrections(self) -> bool:
         try:
-            return self.has_segmentation and self.opened.differs_from(self.masks())
+            return self.has_segmentation and self.opened.differs_from(self.masks(), self.modality)
         except InputError:
             return True
 
@@ -74,5 +84,6 @@ class ReviewNodes:
         remove_node(self.volume)
 
     def _organ_in(self, segment: OrganSegment) -> str | None:
-        """An organ of the user's own model is known by its ID alone."""
-        return segment.organ or (segment.segment_id if segment.segment_id in self.opened.masks else None)
+        """The reviewer may have given a result another terminology. An own model's organ is known by its ID alone."""
+        by_id = segment.segment_id if segment.segment_id in self.opened.masks else None
+        return segment.coded_organ or segment.organ or by_id

@@ -9,7 +9,9 @@ from batch.generated import batch, small_scan, table
 
 from deepaction.batch.review import Cohort
 from deepaction.files.images import read_volume, write_image
+from deepaction.files.segments import terminology
 from deepaction.geometry.volume import Volume
+from deepaction.organs import ORGANS
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +115,40 @@ def test_an_organ_that_the_batch_lacks_is_segmented_and_saved_beside_the_others(
     after = table(results)[1]
     assert float(after["left_kidney_ml"]) > 50 and after["corrected"] == "left_kidney"
     assert (after["liver_ml"], after["spleen_ml"]) == (before["liver_ml"], before["spleen_ml"])
+
+
+def test_segmenting_an_organ_again_can_replace_the_batchs(module, reviewer, results):
+    from slicer_modules.scenes import names, voxels
+
+    logic, painted = module.logic, paint_a_corner(module.logic)
+    with reviewer.answering("Replace") as asked:
+        reviewer.click("Segment liver")
+    liver = voxels(logic.output, logic.volume)
+    assert len(asked) == 1 and names(logic.output) == ["Liver", "Spleen"] and liver.sum() < painted.sum()
+    reviewer.click("Accept")
+    assert np.array_equal(read_volume(results / table(results)[1]["segmentation"]).array == 1, liver)
+
+
+def test_a_renamed_organ_is_saved_once_its_terminology_agrees(module, reviewer, results):
+    segment, before = module.logic.output.GetSegmentation().GetSegment("spleen"), table(results)[1]
+    segment.SetName("Left kidney")
+    with reviewer.answering("OK") as errors:
+        reviewer.click("Accept")
+    assert errors[0].startswith("“Left kidney” has the terminology of the spleen") and table(results)[1] == before
+    segment.SetTerminology(terminology(ORGANS["left_kidney"]))
+    reviewer.click("Accept")
+    assert (table(results)[1]["left_kidney_ml"], table(results)[1]["spleen_ml"]) == (before["spleen_ml"], "")
+
+
+def test_a_changed_modality_is_saved(module, reviewer, results):
+    assert (table(results)[1]["modality"], table(results)[1]["intensity_unit"]) == ("CT", "HU")
+    module.logic.modality = "MR"
+    with reviewer.answering("Accept") as asked:
+        reviewer.click("Next scan")
+    assert asked and (table(results)[1]["modality"], table(results)[1]["intensity_unit"]) == ("MR", "")
+    assert module.logic.modality == "CT"
+    reviewer.click("Previous scan")
+    assert module.logic.modality == "MR"
 
 
 def test_a_second_click_while_the_next_scan_loads_does_not_accept_it(reviewer, results):

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -27,10 +26,11 @@ from deepaction.files.output import PathLike, write_json
 from deepaction.geometry.crops import as_mask_on
 from deepaction.geometry.fingerprint import fingerprint
 from deepaction.geometry.mask_surface import surface_of_mask
-from deepaction.geometry.masks import is_cut, labelmap_of, overlap, uncropped
+from deepaction.geometry.masks import is_cut, labelmap_of, overlap
 from deepaction.geometry.transform import transform_points
 from deepaction.geometry.volume import Volume
 from deepaction.organs import CHECK_THIS, ORGANS, PARTIAL
+from deepaction.segmentation.corrections.layer import separate
 from deepaction.segmentation.measurements import Measurements, intensity_unit, liver_to_spleen, volume_ml
 
 Masks = Mapping[str, Volume]  # by organ: 0/1, on crops of the scan's grid
@@ -86,8 +86,10 @@ class OpenScan:
             return self.scan.corners.mean(axis=0)
         return transform_points(self.masks[name].ijk_to_ras, np.argwhere(self.masks[name].array).mean(axis=0)[::-1])
 
-    def differs_from(self, masks: Masks) -> bool:
-        """Whether these masks hold changes that are not saved."""
+    def differs_from(self, masks: Masks, modality: str | None = None) -> bool:
+        """Whether these masks, or this modality, hold changes that are not saved."""
+        if modality and modality != self.row.result.modality:
+            return True
         masks = _in_view(masks, self.scan)
         return masks.keys() != self.masks.keys() or not all(_same(masks[name], self.masks[name]) for name in masks)
 
@@ -118,7 +120,7 @@ class Cohort:
         self._output.save_settings(root, read_settings(self.folder)[1])
         return opened
 
-    def save(self, opened: OpenScan, masks: Masks, verdict: Verdict) -> OpenScan:
+    def save(self, opened: OpenScan, masks: Masks, verdict: Verdict, modality: str | None = None) -> OpenScan:
         """Write the verdict and the masks' files, all or none. Then call `write_overviews`.
 
         Args:
@@ -126,14 +128,17 @@ class Cohort:
             masks: All its organs as the reviewer leaves them. Where two overlap, one that has grown there wins,
                 and one that is new yields.
             verdict: "accepted" or "rejected".
+            modality: "CT" or "MR", if the batch took the scan for the other.
 
         Returns:
             The scan as it is now saved.
         """
         if verdict not in get_args(Verdict):
             raise InputError(f"Unknown verdict {verdict!r}: choose accepted or rejected.")
+        if modality not in (None, "CT", "MR"):
+            raise InputError(f"Unknown modality {modality!r}: choose CT or MR.")
         masks = _disjoint(_in_view(masks, opened.scan), opened.masks)
-        record = self._measured(opened, masks, verdict)
+        record = self._measured(opened, masks, verdict, modality)
         with self._output.new_review(verdict, record.name) as folder:
             record = self._write(opened, masks, record, folder, verdict) if masks else record
             review = Review(verdict, record, opened.source)
@@ -165,12 +170,12 @@ class Cohort:
             labels = {name: 1 + int(np.abs(volumes_ml - one.volume_ml).argmin()) for name, one in record.organs.items()}
         return labels
 
-    def _measured(self, opened: OpenScan, masks: Masks, verdict: Verdict) -> ScanRecord:
+    def _measured(self, opened: OpenScan, masks: Masks, verdict: Verdict, modality: str | None) -> ScanRecord:
         before, scan, organs = replace(opened.row, note="").result, opened.scan, {}
         for name, label in self._labels_for(masks, before).items():
             mask, earlier = masks[name], before.organs.get(name)
             if earlier and name in opened.automatic_masks and _same(mask, opened.masks[name]):
-                # An earlier acceptance has cleared the flag, on which the range depends.
+                # The volume's range depends on "check this", which an accepted review no longer has.
                 flags = opened.row.automatic.organs.get(name, earlier).flags
                 organ = replace(earlier, label=label, flags=flags)
             else:
@@ -179,11 +184,13 @@ class Cohort:
             organ = organ.with_figures(Measurements.of(mask, scan, organ.expected_dice, organ.flags))
             flags = tuple(flag for flag in organ.flags if flag != CHECK_THIS or verdict != ACCEPTED)
             organs[name] = replace(organ, flags=flags)
-        unit = intensity_unit(scan, before.modality or scan.modality)
+        modality = modality or before.modality
+        unit = intensity_unit(scan, modality or scan.modality)
         return replace(
             before,
             status="done" if organs else "not found",
             message=before.message if bool(organs) == bool(before.organs) else "",
+            modality=modality,
             organs=organs,
             not_found=tuple(name for name in self._plan.organs if name not in organs),
             segmentations=(),
@@ -222,13 +229,13 @@ class Cohort:
 
     def _report(self, record: ScanRecord) -> dict[str, Any]:
         """The automatic report, which has the agent's steps, with the reviewed figures."""
-        report: dict[str, Any] = {"model": record.model, "modality": record.modality, "organs": {}}
+        report: dict[str, Any] = {"model": record.model, "organs": {}}
         with suppress(OSError, ValueError, TypeError):
             report |= json.loads((self.folder / RESULTS / f"{record.name}.json").read_bytes())
         organs = {name: report["organs"].get(name, {}) | organ.report() for name, organ in record.organs.items()}
         ratio = record.liver_to_spleen and record.liver_to_spleen.report()
         changed = {"organs": organs, "liver_to_spleen": ratio, "not_found": record.not_found}
-        return report | changed | {"intensity_unit": record.intensity_unit}
+        return report | changed | {"modality": record.modality, "intensity_unit": record.intensity_unit}
 
 
 class _ExportedOrgan(NamedTuple):
@@ -264,9 +271,6 @@ def _same(a: Volume, b: Volume) -> bool:
 
 def _disjoint(masks: dict[str, Volume], before: Masks) -> dict[str, Volume]:
     """Changes the masks in place. A shared voxel goes to an organ that has grown since `before`, but not a new one."""
-    for first, second in combinations(sorted(masks, key=lambda name: name not in before), 2):
-        a, b = overlap(masks[first], masks[second])
-        if second in before:
-            a &= ~(b & overlap(uncropped(before[first], masks[first]), masks[second])[0])
-        b &= ~a
+    names = sorted(masks, key=lambda name: name not in before)
+    separate([masks[name] for name in names], [before.get(name, masks[name]) for name in names], [()] * len(names))
     return {name: mask for name, mask in masks.items() if mask.array.any()}
