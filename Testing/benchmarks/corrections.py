@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 import deepaction
@@ -21,7 +22,7 @@ def clicks(group):
 
 
 def boundary_points(group):
-    """Five points, each on the true boundary beside the deepest error."""
+    """Five points, each on the true outline in a slice, beside the deepest error."""
     report(group, pin, 5)
 
 
@@ -32,7 +33,8 @@ def click(episode, truth):
 
 def pin(episode, truth):
     (error,) = deepest_errors(episode.mask, truth)
-    border = border_points(truth)
+    outline = truth.array > ndimage.binary_erosion(truth.array, ndimage.generate_binary_structure(2, 1)[None])
+    border = transform_points(truth.ijk_to_ras, np.argwhere(outline)[:, ::-1])
     near = border[np.linalg.norm(border - error.position, axis=1) < 2 * error.depth_mm + truth.spacing.max()]
     near = near if len(near) else error.position[None]
     position = near[KDTree(border_points(episode.mask)).query(near)[0].argmax()]

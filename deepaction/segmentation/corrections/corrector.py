@@ -26,6 +26,7 @@ REACH_MM = 29.0  # of a prompt, unless it finds a large error
 _LARGE = 0.06  # of the segment's volume: no result over Dice 95 has an error of this size in one place
 _CELLS_MM, _SIDE, _MAX_CELLS = (2.0, 3.3, 5.2), 32, 400_000
 _CHANGE_ABOVE = 0.5  # the probability that a voxel is wrong
+_UNSEEN = -1.0  # the logit on the way to a boundary point, under which the refiner finds nothing there
 _AGENTS_VOTE = 0.5  # added to the logits where the mesh has moved over a voxel
 HELD_MM = 2.0  # around a prompt's points
 
@@ -153,7 +154,7 @@ class Corrector:
             return np.maximum(1 - patch.distances_mm(points) / HELD_MM, -1)
 
         scores, on_way = scipy.special.expit(logits) - np.float32(_CHANGE_ABOVE), nearness(demands.changed)
-        is_unseen = len(demands.changed) and np.average(scores < 0, weights=on_way + 1 + 1e-9) > 0.5
+        is_unseen = len(demands.changed) and np.average(logits, weights=(on_way + 1) ** 4 + 1e-12) < _UNSEEN
         if request.is_boundary and is_unseen:  # the image shows no edge there, and the way alone would be a needle
             scores = np.maximum(scores, _dome(patch, demands.changed[-1], request.points[0]))
         scores = np.minimum(np.maximum(scores, on_way), -nearness(np.concatenate([demands.unchanged, demands.pins])))
@@ -193,7 +194,7 @@ def _dome(patch: Patch, base: np.ndarray, apex: np.ndarray) -> np.ndarray:
     height = float(np.linalg.norm(apex - base))
     from_apex, from_base = patch.distances_mm(apex[None]), patch.distances_mm(base[None])
     along = (from_base**2 - from_apex**2 + height**2) / (2 * height)
-    radius = np.sqrt(np.maximum(from_base**2 - along**2, 0) / (3 + 0.6 * height) ** 2 + (along / height) ** 2)
+    radius = np.sqrt(np.maximum(from_base**2 - along**2, 0) / (3 + 0.45 * height) ** 2 + (along / height) ** 2)
     return np.clip((1 - radius) * height / (4 * patch.cell_mm[0]), -0.5, 0.5).astype(np.float32)
 
 
