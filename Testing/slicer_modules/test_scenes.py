@@ -12,6 +12,7 @@ import slicer
 from slicer_modules import scenes
 
 import deepaction
+from deepaction.geometry.transform import transform_points
 
 SAVED_WHILE_STEPPING = Path(__file__).with_name("format_1_stepping.mrb")
 
@@ -119,7 +120,7 @@ def test_the_panel_works_at_once_after_reload(user, application, module):
         reloaded.cleanup()
 
 
-def test_steps_and_corrections_go_on_after_reopening_a_left_handed_volume(logic, demo, engine_result, tmp_path):
+def test_steps_and_corrections_go_on_after_reopening_a_left_handed_volume(logic, demo, tmp_path):
     flip = np.diag([1.0, 1, -1, 1])
     flip[2, 3] = len(demo.array) - 1
     logic.volume = scenes.add_volume(deepaction.Volume(demo.array[::-1], demo.ijk_to_ras @ flip))
@@ -127,7 +128,9 @@ def test_steps_and_corrections_go_on_after_reopening_a_left_handed_volume(logic,
     logic.step()
     logic.stop_here()
     before = scenes.voxels(logic.output, logic.volume)[::-1]  # Slicer turns the slices around as it reads them
-    logic.exclude([engine_result.mesh.centroid])
+    voxels = np.argwhere(before)
+    logic.exclude([transform_points(demo.ijk_to_ras, voxels[len(voxels) // 2, ::-1])])
+    assert scenes.voxels(logic.output, logic.volume).sum() < before.sum()
     scenes.save_and_reopen(tmp_path)
     logic.undo()
     assert np.array_equal(scenes.voxels(logic.output, logic.volume), before)

@@ -1,5 +1,6 @@
 """Which backend a `device=` means."""
 
+import os
 import re
 from functools import cache
 from importlib.util import find_spec
@@ -58,6 +59,10 @@ def _on_device(device: object) -> Backend:
 @cache
 def _torch() -> ModuleType | str:
     """The module `on_torch`, or what is wrong with torch. A second import of a broken torch can crash the process."""
+    # Read once, as torch loads. By default its threads spin so long between our many small operations that one other
+    # busy program makes them ten times slower.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         from deepaction.backend import on_torch
 

@@ -99,13 +99,15 @@ class Corrector:
         nearest = nearest_across_boundary(mask, self.scan, position)
         if nearest is None:
             return self.edit(mask, Prompt.of(position[None], inside), earlier, pins)
-        # The way to the point changes, and what lies just beyond it does not.
+        # The way to the point changes, and neither its own voxel nor what lies just beyond it does.
         length = float(np.linalg.norm(position - nearest))
-        direction = (position - nearest) / length
-        way = position - np.outer(np.arange(HELD_MM, length, self.scan.spacing.min() / 2), direction)
+        direction, half_voxel = (position - nearest) / length, self.scan.spacing.min() / 2
+        way = position - np.outer(np.arange(half_voxel, length, half_voxel), direction)
         beyond = position + max(HELD_MM, self.scan.spacing.min()) * direction
         demands = _Demands(way, np.vstack([points_marked(earlier, not inside), beyond]), pins)
-        return self._edit(mask, Request(position[None], inside, True, earlier), demands, moved)
+        edit = self._edit(mask, Request(position[None], inside, True, earlier), demands, moved)
+        edit.voxels.array[voxels_at(position[None], edit.voxels)[1]] = 0
+        return edit
 
     def _edit(self, mask: Volume, request: Request, demands: _Demands, moved: Sequence[Mesh]) -> Edit:
         segment_ml, looks = volume_ml(mask), list[_Look]()
@@ -154,7 +156,7 @@ class Corrector:
             return np.maximum(1 - patch.distances_mm(points) / HELD_MM, -1)
 
         scores, on_way = scipy.special.expit(logits) - np.float32(_CHANGE_ABOVE), nearness(demands.changed)
-        is_unseen = len(demands.changed) and np.average(logits, weights=(on_way + 1) ** 4 + 1e-12) < _UNSEEN
+        is_unseen = len(demands.changed) > 1 and np.average(logits, weights=(on_way + 1) ** 4 + 1e-12) < _UNSEEN
         if request.is_boundary and is_unseen:  # the image shows no edge there, and the way alone would be a needle
             scores = np.maximum(scores, _dome(patch, demands.changed[-1], request.points[0]))
         scores = np.minimum(np.maximum(scores, on_way), -nearness(np.concatenate([demands.unchanged, demands.pins])))
