@@ -12,6 +12,11 @@ import deepaction
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """The training tests are the longest. Run last, they would leave a second worker idle."""
+    items.sort(key=lambda item: item.path.parent.name != "training")
+
+
 class PartialFolder(type(Path())):
     """A data folder that may hold only some of the scans: a test skips when it asks for a missing part."""
 
