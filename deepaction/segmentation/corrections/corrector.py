@@ -24,6 +24,7 @@ from deepaction.segmentation.preprocessing import IntensityNormaliser
 
 REACH_MM = 29.0  # of a prompt, unless it finds a large error
 _LARGE = 0.06  # of the segment's volume: no result over Dice 95 has an error of this size in one place
+_DEEP_MM = 8.0  # a prompt nearer to the boundary stays within the reach: without contrast it would spread
 _CELLS_MM, _SIDE, _MAX_CELLS = (2.0, 3.3, 5.2), 32, 400_000
 _CHANGE_ABOVE = 0.5  # the probability that a voxel is wrong
 _UNSEEN = -1.0  # the logit on the way to a boundary point, under which the refiner finds nothing there
@@ -38,6 +39,7 @@ class _Look(NamedTuple):
     scores: np.ndarray  # positive where voxels are to change
     distances_mm: np.ndarray  # to the prompt
     change_ml: np.ndarray  # in each cell
+    changeable: np.ndarray  # the share of each cell that is on the prompt's side of the boundary
 
     @property
     def reach_mm(self) -> float:
@@ -48,6 +50,15 @@ class _Look(NamedTuple):
         """Whether the error seems to continue beyond the patch."""
         at_rim = self.change_ml[self.distances_mm > 0.9 * self.reach_mm].sum()
         return bool(at_rim > 0.03 * self.change_ml.sum())
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether any point of the prompt is far from the present boundary, as one in a large error is."""
+        cell_mm, is_free = self.patch.cell_mm, self.changeable > 0.5
+        if is_free.all():
+            return True
+        depths_mm = scipy.ndimage.distance_transform_edt(is_free, cell_mm[::-1])
+        return bool(depths_mm[self.distances_mm < cell_mm[0]].max(initial=0) > _DEEP_MM)
 
     def within_reach(self) -> np.ndarray:
         """1 near the prompt, and falling to 0 at the reach."""
@@ -112,7 +123,7 @@ class Corrector:
     def _edit(self, mask: Volume, request: Request, demands: _Demands, moved: Sequence[Mesh]) -> Edit:
         segment_ml, looks = volume_ml(mask), list[_Look]()
         for cell_mm in _CELLS_MM:
-            if not looks or looks[-1].goes_on:
+            if not looks or (looks[-1].goes_on and looks[0].is_deep):
                 looks.append(self._look(mask, segment_ml, request, cell_mm, demands, moved))
         is_far = request.is_boundary and np.linalg.norm(demands.changed - request.points, axis=1).max(initial=0) > 20
         if looks[-1].change_ml.sum() < _LARGE * segment_ml and not is_far:
@@ -162,12 +173,13 @@ class Corrector:
         scores = np.minimum(np.maximum(scores, on_way), -nearness(np.concatenate([demands.unchanged, demands.pins])))
 
         distances = patch.distances_mm(request.points)
-        changeable = (1 - shares if request.inside else shares) * patch.in_view
+        on_its_side = 1 - shares if request.inside else shares
+        changeable = on_its_side * patch.in_view
         pieces = scipy.ndimage.label((scores > 0) & (changeable > 0.2))[0]
         is_prompted = np.isin(pieces, pieces[(distances < 2 * cell_mm) & (pieces > 0)])
         scores[(pieces > 0) & ~is_prompted] = -_CHANGE_ABOVE
         scores[(changeable < 1e-3) & (scores > 0)] = 0  # the refiner is not trained on these cells
-        return _Look(patch, scores, distances, is_prompted * changeable * np.float32(cell_mm**3 / 1000))
+        return _Look(patch, scores, distances, is_prompted * changeable * np.float32(cell_mm**3 / 1000), on_its_side)
 
     @cached_property
     def _is_ct(self) -> bool:
