@@ -96,8 +96,10 @@ def test_a_boundary_point_is_dragged_and_deleted(user, logic, demo, engine_resul
         scenes.beside_the_surface(engine_result.mesh),
         scenes.beside_the_surface(engine_result.mesh, (0, 0, 1)),
     )
+    before = liver(logic).sum()
     user.click("Boundary")
     user.click_at(point)
+    assert liver(logic).sum() > before
     (clicked,) = logic.corrections[0].points
     assert np.linalg.norm(clicked - point) < 2 and scenes.gap_mm(logic, clicked) < 1
     logic.include([later])

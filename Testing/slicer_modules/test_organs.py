@@ -84,7 +84,8 @@ def test_each_organ_keeps_its_steps_and_corrections_also_in_a_saved_scene(user, 
     for name in "Correct", "Boundary":
         user.click(name)
     user.click_at(point)
-    assert logic.result.corrections and scenes.gap_mm(logic, logic.corrections[0].points[0]) < 1
+    assert logic.organ == "spleen" and logic.result.corrections
+    assert scenes.gap_mm(logic, logic.corrections[0].points[0]) < 1
     assert np.array_equal(masks(logic)["liver"], before["liver"])
 
     user.choose("Organ", "Left kidney")
